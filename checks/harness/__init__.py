@@ -1,0 +1,1 @@
+"""What the kernel checks and the patch tests share."""

@@ -1,0 +1,1 @@
+"""Launch and check vLLM on AMD GPUs."""

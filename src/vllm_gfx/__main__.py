@@ -1,0 +1,3 @@
+from vllm_gfx.cli import main
+
+main(prog_name="vllm-gfx")

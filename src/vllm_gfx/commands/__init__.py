@@ -1,0 +1,1 @@
+"""One module a subcommand, each with a Click command named `command`."""
