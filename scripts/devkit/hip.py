@@ -47,12 +47,22 @@ class Toolchain:
     def lld(self) -> Path:
         return self.bin / "ld.lld"
 
+    @property
+    def flags(self) -> list[str]:
+        return [
+            f"--rocm-path={self.rocm}",
+            f"--rocm-device-lib-path={self.device_libraries}",
+            *self.extra_flags,
+        ]
+
     def command(self, *targets: str) -> list[str]:
         """The start of a command line that compiles HIP for these targets."""
         return [
-            *(str(self.clang), "-x", "hip", *(f"--offload-arch={target}" for target in targets)),
-            *(f"--rocm-path={self.rocm}", f"--rocm-device-lib-path={self.device_libraries}"),
-            *self.extra_flags,
+            str(self.clang),
+            "-x",
+            "hip",
+            *(f"--offload-arch={target}" for target in targets),
+            *self.flags,
         ]
 
     def device_command(self, target: str) -> list[str]:

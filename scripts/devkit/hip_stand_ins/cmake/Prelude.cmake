@@ -1,0 +1,16 @@
+# Read before project(). It replaces the hip-lang package, which wants HIP's run-time libraries.
+set(CMAKE_HIP_COMPILER_ROCM_ROOT ${CMAKE_BINARY_DIR}/rocm)
+set(CMAKE_HIP_COMPILER_ROCM_LIB ${CMAKE_BINARY_DIR}/rocm/lib)
+file(WRITE ${CMAKE_HIP_COMPILER_ROCM_LIB}/cmake/hip-lang/hip-lang-config.cmake "")
+add_compile_definitions(__HIP_ROCclr__=1)
+
+set(CMAKE_HIP_PLATFORM amd)
+set(CMAKE_HIP_COMPILER_ID_TEST_FLAGS_FIRST "-c --offload-arch=gfx906")
+foreach(language CXX HIP)
+  set(CMAKE_${language}_COMPILER_WORKS TRUE)
+endforeach()
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+list(PREPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+set(Torch_DIR ${CMAKE_CURRENT_LIST_DIR})

@@ -1,0 +1,4 @@
+# What vLLM's CMake reads from a ROCm torch. The caller defines Torch_VERSION and TORCH_INCLUDE_DIRS.
+set(HIP_FOUND TRUE)
+add_library(torch INTERFACE IMPORTED)
+target_include_directories(torch INTERFACE ${TORCH_INCLUDE_DIRS})
