@@ -1,4 +1,4 @@
-"""A test that takes `target` runs once for each GPU target in --targets."""
+"""--targets chooses the GPU targets for each test that takes `target`; --slow adds the slow tests."""
 
 import pytest
 
@@ -7,13 +7,26 @@ from vllm_gfx import targets
 
 def pytest_addoption(parser):
     parser.addoption("--targets", default="gfx906", help='comma-separated GPU targets, or "all"')
+    parser.addoption("--slow", action="store_true", help="also run the tests that are too slow for CI")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if slow and not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
 
 
 def pytest_generate_tests(metafunc):
-    marked = any("target" in mark.args[0].split(",") for mark in metafunc.definition.iter_markers("parametrize")
-                 if isinstance(mark.args[0], str))
-    if "target" in metafunc.fixturenames and not marked:
+    if "target" in metafunc.fixturenames and "target" not in parametrized(metafunc):
         metafunc.parametrize("target", chosen_targets(metafunc.config), scope="session")
+
+
+def parametrized(metafunc):
+    lists = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    return {
+        name.strip() for names in lists for name in (names.split(",") if isinstance(names, str) else names)
+    }
 
 
 def chosen_targets(config):

@@ -51,10 +51,12 @@ def expand(line: str) -> list[str]:
 
 def resolve(lines: list[str], python: str, *, within: dict[str, str], prefer: dict[str, str]) -> dict[str, str]:
     """The version of each package that `lines` need on one Python."""
+    wanted = [each for line in lines for each in expand(line)]
+    omitted = set(settings()["omitted"]) - {canonicalize_name(Requirement(each).name) for each in wanted}
     with tempfile.TemporaryDirectory() as scratch:
         files = {
-            "in.txt": [each for line in lines for each in expand(line)],
-            "excludes.txt": settings()["platform"],
+            "in.txt": wanted,
+            "excludes.txt": [*settings()["platform"], *omitted],
             "within.txt": [f"{name}=={version}" for name, version in within.items()],
             "out.txt": [f"{name}=={version}" for name, version in prefer.items()],
         }
