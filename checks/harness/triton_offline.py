@@ -4,9 +4,9 @@
     with triton_offline.capture() as launches:
         unified_attention(...)  # Any launcher, on CPU tensors.
 
-Only the driver is replaced. Triton itself specialises the arguments, compiles, and raises OutOfResources for a
-kernel that exceeds the target's LDS. It addresses a tensor with 32-bit buffer instructions where its storage is
-under 2 GiB, so a small stand-in for a large tensor gives another kernel.
+Only the driver is replaced. Triton itself specialises the arguments, compiles, and raises OutOfResources
+for a kernel that exceeds the target's LDS. It addresses a tensor with 32-bit buffer instructions where its
+storage is under 2 GiB, so a small stand-in for a large tensor gives another kernel.
 """
 
 import importlib
@@ -20,7 +20,7 @@ from devkit.workspace import CACHE
 from vllm_gfx import targets
 
 MAX_WORKGROUP_SIZE = 1024
-# Triton ends every kernel's parameters with these pointers, which are null unless the kernel asks for scratch.
+# Triton ends every kernel's parameters with these pointers, which are null unless it asks for scratch.
 SCRATCH_POINTERS = ("global_scratch", "profile_scratch")
 
 
@@ -40,7 +40,7 @@ class Launch:
     name: str
     code_object: bytes
     metadata: Any
-    """Triton's: `shared` is the LDS in bytes (the ELF says 0), with `num_warps`, `warp_size` and the options."""
+    """Triton's: `shared` is the LDS in bytes (the ELF says 0); also `num_warps` and the other options."""
     grid: tuple[int, int, int]
     """In workgroups."""
     arguments: tuple[Argument, ...]
@@ -127,7 +127,7 @@ class _Driver:
 
 
 def _run_first_that_fits(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    """Autotuning with nothing to time. Like Triton's own, it passes over configurations that cannot be used."""
+    """Autotuning with nothing to time. Like Triton's own, it passes over unusable configurations."""
     unusable = (
         importlib.import_module("triton.runtime.errors").OutOfResources,
         importlib.import_module("triton.compiler.errors").CompileTimeAssertionFailure,
