@@ -1,0 +1,87 @@
+"""Branches, calls, waits and barriers."""
+
+from collections.abc import Callable
+from functools import partial
+
+from wave64.faults import Trap
+from wave64.operands import U64, Operands, signed
+from wave64.registers import EXEC, VCC
+from wave64.wave import Action, Wave
+
+CONDITIONS: dict[str, Callable[[Wave], bool]] = {
+    "s_branch": lambda wave: True,
+    "s_cbranch_scc0": lambda wave: not wave.scc,
+    "s_cbranch_scc1": lambda wave: wave.scc,
+    "s_cbranch_vccz": lambda wave: wave.pair(VCC) == 0,
+    "s_cbranch_vccnz": lambda wave: wave.pair(VCC) != 0,
+    "s_cbranch_execz": lambda wave: wave.pair(EXEC) == 0,
+    "s_cbranch_execnz": lambda wave: wave.pair(EXEC) != 0,
+}
+NO_EFFECT = ("s_nop", "v_nop", "s_setprio", "s_sleep", "s_dcache_inv", "buffer_wbinvl1", "buffer_wbinvl1_vol")
+
+
+def branch(operands: Operands) -> Action:
+    taken, distance = CONDITIONS[operands.opcode], 4 * signed(operands.immediate(), 16)
+    if "vcc" in operands.opcode:
+        operands.use("vcc", 2, vector=False)
+
+    def run(wave: Wave) -> None:
+        if taken(wave):
+            wave.pc += distance
+
+    return run
+
+
+def move_pc(operands: Operands, *, saves: bool, jumps: bool) -> Action:
+    write = operands.scalar_writer(operands.take(), 2) if saves else None
+    read = operands.scalar(operands.take(), U64) if jumps else None
+
+    def run(wave: Wave) -> None:
+        following = wave.pc
+        if read:
+            wave.pc = read(wave)
+        if write:
+            write(wave, following)
+
+    return run
+
+
+def wait(operands: Operands) -> Action:
+    bits = operands.immediate()
+    fields = {"vmcnt": (bits & 15 | bits >> 14 << 4, 63), "lgkmcnt": (bits >> 8 & 15, 15)}
+    limits = {name: most for name, (most, no_wait) in fields.items() if most != no_wait}
+    return lambda wave: wave.waits.wait(limits)
+
+
+def pause(operands: Operands, *, ends: bool) -> Action:
+    def run(wave: Wave) -> None:
+        wave.paused, wave.ended = True, ends
+
+    return run
+
+
+def trap(operands: Operands) -> Action:
+    number = operands.immediate()
+
+    def run(wave: Wave) -> None:
+        raise Trap(f"trap {number}")
+
+    return run
+
+
+def nothing(operands: Operands) -> Action:
+    operands.immediate()
+    return lambda wave: None
+
+
+BUILDERS: dict[str, Callable[[Operands], Action]] = {
+    **dict.fromkeys(CONDITIONS, branch),
+    **dict.fromkeys(NO_EFFECT, nothing),
+    "s_getpc_b64": partial(move_pc, saves=True, jumps=False),
+    "s_setpc_b64": partial(move_pc, saves=False, jumps=True),
+    "s_swappc_b64": partial(move_pc, saves=True, jumps=True),
+    "s_waitcnt": wait,
+    "s_barrier": partial(pause, ends=False),
+    "s_endpgm": partial(pause, ends=True),
+    "s_trap": trap,
+}
