@@ -1,0 +1,9 @@
+# No stub that dispatch can reach, no kernel past the LDS limit, no spill past its budget.
+{ runPytest, target }:
+runPytest {
+  name = "audit-${target}";
+  arguments = [
+    "checks/audit"
+    "--targets=${target}"
+  ];
+}

@@ -1,0 +1,6 @@
+# gfx906 machine code, run in the interpreter against float64.
+{ runPytest }:
+runPytest {
+  name = "execute-gfx906";
+  arguments = [ "checks/execute" ];
+}

@@ -1,0 +1,6 @@
+# The dispatch and compile halves of the card's regression tests.
+{ runPytest }:
+runPytest {
+  name = "regressions";
+  arguments = [ "checks/regressions" ];
+}

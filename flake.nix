@@ -1,0 +1,26 @@
+{
+  description = "ROCm torch, Triton and a patched vLLM for a chosen list of AMD GPUs";
+
+  inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-unstable";
+
+  outputs =
+    { self, nixpkgs }:
+    let
+      system = "x86_64-linux";
+      pkgs = nixpkgs.legacyPackages.${system};
+      stacks = import ./nix/stacks.nix { inherit pkgs; };
+    in
+    {
+      lib = import ./nix;
+
+      overlays.default = self.lib.mkOverlay { targets = self.lib.gpuTargets; };
+
+      packages.${system} = import ./nix/packages.nix { inherit pkgs stacks; };
+      apps.${system} = import ./nix/apps.nix { inherit pkgs stacks; };
+      devShells.${system} = import ./nix/shells.nix { inherit stacks; };
+      checks.${system} = import ./checks { inherit pkgs stacks; };
+
+      # These need the card, so `nix flake check` must not build them.
+      legacyPackages.${system}.cardChecks = builtins.mapAttrs (_: stack: stack.cardCheck) stacks.gpus;
+    };
+}

@@ -1,0 +1,6 @@
+# The flake's `lib`.
+{
+  inherit (import ./lib) targets gpuTargets;
+  mkStack = import ./mkStack.nix;
+  mkOverlay = import ./mkOverlay.nix;
+}

@@ -1,0 +1,31 @@
+# Targets as they were typed, in a list or in one string, to a sorted list with no repeats.
+{ targets }:
+typed:
+let
+  inherit (builtins)
+    attrNames
+    concatMap
+    concatStringsSep
+    filter
+    isString
+    ;
+
+  letters = text: builtins.genList (i: builtins.substring i 1 text) 26;
+  toLower = builtins.replaceStrings (letters "ABCDEFGHIJKLMNOPQRSTUVWXYZ") (
+    letters "abcdefghijklmnopqrstuvwxyz"
+  );
+  words = text: filter (word: isString word && word != "") (builtins.split "[,;[:space:]]" (toLower text));
+
+  items = if builtins.isList typed then typed else [ typed ];
+  names = attrNames (builtins.groupBy (name: name) (concatMap words items));
+  unknown = filter (name: !(targets ? ${name})) names;
+  refuse = problem: throw "vllm-gfx: ${problem}; valid targets: ${concatStringsSep ", " (attrNames targets)}";
+in
+if !(builtins.all isString items) then
+  refuse "targets must be strings"
+else if unknown != [ ] then
+  refuse "unknown target ${concatStringsSep ", " unknown}"
+else if names == [ ] then
+  refuse "the list of targets is empty"
+else
+  names

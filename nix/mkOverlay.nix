@@ -1,0 +1,4 @@
+# A nixpkgs overlay that adds one name, `vllmGfx`: mkStack with these arguments.
+arguments: final: _prev: {
+  vllmGfx = import ./mkStack.nix (arguments // { pkgs = final; });
+}

@@ -1,0 +1,48 @@
+# Everything for one list of targets, as a package scope. docs/flake.md lists its members.
+{
+  pkgs,
+  targets,
+  profile ? "cached",
+  extraPatches ? [ ],
+  extraGroups ? [ ],
+}:
+let
+  inherit (pkgs) lib;
+  gfx = import ./lib;
+
+  names = gfx.normalizeTargets targets;
+  gpus = lib.intersectLists gfx.gpuTargets names;
+
+  # One vLLM runs on one kind of device, so a list with both kinds gets two engines.
+  scopeFor =
+    engineTargets:
+    lib.makeScope pkgs.newScope (
+      lib.extends
+        (lib.composeManyExtensions [
+          (import ../overlays/rocm.nix)
+          (import ../overlays/triton.nix)
+          (import ../overlays/vllm.nix)
+        ])
+        (_: {
+          inherit
+            pkgs
+            gfx
+            profile
+            extraPatches
+            extraGroups
+            ;
+          targets = engineTargets;
+          onGpu = engineTargets != [ "cpu" ];
+          anyTarget = fact: lib.any (name: gfx.targets.${name}.${fact} or false) engineTargets;
+          cpu = if gpus != [ ] && gpus != names && engineTargets == gpus then scopeFor [ "cpu" ] else null;
+        })
+    );
+in
+assert lib.assertOneOf "vllm-gfx: profile" profile [
+  "cached"
+  "source"
+];
+assert lib.assertMsg (
+  pkgs.stdenv.hostPlatform.system == "x86_64-linux"
+) "vllm-gfx builds for x86_64-linux only";
+builtins.seq names (scopeFor (if gpus == [ ] then names else gpus))

@@ -1,0 +1,13 @@
+# The stacks behind the flake's outputs, each made once.
+{ pkgs }:
+let
+  gfx = import ./lib;
+  stack = profile: targets: import ./mkStack.nix { inherit pkgs profile targets; };
+  each = profile: builtins.mapAttrs (name: _: stack profile [ name ]) gfx.targets;
+in
+rec {
+  cached = each "cached";
+  source = each "source";
+  gpus = pkgs.lib.getAttrs gfx.gpuTargets cached;
+  everyGpu = stack "cached" gfx.gpuTargets;
+}

@@ -1,0 +1,43 @@
+# vLLM, the environment that it runs in, and the commands around it.
+final: _prev:
+let
+  inherit (final) callPackage gfx;
+in
+{
+  fetchPinned = callPackage ../pkgs/python/fetchPinned.nix { };
+  mkLayer = callPackage ../pkgs/python/mkLayer.nix { };
+  mkEnvironment = callPackage ../pkgs/python/mkEnvironment.nix { };
+  buildLayer = callPackage ../pkgs/python/buildLayer.nix { };
+  installWheels = callPackage ../pkgs/wheels/install.nix { };
+  wheels = import ../pkgs/wheels { inherit (final) gfx installWheels python; };
+
+  patches =
+    gfx.selectPatches {
+      inherit (final) targets;
+      inherit (gfx.pins.vllm) version;
+    }
+    ++ map (diff: {
+      inherit diff;
+      name = diff.name or (baseNameOf diff);
+      files = [ ];
+    }) final.extraPatches;
+
+  patchSource = callPackage ../pkgs/vllm/source.nix { };
+  source = final.patchSource final.patches;
+  kernels = callPackage ../pkgs/vllm/kernels.nix { };
+  vllm = callPackage ../pkgs/vllm { };
+  manifest = callPackage ../pkgs/vllm/manifest.nix { };
+  runtime = callPackage ../pkgs/vllm/runtime.nix { };
+  package = callPackage ../pkgs/vllm/environment.nix { };
+  testEnvironment = final.package.override { withTests = true; };
+
+  toolLayer = callPackage ../pkgs/vllm-gfx/layer.nix { };
+  tool = callPackage ../pkgs/vllm-gfx { };
+  launcher = final.tool.override { engine = final.package; };
+  serve = callPackage ../pkgs/vllm-gfx/serve.nix { };
+  shell = callPackage ../pkgs/vllm-gfx/shell.nix { };
+
+  smokeModel = callPackage ../pkgs/models/qwen3-0.6b.nix { };
+  check = callPackage ../checks/card-app.nix { };
+  cardCheck = callPackage ../checks/card.nix { };
+}

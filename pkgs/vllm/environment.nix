@@ -1,0 +1,86 @@
+# The engine as users get it: bin/vllm, bin/python and the manifest. It does not depend on the launcher.
+{
+  lib,
+  mkEnvironment,
+  aiter,
+  amdsmi,
+  cpu,
+  extraGroups,
+  flash-attn,
+  gfx,
+  manifest,
+  onGpu,
+  runtime,
+  targets,
+  toolLayer,
+  torch,
+  torchaudio,
+  torchvision,
+  triton,
+  vllm,
+  wheels,
+  withTests ? false,
+}:
+let
+  optionalGroups = [
+    "bench"
+    "ray"
+  ];
+  group =
+    name:
+    assert lib.assertOneOf "vllm-gfx: each of extraGroups" name optionalGroups;
+    wheels.${name};
+  label = if targets == gfx.gpuTargets then "rocm" else lib.concatStringsSep "-" targets;
+in
+mkEnvironment {
+  name = "vllm-${label}-${vllm.version}";
+  inherit (runtime) programs setup;
+  variables = runtime.variables // {
+    VLLM_GFX_MANIFEST = "${manifest}";
+  };
+
+  layers = [
+    vllm
+    wheels.engine
+    torch
+    torchvision
+    torchaudio
+  ]
+  ++ lib.optionals onGpu [
+    wheels.rocm
+    triton
+    flash-attn
+    amdsmi
+  ]
+  ++ lib.optionals (aiter != null) [
+    wheels.aiter
+    aiter
+  ]
+  ++ map group (lib.unique extraGroups)
+  ++ lib.optionals withTests [
+    wheels.test
+    wheels.tool
+    toolLayer
+  ];
+
+  commands = [
+    "vllm"
+    "python"
+    "python3"
+  ]
+  ++ lib.optional (lib.elem "ray" extraGroups) "ray"
+  ++ lib.optional withTests "pytest";
+
+  postBuild = ''
+    install -Dm444 ${manifest} $out/share/vllm-gfx/manifest.json
+    ${lib.optionalString (cpu != null) "ln -s ${lib.getExe cpu.package} $out/bin/vllm-cpu"}
+  '';
+
+  passthru = { inherit manifest; };
+  meta = {
+    description = "Patched vLLM for ${lib.concatStringsSep ", " targets}";
+    license = lib.licenses.asl20;
+    mainProgram = "vllm";
+    platforms = [ "x86_64-linux" ];
+  };
+}
