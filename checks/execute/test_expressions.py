@@ -1,6 +1,6 @@
 """The same C++ expressions, compiled for gfx906 and for this CPU, give the same bits.
 
-Each runs twice: a case to a lane, which takes the vector ALU, and a case to a workgroup, which takes the scalar.
+Each runs twice: a case to a lane, for the vector ALU, and a case to a workgroup, for the scalar ALU.
 """
 
 import ctypes
@@ -118,7 +118,7 @@ def function(suite, head, index):
     element = suite.removesuffix("x2")
     kind = f"many<{element}, 2>" if width == 2 else element
     body = "".join(
-        f"{{ T a = in[{3 * n * CASES} + i], b = in[{(3 * n + 1) * CASES} + i], c = in[{(3 * n + 2) * CASES} + i];"
+        f"{{ auto at = in + {3 * n * CASES} + i; T a = at[0], b = at[{CASES}], c = at[{2 * CASES}];"
         f" out[{n * CASES} + i] = {expression}; }}\n"
         for n, expression in enumerate(expressions)
     )

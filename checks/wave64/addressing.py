@@ -8,7 +8,7 @@ from wave64.operands import U32, U64, Operands
 from wave64.transfer import Locator
 from wave64.wave import Wave
 
-# A buffer resource has its base in bits 0 to 47, its stride and swizzle in 48 to 63, and its size in 64 to 95.
+# A buffer resource has its base in bits 0 to 47, stride and swizzle in 48 to 63, and size in 64 to 95.
 BASE_BITS = 48
 SWIZZLED = 0x8000
 ADDS_LANE = 1 << 23
@@ -36,7 +36,7 @@ def global_(operands: Operands, address: str, size: int) -> Locator:
 
 
 def in_scratch(wave: Wave, start: int, offsets: Array) -> list[Piece]:
-    """The lanes' scratch is interleaved, so the scalar part of an address counts 64 bytes for each of theirs."""
+    """The lanes' scratch is interleaved, so an address's scalar part counts 64 bytes for each of theirs."""
     offsets = offsets + (start - SCRATCH_WAVE_OFFSET) // 64
     return [(wave.scratch, wave.active, offsets)] if len(offsets) else []
 

@@ -76,7 +76,7 @@ def in_class(a: Array, classes: Array) -> Array:
 
 
 def fix_quotient(quotient: Array, divisor: Array, dividend: Array) -> Array:
-    """The kernel's own quotient, but IEEE's where v_div_scale would have had to scale, or for 0, inf and NaN."""
+    """The kernel's own quotient, but IEEE's where v_div_scale would have scaled, or for 0, inf and NaN."""
     exact = dividend / divisor
     sizes = np.abs(np.stack([exact, divisor, dividend]).astype(np.float64))
     ordinary = ((sizes > 2.0**-90) & (sizes < 2.0**90)).all(axis=0)

@@ -57,7 +57,7 @@ UPDATES: dict[str, Update] = {
 def atomically(
     update: Update, wave: Wave, data: list[int], returned: int | None, pieces: list[Piece]
 ) -> None:
-    """Update memory a lane at a time from the registers `data`; the register `returned` gets the old values."""
+    """Update memory a lane at a time from the registers `data`; `returned` gets the old values."""
     for region, lanes, offsets in pieces:
         for index, lane in enumerate(lanes):
             place = lanes[index : index + 1], offsets[index : index + 1]

@@ -1,0 +1,1 @@
+"""What scripts/counts prints. Each tuned path is a module with a TITLE, a NOTE and a function `rows`."""

@@ -1,0 +1,58 @@
+// As much of the HIP runtime as host code needs to launch a kernel. Each launch goes to `on_launch`.
+#pragma once
+
+#include <ATen/hip/HIPContext.h>
+
+#include <map>
+#include <tuple>
+
+namespace {
+
+std::map<const void*, const char*> kernel_names;
+std::tuple<dim3, dim3, size_t, hipStream_t> configuration;
+
+}  // namespace
+
+extern "C" {
+
+__attribute__((visibility("default"))) void (*on_launch)(const char* name, const dim3* grid, const dim3* block,
+                                                         size_t dynamic_lds, void** arguments);
+
+// The library is linked without start files, and is never unloaded.
+void* __dso_handle = &__dso_handle;
+int atexit(void (*)()) noexcept { return 0; }
+
+void** __hipRegisterFatBinary(const void*) { return &__dso_handle; }
+void __hipUnregisterFatBinary(void**) {}
+
+int __hipRegisterFunction(void**, const void* handle, char*, const char* name, unsigned, void*, void*, void*,
+                          void*, int*) {
+  kernel_names[handle] = name;
+  return 0;
+}
+
+hipError_t __hipPushCallConfiguration(dim3 grid, dim3 block, size_t lds, hipStream_t stream) {
+  configuration = {grid, block, lds, stream};
+  return hipSuccess;
+}
+
+hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* lds, hipStream_t* stream) {
+  std::tie(*grid, *block, *lds, *stream) = configuration;
+  return hipSuccess;
+}
+
+hipError_t hipLaunchKernel(const void* handle, dim3 grid, dim3 block, void** arguments, size_t lds, hipStream_t) {
+  on_launch(kernel_names.at(handle), &grid, &block, lds, arguments);
+  return hipSuccess;
+}
+
+hipError_t hipGetDevice(int* device) {
+  *device = 0;
+  return hipSuccess;
+}
+
+hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
+  *properties = *at::cuda::getCurrentDeviceProperties();
+  return hipSuccess;
+}
+}
