@@ -1,0 +1,1 @@
+"""The checks on the card: a pytest suite for the installed vLLM, and the program that reports on it."""
