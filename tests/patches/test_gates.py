@@ -1,0 +1,170 @@
+"""What the real, patched ROCm platform decides on each target. Only the device query is replaced."""
+
+from functools import cache
+
+import pytest
+
+from devkit import source
+from harness import rocm_platform
+from vllm_gfx import targets
+
+GPUS = {name: target for name, target in targets.table().items() if target.is_gpu}
+PATCHES = (
+    "cdna-gate",
+    "skinny-gemm-dispatch",
+    "gfx906-attention-default",
+    "fp16-default",
+    "refuse-flash-attn-backend",
+)
+every_gpu = pytest.mark.parametrize("target", GPUS)
+
+
+def gemm_kernels():
+    """The kernel that each (batch, outputs) shape is sent to."""
+    import torch
+    from vllm.model_executor.layers import utils
+
+    class Reached(Exception):
+        pass
+
+    for name in ("wvSplitK", "LLMM1", "wvSplitKrc"):
+
+        def kernel(*_, name=name):
+            raise Reached(name)
+
+        setattr(utils.ops, name, kernel)
+
+    def reached(batch, outputs):
+        try:
+            utils.rocm_unquantized_gemm_impl(torch.ones(batch, 1024).half(), torch.ones(outputs, 1024).half())
+        except Reached as kernel:
+            return str(kernel)
+        return "torch"
+
+    return [reached(*shape) for shape in [(1, 64), (5, 64), (1, 8), (6, 64), (16, 64)]]
+
+
+def attention_backends():
+    import torch
+    from vllm.platforms import current_platform
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum
+    from vllm.v1.attention.selector import AttentionSelectorConfig
+
+    def chosen(backend):
+        config = AttentionSelectorConfig(128, torch.float16, "auto", 16)
+        try:
+            return current_platform.get_attn_backend_cls(backend, config).rpartition(".")[2]
+        except ValueError as error:
+            return str(error)
+
+    asked = {name: AttentionBackendEnum[name] for name in ("FLASH_ATTN", "ROCM_ATTN", "TRITON_ATTN")}
+    return {name: chosen(backend) for name, backend in {"default": None, **asked}.items()}
+
+
+def dtypes():
+    import torch
+    from transformers import PretrainedConfig
+    from vllm.config.model import _get_and_verify_dtype
+    from vllm.platforms import current_platform
+
+    def chosen(model_type, saved=torch.bfloat16, asked="auto", text=None):
+        config = PretrainedConfig(dtype=saved)
+        config.model_type = model_type
+        if text:
+            config.text_config = PretrainedConfig(model_type=text)
+        dtype = _get_and_verify_dtype("made-up", config, asked, is_pooling_model=False)
+        current_platform.check_if_supports_dtype(dtype)
+        return str(dtype).removeprefix("torch.")
+
+    return {
+        "default": [chosen("qwen3"), chosen("qwen3", torch.float32), chosen("qwen3_vl", text="qwen3_vl_text")],
+        "saved in fp16": chosen("llama", torch.float16),
+        "asked for bf16": chosen("qwen3", asked="bfloat16"),
+        "overflowing": [
+            *map(chosen, ("gemma2", "gemma3", "gemma3_text", "glm4")),
+            chosen("gemma2", torch.float32),
+            chosen("paligemma", text="gemma2"),
+        ],
+    }
+
+
+def observe():
+    import torch
+    from vllm.platforms import current_platform, rocm
+
+    return {
+        "fp8": current_platform.supports_fp8(),
+        "on_gfx9": rocm.on_gfx9(),
+        "cdna version": rocm.get_cdna_version(),
+        "custom attention": rocm.use_rocm_custom_paged_attention(torch.float16, 128, 16, 4, 4096, 0, "auto"),
+        "gemm": gemm_kernels(),
+        "attention": attention_backends(),
+        "dtype": dtypes(),
+    }
+
+
+@cache
+def facts(target):
+    """In the build for every GPU, where each patch has to guard by architecture."""
+    return rocm_platform.run(source.patched(GPUS), target, observe)
+
+
+@pytest.mark.parametrize(
+    "target", [name if name == "gfx906" else pytest.param(name, marks=pytest.mark.slow) for name in GPUS]
+)
+def test_a_build_for_one_target_decides_as_the_build_for_all_does(target):
+    assert rocm_platform.run(source.patched([target]), target, observe) == facts(target)
+
+
+@every_gpu
+def test_custom_paged_attention_is_used_only_where_it_is_built(target):
+    assert facts(target)["custom attention"] == (target not in ("gfx906", "gfx908", "gfx1030"))
+
+
+@every_gpu
+def test_fp8_is_claimed_where_the_hardware_has_it(target):
+    """And on gfx90a, where upstream chooses to emulate it."""
+    assert facts(target)["fp8"] == (GPUS[target].fp8 != "none" or target == "gfx90a")
+
+
+@every_gpu
+def test_small_batches_reach_the_skinny_gemms(target):
+    small = ["torch"] * 3 if target == "gfx1030" else ["wvSplitK", "wvSplitK", "LLMM1"]
+    assert facts(target)["gemm"] == [*small, "torch", "wvSplitKrc" if target == "gfx950" else "torch"]
+
+
+@pytest.mark.parametrize("target", ["gfx906", "gfx908"])
+def test_the_gates_of_wvsplitkq_and_of_the_triton_kernels_moe_stay_shut(target):
+    assert (facts(target)["cdna version"], facts(target)["on_gfx9"]) == (0, False)
+
+
+@every_gpu
+def test_the_default_attention_backend(target):
+    chosen = facts(target)["attention"]
+    assert (chosen["TRITON_ATTN"], chosen["ROCM_ATTN"]) == ("TritonAttentionBackend", "RocmAttentionBackend")
+    assert chosen["default"] == chosen["TRITON_ATTN" if target == "gfx906" else "ROCM_ATTN"]
+
+
+@every_gpu
+def test_flash_attn_is_refused_with_the_reason(target):
+    message = facts(target)["attention"]["FLASH_ATTN"]
+    assert "block tables" in message
+    assert "use TRITON_ATTN" in message
+
+
+@every_gpu
+def test_the_default_dtype(target):
+    chosen = facts(target)["dtype"]
+    assert set(chosen["default"]) == {"float16" if GPUS[target].bf16 == "no" else "bfloat16"}
+    assert set(chosen["overflowing"]) == {"bfloat16"}
+    assert (chosen["saved in fp16"], chosen["asked for bf16"]) == ("float16", "bfloat16")
+
+
+def test_without_the_patches_gfx906_has_every_fault():
+    stock = rocm_platform.run(source.patched(["gfx906"], without=PATCHES), "gfx906", observe)
+    assert stock["custom attention"]
+    assert stock["fp8"]
+    assert set(stock["gemm"]) == {"torch"}
+    assert stock["attention"]["default"] == "RocmAttentionBackend"
+    assert stock["attention"]["FLASH_ATTN"] == "FlashAttentionBackend"
+    assert set(stock["dtype"]["default"]) == {"bfloat16"}
