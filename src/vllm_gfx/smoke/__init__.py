@@ -1,0 +1,1 @@
+"""Checks that a server gives right answers."""

@@ -1,0 +1,94 @@
+"""A server of our own on a free loopback port, which does not outlive us."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from vllm_gfx.smoke import warden
+from vllm_gfx.smoke.client import Client, Failure, Unreachable
+
+LOOPBACK = "127.0.0.1"
+POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Server:
+    process: subprocess.Popen[bytes]
+    url: str
+    name: str
+    """Made up for this run, as is the key, so that no other server can pass for this one."""
+    api_key: str
+
+    def death(self) -> str | None:
+        status = self.process.poll()
+        if status is None:
+            return None
+        number = -status if status < 0 else status - 128
+        if number in list(signal.Signals):
+            return f"the server was ended by {signal.Signals(number).name}"
+        return f"the server exited with status {status}"
+
+    async def ready(self, client: Client, limit: float) -> str:
+        """Returns the model once this server, and no other, answers."""
+        try:
+            async with asyncio.timeout(limit):
+                while not self.death():
+                    try:
+                        if self.name not in (served := await client.models()):
+                            raise Failure("it serves other models")
+                        return served[self.name]
+                    except Unreachable:
+                        await asyncio.sleep(POLL_SECONDS)
+                    except Failure as failure:
+                        raise Failure(f"another server answers at {self.url}: {failure}") from failure
+        except TimeoutError:
+            raise Failure(f"the server was not ready in {limit:g} s; see --startup-timeout") from None
+        raise Failure(self.death())
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextlib.contextmanager
+def guarded(argv: Sequence[str], log: IO[bytes], env: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a command under the warden. On leaving, it and all that it started have ended."""
+    with subprocess.Popen(
+        [sys.executable, "-I", warden.__file__, *argv],
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        env=env,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() == -signal.SIGKILL:  # The warden itself was killed, so its work falls to us.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+
+
+@contextlib.contextmanager
+def start(arguments: Sequence[str], log: IO[bytes]) -> Iterator[Server]:
+    """Starts `vllm-gfx serve` with these arguments."""
+    port, name, key = free_port(), f"smoke-{secrets.token_hex(4)}", f"sk-{secrets.token_hex(16)}"
+    ours = ["--host", LOOPBACK, "--port", str(port), "--served-model-name", name, "--api-key", key]
+    env = {
+        "VLLM_NO_USAGE_STATS": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "PYTHONUNBUFFERED": "1",
+        **os.environ,
+    }
+    with guarded([sys.executable, "-P", "-m", "vllm_gfx", "serve", *arguments, *ours], log, env) as process:
+        yield Server(process, f"http://{LOOPBACK}:{port}", name, key)

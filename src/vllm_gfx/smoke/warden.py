@@ -1,0 +1,63 @@
+"""Runs a command, and ends it and all its descendants when it exits or our standard input closes.
+
+The kernel closes a pipe however its writer dies, so this also cleans up after a parent that got SIGKILL.
+"""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+GRACE_SECONDS = 10
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
+
+
+def children() -> Iterator[int]:
+    for process in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            _state, parent, *_ = Path("/proc", process, "stat").read_bytes().rpartition(b")")[2].split()
+            if int(parent) == os.getpid():
+                yield int(process)
+
+
+def kill_descendants() -> None:
+    """The children of each that dies become ours, even from another session, so this reaches them all."""
+    while generation := list(children()):
+        for child in generation:
+            os.kill(child, signal.SIGKILL)
+        for child in generation:
+            os.waitpid(child, 0)
+
+
+def main(argv: list[str]) -> int:
+    """Returns the command's exit status as a shell gives it."""
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    stop: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _frame: stop.append(received))
+    command = subprocess.Popen(
+        argv, stdin=subprocess.DEVNULL, preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+    )
+    while command.poll() is None and not stop and not select.select([sys.stdin], [], [], 0.1)[0]:
+        pass
+    command.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        command.wait(GRACE_SECONDS)
+    command.kill()
+    status = command.wait()
+    kill_descendants()
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
