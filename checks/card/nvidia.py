@@ -44,7 +44,7 @@ def pretend(tree: Path, target: str) -> None:
     """As rocm_platform.pretend, but only vLLM is deceived: torch and Triton keep the real GPU."""
     real = {module: dict(vars(module)) for module in (torch.cuda, torch.version)}
     masks = {name: value for name, value in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
-    rocm_platform.pretend(tree, target, masks)
+    rocm_platform.pretend(tree, target, {**masks, "FLASH_ATTENTION_TRITON_AMD_ENABLE": "TRUE"})
     for module, attributes in real.items():
         vars(module).update(attributes)
     properties = torch.cuda.get_device_properties

@@ -1,0 +1,1 @@
+"""The halves of the card's regression tests that need no GPU: what vLLM launches, and that it compiles."""
