@@ -8,6 +8,7 @@ VLLM_GFX_HIP_FLAGS     more compiler flags, such as -isystem for the maths libra
 """
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -90,6 +91,13 @@ def toolchain() -> Toolchain:
 def compiler_version() -> str:
     """Such as "Debian clang version 21.1.8 (13)"."""
     return run(toolchain().clang, "--version").splitlines()[0]
+
+
+def hip_version() -> tuple[int, int]:
+    """The major and minor version of the HIP headers."""
+    header = (toolchain().rocm / "include/hip/hip_version.h").read_text()
+    major, minor = re.findall(r"#define HIP_VERSION_M(?:AJ|IN)OR (\d+)", header)
+    return int(major), int(minor)
 
 
 def compile_text(text: str, target: str, flags: Sequence[str] = ("-O3",)) -> Path:

@@ -20,7 +20,10 @@ from vllm_gfx import targets
 STAND_INS = Path(__file__).with_name("hip_stand_ins")
 BUILD_INPUTS = ("CMakeLists.txt", "cmake", "csrc")
 # torch's GPU headers: the folder in its wheel, and in its repository, by which hipify names its output.
-TORCH_GPU_HEADERS = {"ATen/cuda": "aten/src/ATen/cuda", "c10/cuda": "c10/cuda"}
+TORCH_GPU_HEADERS = {
+    "ATen/cuda": "aten/src/ATen/cuda",
+    **{name: name for name in ("c10/cuda", "torch/csrc/stable", "torch/csrc/inductor/aoti_torch/c")},
+}
 HIPIFY_TORCH = """
 from torch.utils.hipify.hipify_python import hipify
 import os
@@ -90,7 +93,7 @@ def torch_includes() -> list[Path]:
         run(sys.executable, "-c", HIPIFY_TORCH, cwd=out)
 
     converted = step("hip-torch-headers", digest(str(include), HIPIFY_TORCH, TORCH_GPU_HEADERS), convert)
-    return [include, include / "torch/csrc/api/include", converted, converted / "aten/src"]
+    return [converted, converted / "aten/src", include, include / "torch/csrc/api/include"]
 
 
 def cmake_settings() -> dict[str, object]:
@@ -107,6 +110,7 @@ def cmake_settings() -> dict[str, object]:
         "Python_VERSION_MAJOR": sys.version_info.major,
         "Python_VERSION_MINOR": sys.version_info.minor,
         "Torch_VERSION": importlib.metadata.version("torch").partition("+")[0],
+        "TORCH_HIP_VERSION": "{}{:02}".format(*hip.hip_version()),
         "TORCH_INCLUDE_DIRS": ";".join(map(str, [*torch_includes(), STAND_INS / "include"])),
     }
 

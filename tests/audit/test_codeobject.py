@@ -28,6 +28,7 @@ def test_stubs_are_told_from_kernels_in_each_encoding(compiled, chip):
     found = kernels(compiled(chip))
     assert len(found) == 9
     assert {name for name, kernel in found.items() if kernel.stub} == {"asserts", "traps", "empty"}
+    assert {name for name, kernel in found.items() if kernel.asserts} == {"asserts", "checks_then_fills"}
 
 
 def test_figures_are_those_that_the_compiler_prints(compiled):

@@ -20,11 +20,13 @@ class Kernel:
     """A kernel's use of the chip. Registers and scratch are for one lane, LDS for one workgroup.
 
     LDS is what the kernel declares. What a launch adds, as for any Triton kernel, is not in the file.
+    `asserts` says that some path calls the handler of a failed assertion.
     """
 
     name: str
     function: str
     stub: bool
+    asserts: bool
     vgprs: int
     agprs: int
     sgprs: int
@@ -85,10 +87,12 @@ def functions(elf: ELFFile) -> dict[str, stubs.Function]:
 
 def kernel(entry: dict[str, Any], target: str, code: dict[str, stubs.Function]) -> Kernel:
     name = entry[".name"]
+    asserts = stubs.calls(code[name], code.get("__assert_fail"))
     return Kernel(
         name=name,
         function=function_name(name),
-        stub=stubs.is_stub(code[name], target, code.get("__assert_fail")),
+        stub=stubs.is_stub(code[name], target, asserts=asserts),
+        asserts=asserts,
         vgprs=int(entry[".vgpr_count"]),
         agprs=int(entry.get(".agpr_count", 0)),
         sgprs=int(entry[".sgpr_count"]),

@@ -4,6 +4,7 @@ vLLM compiles every kernel for every target, and where it has no code for one, t
 trap, or nothing. So a stub is a kernel that is empty, or that aborts with no branch to avoid it.
 """
 
+import re
 import struct
 from dataclasses import dataclass
 
@@ -25,17 +26,26 @@ class Encodings:
 
 BEFORE_GFX11 = Encodings(range(0xBF84, 0xBF8A), abort=0xBF92_0002, end=0xBF81_0000)
 SINCE_GFX11 = Encodings(range(0xBFA1, 0xBFA7), abort=0xBF90_0002, end=0xBFB0_0000)
-# A call adds a literal to the address after s_getpc_b64, and the literal lies this many bytes past that.
+# A call adds a literal to the address after s_getpc_b64. This is the end of that s_add_u32, on every chip.
+ADD_LITERAL = re.compile(rb"\xff[\x00-\x7f]\x80(?=(....))", re.DOTALL)
+# The literal lies this many bytes past that address.
 LITERAL_DISTANCES = (4, 8, 12)
 
 
-def is_stub(kernel: Function, target: str, assert_fail: Function | None) -> bool:
+def calls(kernel: Function, callee: Function | None) -> bool:
+    return callee is not None and any(
+        kernel.address + add.end() + int.from_bytes(add[1], "little", signed=True) - callee.address
+        in LITERAL_DISTANCES
+        for add in ADD_LITERAL.finditer(kernel.code)
+        if add.end() % 4 == 0
+    )
+
+
+def is_stub(kernel: Function, target: str, *, asserts: bool) -> bool:
     encodings = BEFORE_GFX11 if target.startswith(("gfx8", "gfx9", "gfx10")) else SINCE_GFX11
-    aborts = False
+    aborts = asserts
     for index, (word,) in enumerate(struct.iter_unpack("<I", kernel.code)):
         if word >> 16 in encodings.conditional_branches:
             return False
         aborts |= word == encodings.abort or (index == 0 and word == encodings.end)
-        if assert_fail:
-            aborts |= (kernel.address + 4 * index + word - assert_fail.address) % 2**32 in LITERAL_DISTANCES
     return aborts
