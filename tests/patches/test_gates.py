@@ -77,7 +77,11 @@ def dtypes():
         return str(dtype).removeprefix("torch.")
 
     return {
-        "default": [chosen("qwen3"), chosen("qwen3", torch.float32), chosen("qwen3_vl", text="qwen3_vl_text")],
+        "default": [
+            chosen("qwen3"),
+            chosen("qwen3", torch.float32),
+            chosen("qwen3_vl", text="qwen3_vl_text"),
+        ],
         "saved in fp16": chosen("llama", torch.float16),
         "asked for bf16": chosen("qwen3", asked="bfloat16"),
         "overflowing": [
