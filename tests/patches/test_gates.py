@@ -1,5 +1,6 @@
 """What the real, patched ROCm platform decides on each target. Only the device query is replaced."""
 
+import os
 from functools import cache
 
 import pytest
@@ -21,6 +22,7 @@ every_gpu = pytest.mark.parametrize("target", GPUS)
 
 def gemm_kernels():
     """The kernel that each (batch, outputs) shape is sent to."""
+    os.environ["VLLM_GFX_STOCK_GEMM"] = "1"  # Our own GEMM comes first otherwise, and has its own tests.
     import torch
     from vllm.model_executor.layers import utils
 
