@@ -1,10 +1,15 @@
 """The table of gfx targets. Imports only the standard library, since the set-up scripts use it."""
 
+import itertools
 import re
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+BRANDS = ("amd", "radeon", "instinct", "rx", "pro", "ai")
 
 
 class UnknownTarget(ValueError):
@@ -27,20 +32,75 @@ class Target:
     hipblaslt: bool = False
     composable_kernel: bool = False
     aiter: bool = False
+    compatible: str | None = None
+    compatibility: str = "safe"
+    device_ids: tuple[int, ...] = ()
+    env: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
+    multi_gpu_env: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
 
     @property
     def is_gpu(self) -> bool:
         return self.family != "cpu"
 
 
+def entry(name: str, facts: dict[str, Any]) -> Target:
+    lists: dict[str, Any] = {key: tuple(value) for key, value in facts.items() if isinstance(value, list)}
+    return Target(name=name, **(facts | lists))
+
+
 @cache
+def sections() -> dict[str, dict[str, Target]]:
+    document = tomllib.loads(Path(__file__).with_name("targets.toml").read_text())
+    return {
+        section: {name: entry(name, facts) for name, facts in entries.items()}
+        for section, entries in document.items()
+    }
+
+
 def table() -> dict[str, Target]:
     """Every target by name, in the file's order."""
-    entries = tomllib.loads(Path(__file__).with_name("targets.toml").read_text())["targets"]
-    return {
-        name: Target(name=name, **{**entry, "products": tuple(entry["products"])})
-        for name, entry in entries.items()
-    }
+    return sections()["targets"]
+
+
+def gpu_targets() -> tuple[str, ...]:
+    return tuple(name for name, target in table().items() if target.is_gpu)
+
+
+@cache
+def chips() -> dict[str, Target]:
+    """The targets, and then the chips that no build has code for."""
+    return table() | sections()["chips"]
+
+
+def chip(name: str) -> Target:
+    return chips().get(name) or Target(name, family="unknown", products=())
+
+
+def search(text: str) -> list[Target]:
+    """The chips that a name or a product means, however it is typed or `lspci` prints it."""
+
+    def words(name: str) -> list[str]:
+        found = re.findall(r"[a-z]+|[0-9]+", re.sub(r"\((tm|r)\)|\b\d+ ?gb?\b", " ", name.lower()))
+        return [word for word in found if word not in BRANDS]
+
+    def within(part: list[str], whole: list[str]) -> bool:
+        return bool(part) and f" {' '.join(part)} " in f" {' '.join(whole)} "
+
+    wanted = words(text)
+    names = [(words(name), found) for found in chips().values() for name in (found.name, *found.products)]
+    matches = (
+        [found for name, found in names if name == wanted]
+        or [found for name, found in names if within(name, wanted) and not is_laptop_variant(name, wanted)]
+        or [
+            found for name, found in names if within(wanted, name) and (len(wanted) > 1 or len(wanted[0]) > 2)
+        ]
+    )
+    return list(dict.fromkeys(matches))
+
+
+def is_laptop_variant(name: list[str], wanted: list[str]) -> bool:
+    """An RX 6800M or 6800S is another chip than an RX 6800."""
+    return any(word == name[-1] and suffix in ("m", "s") for word, suffix in itertools.pairwise(wanted))
 
 
 def parse_list(text: str) -> tuple[str, ...]:

@@ -1,15 +1,113 @@
 import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
 
 import click
+from click.shell_completion import CompletionItem
+
+from vllm_gfx.launch import (
+    build,
+    checkpoint,
+    flags,
+    host,
+    listener,
+    model,
+    options,
+    overrides,
+    report,
+    request,
+)
+from vllm_gfx.launch.findings import Finding, has_error
+from vllm_gfx.launch.plan import Plan, plan
 
 
-@click.command("serve", context_settings={"ignore_unknown_options": True})
-@click.option("--targets", type=click.Choice(["cpu"]), required=True)
-@click.argument("words", nargs=-1, type=click.UNPROCESSED)
-def command(targets: str, words: tuple[str, ...]) -> None:
-    """Serve a model on the CPU engine."""
-    if not words or words[0].startswith("-"):
-        words = (os.environ.get("VLLM_GFX_DEFAULT_MODEL", "Qwen/Qwen3-0.6B"), *words)
-    defaults = ["--host", "127.0.0.1", "--kv-cache-memory-bytes", "2G", "--max-model-len", "auto"]
-    os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
-    os.execvp("vllm", ["vllm", "serve", words[0], *defaults, "--enforce-eager", *words[1:]])
+class Serve(click.Command):
+    """Handles -h, which click would find inside vLLM's -dph, and --help=TOPIC, which it would refuse."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and (topics := [word for word in args if word.startswith("--help=")]):
+            execute(["vllm", "serve", topics[0]], os.environ)
+        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if not incomplete.startswith("-"):
+            return []
+        theirs = [name for name in flags.known() if name.startswith(incomplete) and name != "--help"]
+        return [*super().shell_complete(ctx, incomplete), *map(CompletionItem, theirs)]
+
+
+def execute(argv: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
+    try:
+        os.execve(build.program(argv[0]) or argv[0], list(argv), environ)
+    except OSError as error:
+        raise click.ClickException(f"cannot run {argv[0]}: {error.strerror}") from error
+
+
+def model_findings(made: Plan) -> Iterator[Finding]:
+    if made.choice.runs_as is None or has_error(made.findings):
+        return
+    try:
+        config = checkpoint.read(made.request, os.environ)
+    except checkpoint.Unavailable as reason:
+        config = None
+        yield Finding("model-not-checked", "info", f"The model was not checked, because {reason}. Going on.")
+    yield from model.findings(
+        config, made.request, made.choice.runs_as, made.choice.gpus, made.build.is_foreign
+    )
+
+
+def engine_findings(made: Plan) -> Iterator[Finding]:
+    if not has_error(made.findings) and not build.program(made.engine):
+        message = f"There is no `{made.engine}` on PATH to start."
+        yield Finding("no-engine", "error", message, f"nix run .#serve-{made.choice.runs_as or 'cpu'}")
+
+
+@click.command(
+    "serve",
+    cls=Serve,
+    context_settings={
+        "ignore_unknown_options": True,
+        "help_option_names": ["--help"],
+        "token_normalize_func": lambda name: name.replace("_", "-"),
+    },
+)
+@click.option("--dry-run", is_flag=True, help="Stop after the plan.")
+@options.as_json
+@options.target_list
+@options.sysroot
+@click.option(overrides.INSIST, "insist", is_flag=True, help="Keep an HSA override that would be refused.")
+@click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's config.json.")
+@click.argument("words", metavar="[MODEL] [VLLM FLAGS]...", nargs=-1, type=click.UNPROCESSED)
+def command(
+    dry_run: bool,
+    as_json: bool,
+    names: tuple[str, ...] | None,
+    sysroot: Path,
+    insist: bool,
+    skip_model_check: bool,
+    words: tuple[str, ...],
+) -> None:
+    """Choose the GPUs, print the plan, and start `vllm serve`.
+
+    Every other flag is vLLM's; --help=all lists them. With no MODEL, it serves $VLLM_GFX_DEFAULT_MODEL or
+    else Qwen/Qwen3-0.6B.
+    """
+    asked = request.parse(words, os.environ)
+    made = plan(host.read(sysroot), build.read(names, os.environ), asked, os.environ, insist)
+    if (address := listener.address(asked)) and (sysroot == Path("/") or not dry_run):
+        made = made.noting(*listener.availability(*address))
+    if not dry_run:
+        made = made.noting(*engine_findings(made))
+    if not skip_model_check:
+        made = made.noting(*model_findings(made))
+
+    if as_json:
+        report.show_json(report.plan_json(made))
+    else:
+        report.show(report.plan_lines(made), err=not dry_run)
+    if has_error(made.findings):
+        sys.exit(1)
+    if not dry_run:
+        execute(made.argv, made.environment(os.environ))

@@ -1,0 +1,82 @@
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from vllm_gfx import targets
+from vllm_gfx.launch import build, choice, defaults, diagnosis, host, options, redaction, report
+from vllm_gfx.launch.findings import Finding, gib, has_error, worst_first
+
+RELEVANT = re.compile(
+    r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|PYTORCH_ROCM_ARCH"
+)
+PATHS = re.compile(r"_(PATH|DIR|FILE)$")
+
+
+def variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Those that bear on the GPUs. Paths are left out, since they can name the user."""
+    names = sorted(name for name in environ if RELEVANT.fullmatch(name) and not PATHS.search(name))
+    return dict(redaction.data({name: environ[name] for name in names}))
+
+
+def examine(machine: host.Host, built: build.Build, chosen: choice.Choice) -> Iterator[Finding]:
+    if not built.gpu_targets:
+        yield from choice.not_built(machine.gpus, built, "info")
+        return
+    yield from chosen.findings
+    yield from diagnosis.strix_halo(machine, machine.gpus)
+    if chosen.runs_as:
+        yield from defaults.gpu_findings(chosen.runs_as, built, os.environ)
+
+
+def lines(
+    machine: host.Host, built: build.Build, chosen: choice.Choice, findings: Sequence[Finding]
+) -> Iterator[str]:
+    memory = gib(machine.memory_bytes) if machine.memory_bytes else "unknown"
+    yield report.row("host", f"kernel {machine.kernel or 'unknown'}, memory {memory}")
+    yield report.row("build", ", ".join(built.targets), f"from {built.source}")
+    if built.versions:
+        yield report.row("", ", ".join(f"{name} {version}" for name, version in built.versions.items()))
+    if built.manifest:
+        patches = len(built.manifest.get("patches", ()))
+        yield report.row("", f"profile {built.manifest.get('profile')}, {patches} patches")
+    for gpu in machine.gpus:
+        products = "/".join(targets.chip(gpu.target).products[:3])
+        hidden = "" if gpu in chosen.visible else ", hidden by a mask"
+        yield report.row(f"gpu {gpu.index}", f"{report.describe([gpu])}, node {gpu.node}{hidden}", products)
+    for name, value in variables(os.environ).items():
+        yield report.row("env", f"{name}={shlex.quote(value)}")
+    yield ""
+    yield from report.finding_lines(findings) if findings else ["Nothing is wrong."]
+
+
+@click.command("doctor")
+@options.as_json
+@options.target_list
+@options.sysroot
+def command(as_json: bool, names: tuple[str, ...] | None, sysroot: Path) -> None:
+    """Show the GPUs, the build, and what would stop a start.
+
+    Each finding comes with its fix. The output holds no token or key, so it can go into a bug report.
+    """
+    machine, built = host.read(sysroot), build.read(names, os.environ)
+    chosen = choice.choose(machine, built, choice.Demand(count=1), os.environ)
+    findings = worst_first(examine(machine, built, chosen))
+    if as_json:
+        report.show_json(
+            {
+                "gpus": [report.gpu_json(gpu) | {"visible": gpu in chosen.visible} for gpu in machine.gpus],
+                "findings": [asdict(finding) for finding in findings],
+                "kernel": machine.kernel or None,
+                "environment": variables(os.environ),
+                **report.build_json(built),
+            }
+        )
+    else:
+        report.show(lines(machine, built, chosen, findings))
+    sys.exit(1 if has_error(findings) else 0)

@@ -1,0 +1,118 @@
+"""Which engine there is to launch, learnt without importing it."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vllm_gfx import targets
+from vllm_gfx.launch.findings import Finding
+
+MANIFEST = "VLLM_GFX_MANIFEST"
+EXPECTED_AITER = "0.1.24.post1"
+"""What the ROCm image of this vLLM release holds."""
+EXPECTING_VLLM = "0.32.0"
+DISTRIBUTIONS = {"vllm": "vllm", "torch": "torch", "triton": "triton", "aiter": "amd_aiter", "ray": "ray"}
+
+
+@dataclass(frozen=True)
+class Build:
+    targets: tuple[str, ...]
+    source: str = "--targets"
+    """Where the list of targets came from."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    manifest: Mapping[str, Any] | None = None
+
+    @property
+    def gpu_targets(self) -> tuple[str, ...]:
+        return tuple(name for name in self.targets if name != "cpu")
+
+    @property
+    def is_foreign(self) -> bool:
+        """An installed vLLM that this flake did not build."""
+        return self.manifest is None and "vllm" in self.versions
+
+    @property
+    def has_old_aiter(self) -> bool:
+        expects = release(self.versions.get("vllm", EXPECTING_VLLM)) >= release(EXPECTING_VLLM)
+        return expects and release(self.versions.get("aiter", EXPECTED_AITER)) < release(EXPECTED_AITER)
+
+    @property
+    def lacks_aiter(self) -> bool:
+        return "vllm" in self.versions and "aiter" not in self.versions
+
+
+def release(version: str) -> tuple[int, ...]:
+    numbers = re.search(r"\d+(\.\d+)*", version)
+    return tuple(map(int, numbers[0].split("."))) if numbers else ()
+
+
+def program(name: str) -> str | None:
+    """From PATH, or else from beside our interpreter, as in a virtual environment that is not activated."""
+    return shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
+
+
+def manifest_path(environ: Mapping[str, str]) -> Path | None:
+    if environ.get(MANIFEST):
+        return Path(environ[MANIFEST])
+    if engine := program("vllm"):
+        beside = Path(engine).parent.parent / "share/vllm-gfx/manifest.json"
+        return beside if beside.is_file() else None
+    return None
+
+
+def from_manifest(path: Path) -> Build:
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] != 1:
+            raise ValueError(f"it has format {manifest['format']!r}, and this vllm-gfx reads format 1")
+        versions = {name: str(version) for name, version in manifest.get("versions", {}).items() if version}
+        return Build(targets.parse_list(",".join(manifest["targets"])), "the manifest", versions, manifest)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        problem = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise click.UsageError(
+            f"cannot use the build's manifest {path} (see {MANIFEST}): {problem}"
+        ) from error
+
+
+def installed_versions() -> dict[str, str]:
+    """From the names of the .dist-info folders, since importlib.metadata takes longer than a whole plan."""
+    folders = (folder.stem for entry in reversed(sys.path) for folder in Path(entry).glob("*.dist-info"))
+    found = dict(name.lower().partition("-")[::2] for name in folders)
+    if "vllm" not in found:
+        return {}
+    return {name: found[key] for name, key in DISTRIBUTIONS.items() if key in found}
+
+
+def from_installation(environ: Mapping[str, str]) -> Build:
+    versions = installed_versions()
+    if re.search(r"[+.]cpu", versions.get("vllm", "")):
+        return Build(("cpu",), "the installed vLLM", versions)
+    if names := re.findall(r"gfx[0-9a-f]{3,4}\b", environ.get("PYTORCH_ROCM_ARCH", "").lower()):
+        return Build(tuple(sorted(set(names))), "PYTORCH_ROCM_ARCH", versions)
+    return Build(targets.gpu_targets(), "assumption", versions)
+
+
+def read(typed: tuple[str, ...] | None, environ: Mapping[str, str]) -> Build:
+    path = manifest_path(environ)
+    build = from_manifest(path) if path else from_installation(environ)
+    return replace(build, targets=typed, source="--targets") if typed else build
+
+
+def findings(build: Build, in_use: str | None) -> Iterator[Finding]:
+    if build.source == "assumption":
+        message = "There is no build manifest, so the engine is assumed to have code for every target."
+        yield Finding("targets-assumed", "info", message, "# name what it was built for with --targets LIST")
+    if build.has_old_aiter and in_use and targets.chip(in_use).aiter:
+        message = (
+            f"AITER is {build.versions['aiter']}, older than the {EXPECTED_AITER} that vLLM expects, "
+            "so it stays off unless you set VLLM_ROCM_USE_AITER=1."
+        )
+        fix = "nix flake update nixpkgs" if build.manifest else f"# install AITER {EXPECTED_AITER} or newer"
+        yield Finding("aiter-old", "warning", message, fix)

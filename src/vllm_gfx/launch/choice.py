@@ -1,0 +1,146 @@
+"""Which GPUs an engine gets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from vllm_gfx import targets
+from vllm_gfx.launch import build as builds
+from vllm_gfx.launch import diagnosis, masks, overrides
+from vllm_gfx.launch.build import Build
+from vllm_gfx.launch.findings import Finding, Severity, has_error, listing
+from vllm_gfx.launch.host import Gpu, Host
+from vllm_gfx.launch.overrides import Route
+
+
+@dataclass(frozen=True)
+class Demand:
+    count: int | None = 1
+    """None takes every GPU of the best kind, for a Ray cluster to share out."""
+    places: tuple[int, ...] = ()
+    """vLLM's --device-ids, which counts among the visible GPUs."""
+    insist: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    routes: tuple[Route, ...] = ()
+    visible: tuple[Gpu, ...] = ()
+    why: str = ""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return tuple(each.gpu for each in self.routes)
+
+    @property
+    def runs_as(self) -> str | None:
+        return self.routes[0].runs_as if self.routes else None
+
+
+def has_code(each: Route, build: Build) -> bool:
+    """With the user's override or without it, so that a forgotten one is named and not worked around."""
+    return bool({each.runs_as, overrides.own_route(each.gpu, build.targets).runs_as} & set(build.targets))
+
+
+def not_built(gpus: Sequence[Gpu], build: Build, severity: Severity) -> Iterator[Finding]:
+    for name in dict.fromkeys(gpu.target for gpu in gpus):
+        alike = [gpu for gpu in gpus if gpu.target == name]
+        which = f"GPU {listing(gpu.index for gpu in alike)}"
+        wanted = name if name in targets.table() else targets.chip(name).compatible
+        level: Severity = "info" if severity == "warning" and alike[0].integrated else severity
+        if name == "unknown":
+            message = f"This kernel is too old to say which architecture {which} has."
+            yield Finding("target-unknown", level, message, "uname -r  # then install a newer kernel")
+        elif wanted:
+            message = f"The build has no code for {name} ({which}), only {listing(build.targets, most=20)}."
+            yield Finding("target-not-built", level, message, f"nix run .#serve-{wanted}")
+        else:
+            message = f"No build has code for {name} ({which}), and no override is safe on it."
+            yield Finding("target-unsupported", level, message, diagnosis.SERVE_CPU)
+
+
+def gibibytes(each: Route) -> int:
+    """Rounded, since cards of one kind differ by what their firmware keeps."""
+    return round((each.gpu.memory_bytes or 0) / 2**30)
+
+
+def best(routes: Sequence[Route], build: Build, count: int | None, keep_order: bool) -> list[Route]:
+    """At most `count` GPUs of one kind. Of equals, the first wins."""
+    kinds: dict[tuple[str, str], list[Route]] = {}
+    for each in routes if keep_order else sorted(routes, key=gibibytes, reverse=True):
+        kinds.setdefault((each.gpu.target, each.runs_as), []).append(each)
+
+    def merit(kind: list[Route]) -> tuple[int, ...]:
+        first = kind[0]
+        works = first.is_safe and first.runs_as in build.targets
+        enough = min(len(kind), count or len(kind))
+        return (not first.gpu.integrated, enough, works, keep_order or first.is_native)
+
+    chosen = max(kinds.values(), key=merit, default=[])[:count]
+    return [each for each in routes if each in chosen]
+
+
+def reason(chosen: Sequence[Route], usable: Sequence[Route], seen: masks.Visibility) -> str:
+    among = f" that {' and '.join(seen.masks)} leaves" if seen.masks else ""
+    others = [each for each in usable if each not in chosen]
+    if len(chosen) == len(seen.gpus):
+        return f"{'the only GPU' if len(chosen) == 1 else 'every GPU'}{among}"
+    if not others:
+        return f"the build has code for no other GPU{among}"
+    if all(each.gpu.integrated for each in others) and not chosen[0].gpu.integrated:
+        return "discrete before integrated"
+    order = f"first of those{among}" if among else "native code and most memory first"
+    return f"the parallel sizes need {len(chosen)}; one architecture, {order}"
+
+
+def shortage(chosen: Sequence[Route], count: int, host: Host, seen: masks.Visibility) -> Finding:
+    have = listing(f"{gpu.index} ({gpu.target})" for gpu in seen.gpus)
+    hidden = f" {' and '.join(seen.masks)} hides the rest." if len(seen.gpus) < len(host.gpus) else ""
+    message = (
+        f"The parallel sizes need {count} GPUs of one architecture here, and only {len(chosen)} can be used "
+        f"together. Visible: GPU {have}.{hidden}"
+    )
+    return Finding("too-few-gpus", "error", message, f"# use --tensor-parallel-size {len(chosen)}")
+
+
+def by_place(routes: Sequence[Route], places: Sequence[int]) -> tuple[list[Route], list[Finding]]:
+    if max(places) >= len(routes):
+        message = f"--device-ids names {max(places)}, and the visible GPUs are 0 to {len(routes) - 1}."
+        return [], [Finding("device-ids", "error", message, "vllm-gfx doctor")]
+    named = [routes[place] for place in places]
+    if len({(each.gpu.target, each.runs_as) for each in named}) > 1:
+        message = f"--device-ids mixes architectures: {listing(each.gpu.target for each in named)}."
+        return [], [Finding("device-ids", "error", message, "vllm-gfx doctor")]
+    return named, []
+
+
+def choose(host: Host, build: Build, demand: Demand, environ: Mapping[str, str]) -> Choice:
+    seen = masks.visible(host.gpus, environ)
+    findings = [*diagnosis.presence(host), *diagnosis.access(host), *seen.findings]
+    findings += overrides.of_variables(host, environ, demand.insist)
+    routes = [overrides.route(gpu, build.targets, environ) for gpu in seen.gpus]
+    if demand.places and routes:
+        routes, problems = by_place(routes, demand.places)
+        findings += problems
+    usable = [each for each in routes if has_code(each, build)]
+    chosen = best(usable, build, demand.count, keep_order=bool(seen.masks or demand.places))
+
+    lacking = [each.gpu for each in routes if each not in usable]
+    findings += not_built(lacking, build, "warning" if chosen else "error")
+    findings += overrides.of_routes(chosen, build.targets, environ, "warning" if demand.insist else "error")
+    spoilt = [each for each in usable if not each.is_safe or each.runs_as not in build.targets]
+    if not has_error(findings):
+        findings += overrides.of_routes(spoilt, build.targets, environ, "warning")
+    if chosen and demand.count and len(chosen) < demand.count:
+        findings.append(shortage(chosen, demand.count, host, seen))
+    findings += diagnosis.strix_halo(host, [each.gpu for each in chosen])
+    findings += builds.findings(build, chosen[0].runs_as if chosen else None)
+    if chosen and build.is_foreign and chosen[0].runs_as != host.gpus[0].target:
+        message = (
+            f"The engine will run {chosen[0].runs_as} code, but a vLLM without this project's patches takes "
+            f"its architecture from the first GPU, {host.gpus[0].target}, whatever masks and overrides say."
+        )
+        fix = "# give its container only the render nodes of the GPUs that it should use"
+        findings.append(Finding("foreign-architecture", "warning", message, fix))
+    why = "" if not chosen else "named by --device-ids" if demand.places else reason(chosen, usable, seen)
+    return Choice(tuple(chosen), seen.gpus, why, tuple(findings))

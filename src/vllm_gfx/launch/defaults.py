@@ -1,0 +1,71 @@
+"""The variables and flags that an architecture needs. The plan drops each one that the user has set."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from vllm_gfx import targets
+from vllm_gfx.launch.build import Build
+from vllm_gfx.launch.findings import Finding, Setting
+from vllm_gfx.launch.host import Host
+from vllm_gfx.launch.request import Request
+
+AITER = "VLLM_ROCM_USE_AITER"
+MIB = 2**20
+CPU_CACHE_BYTES = 2048 * MIB
+LEAST_CPU_CACHE_BYTES = 128 * MIB
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A flag that the plan adds."""
+
+    words: tuple[str, ...]
+    why: str
+
+
+def aiter(target: targets.Target, build: Build) -> Setting:
+    if not target.aiter:
+        return Setting(AITER, "0", f"AITER is not built for {target.name}")
+    if build.lacks_aiter or build.has_old_aiter:
+        return Setting(AITER, "0", "the build's AITER is missing or too old")
+    return Setting(AITER, "1", f"AITER has kernels for {target.name}")
+
+
+def gpu_settings(name: str, build: Build, world_size: int) -> Iterator[Setting]:
+    if (target := targets.table().get(name)) is None:
+        return
+    if not target.hipblaslt:
+        yield Setting("TORCH_BLAS_PREFER_HIPBLASLT", "0", f"hipBLASLt has no {name} code")
+    yield aiter(target, build)
+    for variable, entry in {**target.env, **(target.multi_gpu_env if world_size > 1 else {})}.items():
+        yield Setting(variable, entry["value"], entry["why"])
+
+
+def gpu_findings(name: str, build: Build, environ: Mapping[str, str]) -> Iterator[Finding]:
+    """The user's own variables that are known to fail on this target."""
+    if (target := targets.table().get(name)) is None:
+        return
+    for setting in gpu_settings(name, build, world_size=1):
+        is_on = environ.get(setting.name, "").lower() in ("1", "true")
+        if setting.value == "0" and is_on and not (setting.name == AITER and target.aiter):
+            message = f"You set {setting.name}={environ[setting.name]}, and it stays, but {setting.why}."
+            yield Finding("variable-risky", "warning", message, f"unset {setting.name}")
+
+
+def cpu_settings() -> Iterator[Setting]:
+    yield Setting("VLLM_CPU_OMP_THREADS_BIND", "nobind", "vLLM would pin every engine to the same cores")
+    yield Setting("OMP_WAIT_POLICY", "PASSIVE", "threads that spin would starve a busy machine")
+
+
+def cpu_flags(host: Host, request: Request, environ: Mapping[str, str]) -> Iterator[Addition]:
+    sizes = ("--kv-cache-memory-bytes", "--gpu-memory-utilization")
+    if not request.has(*sizes) and not environ.get("VLLM_CPU_KVCACHE_SPACE"):
+        share = (host.available_bytes or 8 * CPU_CACHE_BYTES) // 8 // max(request.local_size or 1, 1)
+        size = max(min(share, CPU_CACHE_BYTES), LEAST_CPU_CACHE_BYTES)
+        yield Addition((sizes[0], f"{size // MIB}M"), "vLLM would claim nearly all of the memory")
+    if not request.has("--max-model-len"):
+        yield Addition(("--max-model-len", "auto"), "the longest context that the KV cache holds")
+    if not request.has(
+        "--enforce-eager", "--no-enforce-eager", "--compilation-config", "--optimization-level"
+    ):
+        yield Addition(("--enforce-eager",), "compiling takes minutes and a C++ compiler")

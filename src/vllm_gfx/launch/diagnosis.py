@@ -1,0 +1,93 @@
+"""What is wrong with the host itself, whatever is served on it."""
+
+import errno
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+
+from vllm_gfx.launch.build import release
+from vllm_gfx.launch.findings import Finding, Severity, gib, listing
+from vllm_gfx.launch.host import KFD, NODES, Barrier, Gpu, Host
+
+SERVE_CPU = "nix run .#serve-cpu"
+PASS_DEVICES = "# start the container with: --device /dev/kfd --device /dev/dri"
+STRIX_HALO = "gfx1151"
+STRIX_HALO_KERNEL = "6.18.4"
+GENEROUS_SHARE = 0.7
+PAGE_BYTES = 4096
+
+
+def presence(host: Host) -> Iterator[Finding]:
+    severity: Severity = "warning" if host.gpus else "error"
+    on_cpu = f"To serve on the CPU instead, use {SERVE_CPU} or --targets cpu."
+    if not host.has_driver:
+        message = (
+            f"There is no AMD GPU here, or the amdgpu driver is not loaded: /{NODES} is missing. {on_cpu}"
+        )
+        yield Finding("no-driver", "error", message, f"sudo modprobe amdgpu  # with no AMD GPU: {SERVE_CPU}")
+    if host.denied_nodes:
+        message = (
+            f"A container or service denies KFD node {listing(host.denied_nodes)}, or lacks its render node. "
+            "The runtime numbers only the GPUs that are left."
+        )
+        yield Finding("nodes-denied", severity, message, PASS_DEVICES)
+    if host.unreadable_nodes:
+        message = (
+            f"The properties of KFD node {listing(host.unreadable_nodes)} are missing, empty or unreadable."
+        )
+        yield Finding("node-unreadable", severity, message, "sudo dmesg | grep -i -e amdgpu -e kfd")
+    if host.has_driver and not host.gpus:
+        message = f"The driver shows no AMD GPU that this process can use. {on_cpu}"
+        yield Finding("no-gpu", "error", message, SERVE_CPU)
+
+
+def permission_fix(barrier: Barrier) -> str:
+    group = shlex.quote(barrier.group)
+    if not barrier.group:
+        return f"sudo chgrp render {barrier.path} && sudo chmod g+rw {barrier.path}  # until the next boot"
+    if barrier.is_member:
+        return f"newgrp {group}  # or log in again: this login is older than your membership"
+    if barrier.group.isdecimal():
+        return f"# start the container with: --group-add {group}"
+    return f'sudo usermod -aG {group} "$USER"  # then log in again; on NixOS, add it to your extraGroups'
+
+
+def access(host: Host) -> Iterator[Finding]:
+    if not host.gpus:
+        return
+    if not host.has_dev:
+        message = "The sysroot has no dev/, so access to the device files was not checked."
+        yield Finding("access-not-checked", "info", message, f"ls -l {KFD} /dev/dri")
+    alike: dict[tuple[bool, int, str], list[Barrier]] = {}
+    for barrier in host.barriers:
+        alike.setdefault((barrier.path == KFD, barrier.error, barrier.group), []).append(barrier)
+    for (is_kfd, error, group), barriers in alike.items():
+        name, paths = "kfd-access" if is_kfd else "render-access", listing(each.path for each in barriers)
+        if error == errno.EACCES:
+            owner = f"the group {group} may use it" if group else "no group may use it"
+            yield Finding(name, "error", f"You cannot open {paths}: {owner}.", permission_fix(barriers[0]))
+        else:
+            yield Finding(name, "error", f"You cannot open {paths}: {os.strerror(error)}.", PASS_DEVICES)
+
+
+def strix_halo(host: Host, gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    gpu = next((gpu for gpu in gpus if gpu.target == STRIX_HALO), None)
+    if gpu is None:
+        return
+    if host.kernel and release(host.kernel) < release(STRIX_HALO_KERNEL):
+        message = (
+            f"On kernels before {STRIX_HALO_KERNEL}, Strix Halo can page-fault on its first copy. "
+            f"This is {host.kernel}."
+        )
+        fix = "# install a newer kernel; on NixOS: boot.kernelPackages = pkgs.linuxPackages_latest;"
+        yield Finding("strix-halo-kernel", "warning", message, fix)
+    if gpu.vram_bytes and gpu.gtt_bytes:
+        message = (
+            f"Strix Halo has {gib(gpu.vram_bytes)} of VRAM and {gib(gpu.gtt_bytes)} of GTT. "
+            "The engine gets the larger pool, not both."
+        )
+        total = gpu.vram_bytes + (host.memory_bytes or 2 * gpu.gtt_bytes)  # GTT's default is half of the RAM.
+        pages = int(total * 0.85) // PAGE_BYTES
+        fix = f"# for more, set the least VRAM in the firmware and boot with: ttm.pages_limit={pages}"
+        is_small = max(gpu.vram_bytes, gpu.gtt_bytes) < GENEROUS_SHARE * total
+        yield Finding("strix-halo-memory", "warning" if is_small else "info", message, fix)

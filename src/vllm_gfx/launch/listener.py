@@ -1,0 +1,62 @@
+"""Where the server will listen: on loopback unless told otherwise, and on a port that is free."""
+
+import errno
+import ipaddress
+import re
+import socket
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from vllm_gfx.launch.findings import Finding
+from vllm_gfx.launch.host import text
+from vllm_gfx.launch.request import Request
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 8000
+
+
+def address(request: Request) -> tuple[str, int] | None:
+    """None where this node has no TCP port to serve on."""
+    if request.has("--headless") or request.text("--uds") or request.integer("--node-rank", 0, least=0):
+        return None
+    host = (request.text("--host") or "") if request.has("--host") else LOOPBACK
+    return host, request.integer("--port", DEFAULT_PORT, least=0)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def exposure(request: Request, environ: Mapping[str, str]) -> Iterator[Finding]:
+    where = address(request)
+    if where and not is_loopback(where[0]) and not (request.text("--api-key") or environ.get("VLLM_API_KEY")):
+        message = f"With no API key, anyone who reaches {where[0] or 'this machine'} can use the server."
+        yield Finding("no-api-key", "warning", message, 'export VLLM_API_KEY="$(openssl rand -hex 24)"')
+
+
+def has_connections(port: int) -> bool:
+    tables = text(Path("/proc/net/tcp")) + "\n" + text(Path("/proc/net/tcp6"))
+    return bool(re.search(rf"^ *\d+: \w+:{port:04X} ", tables, re.MULTILINE))
+
+
+def availability(host: str, port: int, flag: str = "--port") -> Iterator[Finding]:
+    """A vLLM that is still loading has bound its port and does not listen yet, which SO_REUSEADDR would hide.
+
+    So we use that option only where connections are listed, as they are just after a restart.
+    """
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, has_connections(port))
+            probe.bind((host, port))
+    except (OSError, TypeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            message = f"Port {port} is already in use on {host or 'this machine'}."
+            yield Finding(
+                "port-in-use", "error", message, f"ss -tanp 'sport = :{port}'  # or pass another {flag}"
+            )
+        else:
+            message = f"Cannot listen on {host!r}, port {port}: {getattr(error, 'strerror', error)}."
+            yield Finding("cannot-listen", "error", message, "ip -brief address  # this machine's addresses")

@@ -1,0 +1,38 @@
+"""The options that `serve` and `doctor` share."""
+
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem
+
+from vllm_gfx import targets
+
+
+class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic only in recent releases.
+    name = "list"
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, ...]:
+        try:
+            return targets.parse_list(value)
+        except targets.UnknownTarget as error:
+            self.fail(str(error), param, ctx)
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        done, comma, last = incomplete.rpartition(",")
+        return [CompletionItem(done + comma + name) for name in targets.table() if name.startswith(last)]
+
+
+sysroot = click.option(
+    "--sysroot",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default="/",
+    help="Read sys/, dev/ and proc/ under this folder.",
+)
+target_list = click.option(
+    "--targets", "names", type=TargetList(), help="What the build covers. By default, its manifest says."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

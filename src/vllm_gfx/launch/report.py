@@ -1,0 +1,78 @@
+"""Plans and findings as text and as JSON, with no secret in either."""
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from vllm_gfx.launch import redaction
+from vllm_gfx.launch.build import Build
+from vllm_gfx.launch.findings import Finding, gib, has_error, listing
+from vllm_gfx.launch.host import Gpu
+from vllm_gfx.launch.plan import Plan
+
+COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
+
+
+def gpu_json(gpu: Gpu) -> dict[str, Any]:
+    """Without its UUID, which is a serial number."""
+    return {key: value for key, value in asdict(gpu).items() if key != "unique_id"}
+
+
+def build_json(build: Build) -> dict[str, Any]:
+    return {"targets": build.targets, "versions": build.versions, "build": build.manifest}
+
+
+def plan_json(plan: Plan) -> dict[str, Any]:
+    return {
+        "gpus": [gpu_json(each.gpu) | {"runs_as": each.runs_as} for each in plan.choice.routes],
+        "env": plan.env,
+        "unset": plan.unset,
+        "argv": list(redaction.command(plan.argv)),
+        "findings": [asdict(finding) for finding in plan.findings],
+        "model": redaction.text(plan.request.model),
+        **build_json(plan.build),
+    }
+
+
+def describe(gpus: Sequence[Gpu]) -> str:
+    sizes = dict.fromkeys(gib(gpu.memory_bytes) if gpu.memory_bytes else "memory unknown" for gpu in gpus)
+    return ", ".join([gpus[0].target, " or ".join(sizes), *(["integrated"] if gpus[0].integrated else [])])
+
+
+def row(label: str, content: str, why: str = "") -> str:
+    return f"{label:<7}{content}" + (click.style(f"  ({why})", dim=True) if why else "")
+
+
+def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
+    for finding in findings:
+        yield f"{click.style(finding.severity + ':', fg=COLOURS[finding.severity])} {finding.message}"
+        if finding.fix:
+            yield f"    {finding.fix}"
+
+
+def plan_lines(plan: Plan) -> Iterator[str]:
+    if gpus := plan.choice.gpus:
+        yield row("gpus", f"{listing(gpu.index for gpu in gpus)}: {describe(gpus)}", plan.choice.why)
+    elif not plan.build.gpu_targets:
+        yield row("cpu", "no GPU is used", f"the target is cpu, from {plan.build.source}")
+    if not has_error(plan.findings):
+        for setting in plan.settings:
+            yield row("set", f"{setting.name}={setting.value}", setting.why)
+        if plan.unset:
+            yield row("unset", " ".join(plan.unset), "that mask takes their place")
+        for addition in plan.additions:
+            yield row("add", " ".join(addition.words), addition.why)
+        yield row("run", shlex.join(redaction.command(plan.argv)))
+    yield from finding_lines(plan.findings)
+
+
+def show(lines: Iterable[str], err: bool = False) -> None:
+    click.echo("\n".join(lines).encode(errors="backslashreplace").decode(), err=err)
+
+
+def show_json(content: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(content, indent=2))

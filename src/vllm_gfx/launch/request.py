@@ -1,0 +1,136 @@
+"""What the user asked vLLM for, on the command line and in a --config file."""
+
+import contextlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from vllm_gfx.launch import flags
+from vllm_gfx.launch.flags import Flag
+
+DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
+ENGINE_SIZES = ("--tensor-parallel-size", "--pipeline-parallel-size", "--prefill-context-parallel-size")
+MAX_INTEGER = 65535
+"""The highest port, and more than any parallel size."""
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    words: tuple[str, ...]
+    """For vLLM: what was typed, after the default model if none was named."""
+    flags: tuple[Flag, ...]
+    """The file's and then the command line's, so that the last one wins."""
+
+    def last(self, name: str) -> Flag | None:
+        return next((flag for flag in reversed(self.flags) if flag.name == name), None)
+
+    def has(self, *names: str) -> bool:
+        return any(flag.name in names for flag in self.flags)
+
+    def text(self, name: str) -> str | None:
+        flag = self.last(name)
+        return flag.values[0] if flag and flag.values and flag.values[0] != "None" else None
+
+    def integer(self, name: str, default: int, least: int = 1, most: int = MAX_INTEGER) -> int:
+        if (value := self.text(name)) is None:
+            return default
+        with contextlib.suppress(ValueError):
+            if least <= int(value) <= most:
+                return int(value)
+        raise click.UsageError(f"{name} needs a whole number from {least} to {most}, not {value!r}")
+
+    def real(self, name: str, default: float) -> float:
+        try:
+            return float(self.text(name) or default)
+        except ValueError:
+            raise click.UsageError(f"{name} needs a number, not {self.text(name)!r}") from None
+
+    def mapping(self, name: str) -> dict[str, Any]:
+        """A JSON value, or the dotted flags that stand for one. vLLM reports what is not JSON."""
+        merged: dict[str, Any] = {}
+        for flag in self.flags:
+            if flag.name == name and flag.key:
+                *path, leaf = flag.key.split(".")
+                inner = merged
+                for key in path:
+                    if not isinstance(inner.get(key), dict):
+                        inner[key] = {}
+                    inner = inner[key]
+                inner[leaf] = loose_json(flag.values[0])
+        whole = loose_json(self.text(name) or "")
+        return merged or (whole if isinstance(whole, dict) else {})
+
+    @property
+    def engine_size(self) -> int:
+        """The GPUs that share one copy of the weights."""
+        return math.prod(self.integer(name, 1) for name in ENGINE_SIZES)
+
+    @property
+    def world_size(self) -> int:
+        return self.engine_size * self.integer("--data-parallel-size", 1)
+
+    @property
+    def nodes(self) -> int:
+        return self.integer("--nnodes", 1)
+
+    @property
+    def uses_ray(self) -> bool:
+        backends = (self.text("--distributed-executor-backend"), self.text("--data-parallel-backend"))
+        return "ray" in map(str.lower, filter(None, backends))
+
+    @property
+    def local_size(self) -> int | None:
+        """The GPUs needed on this machine, or None where the user's own Ray cluster decides."""
+        if self.nodes > 1:
+            if self.world_size % self.nodes:
+                raise click.UsageError(
+                    f"{self.nodes} nodes cannot share parallel sizes that multiply to {self.world_size}; "
+                    f"add --pipeline-parallel-size {self.nodes}, or change them"
+                )
+            return self.world_size // self.nodes
+        if self.uses_ray:
+            return None
+        is_one_rank = self.has("--data-parallel-rank", "--data-parallel-external-lb")
+        copies = 1 if is_one_rank else self.integer("--data-parallel-size", 1)
+        return self.engine_size * self.integer("--data-parallel-size-local", copies, least=0)
+
+    @property
+    def device_ids(self) -> tuple[int, ...]:
+        entries = [entry.strip() for entry in (self.text("--device-ids") or "").split(",") if entry.strip()]
+        if not all(map(str.isdecimal, entries)) or len(set(map(int, entries))) < len(entries):
+            raise click.UsageError("--device-ids needs different GPU numbers, such as 0,1")
+        return tuple(map(int, entries))
+
+
+def loose_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
+    typed = list(flags.scan(words))
+    files = [flag for flag in typed if flag.name == "--config"]
+    if len(files) > 1:
+        raise click.UsageError("vLLM takes only one --config file")
+    stored = [
+        flag for file in files for path in file.values for flag in flags.scan(list(flags.config_words(path)))
+    ]
+    for flag in (*stored, *typed):
+        if not flag.values and (flag.key or flags.resolve(flag.name)[1] == "1"):
+            raise click.UsageError(f"{flag.name} needs a value")
+    # vLLM accepts --config=FILE and then ignores the file, so that one spelling is changed.
+    words = [word for flag in typed for word in (("--config", *flag.values) if flag in files else flag.words)]
+    models = [flag for flag in typed if not flag.name] or [
+        flag for flag in reversed((*stored, *typed)) if flag.name == "--model"
+    ]
+    if models:
+        return Request(models[0].values[0], tuple(words), (*stored, *typed))
+    model = environ.get("VLLM_GFX_DEFAULT_MODEL") or DEFAULT_MODEL
+    return Request(model, (model, *words), (*stored, *typed))
