@@ -113,9 +113,10 @@ def of_smoke(smoke: Data) -> str:
 
 
 def of_setting(report: Data) -> str:
-    gpu, build = report["gpu"], report["build"]
+    gpu, build = report["gpu"] or {}, report["build"]
     facts = {
-        "card": gpu and f"{gpu['target']}, {gpu['memory_bytes'] / 2**30:.0f} GiB",
+        "card": gpu.get("target"),
+        "memory": gpu.get("memory_bytes") and f"{gpu['memory_bytes'] / 2**30:.0f} GiB",
         "Linux": report["linux"],
         "set by the launcher": " ".join(f"{name}={value}" for name, value in report["env"].items()),
         "profile": build.get("profile"),

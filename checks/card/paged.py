@@ -61,11 +61,11 @@ def block_size_problem(
     )
 
 
-# DiffKV splits the KV only where no sequence has more than 16 queries.
+# With one KV head, DiffKV splits the KV of a batch of up to 128 queries.
 DIFFKV_STEPS = {
     "prefill": ((400, 800), (129, 258), (7, 14)),
-    "split": ((16, 32), (13, 26), (9, 18), (2, 4)),
-    "split-long": ((16, 2011), (3, 523), (1, 37)),
+    "split": ((64, 128), (37, 74), (13, 26), (2, 4)),
+    "split-long": ((100, 2011), (17, 523), (1, 37)),
     "split-decode": ((1, 2011), (1, 523), (1, 2)),
 }
 

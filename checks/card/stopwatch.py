@@ -15,7 +15,10 @@ WARM_UP_MS, MEASURE_MS = 100, 300
 
 
 def microseconds(call: Callable[[], object]) -> float:
-    """The median on a cold cache. Decoding replays graphs, so Python's share of a launch is left out."""
+    """The median. Decoding replays graphs, so Python's share of a launch is left out.
+
+    do_bench writes 256 MB before each replay, which clears even gfx1030's cache of the weights.
+    """
     call()  # Compiles, which a graph cannot hold.
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()

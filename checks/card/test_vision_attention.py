@@ -9,6 +9,7 @@ PATCHES = (1024, 391, 64, 5)
 HEADS = 4
 
 pytestmark = [
+    pytest.mark.triton,
     pytest.mark.parametrize("dtype", reference.DTYPES, ids=str),
     pytest.mark.parametrize("head_size", [64, 72, 80, 128]),
 ]
@@ -24,7 +25,6 @@ def expected(qkv):
     return reference.attention(*qkv.unbind(1), [(count, count) for count in PATCHES], causal=False)
 
 
-@pytest.mark.triton
 def test_triton_flash_attention(qkv, expected, compare):
     from flash_attn import flash_attn_varlen_func
 

@@ -48,7 +48,8 @@ def ask(*arguments: str, environment: Mapping[str, str]) -> dict[str, Any]:
 
 def choose(target: str, model: Path, environment: Mapping[str, str]) -> Choice:
     """The GPU that `serve` would use, if it is this target or a chip that has no check of its own."""
-    plan = ask("serve", "--dry-run", "--json", "--targets", target, str(model), environment=environment)
+    flags = ("--targets", target, "--port", "0")  # Port 8000 need not be free.
+    plan = ask("serve", "--dry-run", "--json", str(model), *flags, environment=environment)
     findings = plan["findings"]
     gpu = next(({name: each[name] for name in GPU_FACTS} for each in plan.get("gpus", [])), None)
     if gpu is None:

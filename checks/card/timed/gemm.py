@@ -1,4 +1,4 @@
-"""A decode step's unquantised linear layers, at Qwen3-4B's shapes."""
+"""A decode step's unquantised linear layers, at the shapes of Qwen3-4B and Qwen3-30B-A3B."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,16 @@ from functools import partial
 import torch
 
 SWITCH = "VLLM_GFX_STOCK_GEMM"
-TARGETS = ("gfx906", "gfx908")
+TARGETS = ("gfx906", "gfx908", "gfx1030")
 # Outputs and inputs.
-LAYERS = {"qkv": (6144, 2560), "o": (2560, 4096), "gate_up": (19456, 2560), "down": (2560, 9728)}
+LAYERS = {
+    "4B qkv": (6144, 2560),
+    "4B o": (2560, 4096),
+    "4B gate_up": (19456, 2560),
+    "4B down": (2560, 9728),
+    "30B qkv": (5120, 2048),
+    "30B router": (128, 2048),
+}
 
 
 def linear(batch: int, outputs: int, inputs: int) -> Callable[[], object]:
@@ -21,5 +28,5 @@ def linear(batch: int, outputs: int, inputs: int) -> Callable[[], object]:
 CASES = {
     f"{layer}, batch {batch}": partial(linear, batch, *shape)
     for layer, shape in LAYERS.items()
-    for batch in (1, 2, 3, 4, 5)
+    for batch in (1, 3, 5)
 }
