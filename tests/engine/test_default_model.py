@@ -1,0 +1,38 @@
+"""scripts/serve with no model named."""
+
+import json
+
+import openai
+import pytest
+from click.testing import CliRunner
+
+from vllm_gfx.cli import main
+from vllm_gfx.smoke.checks import CHECKS
+
+
+@pytest.fixture(scope="module")
+def served(serve):
+    with serve() as url_and_log:
+        yield url_and_log
+
+
+def test_the_official_client_gets_paris(served):
+    url, _ = served
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
+        reply = client.chat.completions.create(
+            model="HuggingFaceTB/SmolLM2-135M-Instruct",
+            messages=[{"role": "user", "content": "What is the capital of France?"}],
+            temperature=0,
+            max_tokens=16,
+        )
+    assert "Paris" in reply.choices[0].message.content
+
+
+def test_smoke_passes_and_explain_finds_nothing_in_the_log(served):
+    url, log = served
+    smoke = CliRunner().invoke(main, ["smoke", "--url", url, "--json"], catch_exceptions=False)
+    statuses = {check["name"]: check["status"] for check in json.loads(smoke.stdout)["checks"]}
+    assert statuses == dict.fromkeys(["ready", *CHECKS], "passed"), smoke.output
+    assert "/v1/chat/completions" in log.read_text()
+    explain = CliRunner().invoke(main, ["explain", str(log)], catch_exceptions=False)
+    assert explain.exit_code == 0, explain.output
