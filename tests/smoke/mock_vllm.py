@@ -1,6 +1,8 @@
 """A made-up stand-in for `vllm serve`, with one chosen fault. As a program it takes that from $MOCK_FAULT."""
 
 import argparse
+import base64
+import io
 import json
 import os
 import re
@@ -25,6 +27,13 @@ def crash():
 
 
 def right_answer(prompt):
+    if isinstance(prompt, list):
+        from PIL import Image
+
+        image = Image.open(io.BytesIO(base64.b64decode(prompt[0]["image_url"]["url"].partition(",")[2])))
+        return {(255, 0, 0): "Red", (0, 0, 255): "Blue"}[image.getpixel((100, 100))]
+    if "1 + 1" in prompt:
+        return "1 + 1 = 2"
     if dog := re.search(r"named (\w+)", prompt):
         return f"The dog is **{dog[1]}**."
     return next((f"It is {city}." for land, city in CAPITALS.items() if land in prompt), "The sea is wide.")
@@ -51,7 +60,8 @@ class Handler(BaseHTTPRequestHandler):
         elif self.server.fault == "web-page":
             self.send("<html>")
         elif self.authorised():
-            self.send({"data": [{"id": self.server.name, "root": "made-up/model"}]})
+            made_up = json.loads(os.environ.get("MOCK_FIGURES", "{}"))
+            self.send({"data": [{"id": self.server.name, "root": "made-up/model"}], "figures": made_up})
 
     def text(self, request):
         fault, prompt = self.server.fault, request["messages"][-1]["content"]
@@ -64,6 +74,10 @@ class Handler(BaseHTTPRequestHandler):
             return f"{text} And Daisy."
         if fault in ("stream-differs", "tie") and request["stream"]:
             return text.replace("The", "Her")
+        if fault == "blind" and isinstance(prompt, list):
+            return "Red"
+        if fault == "innumerate":
+            return "1 + 1 = 12"
         if fault == "right-then-stuck" and "France" in prompt:
             return text + "!" * 20
         if fault == "stutter" and "sea" in prompt:
@@ -152,6 +166,7 @@ def main():
     if fault == "never-ready":
         print("hanging", file=sys.stderr)
         time.sleep(120)
+    print(os.environ.get("MOCK_LOG", ""), flush=True)
     name = "another-model" if fault == "impostor" else flags.served_model_name
     Server(fault, int(flags.port), name, flags.api_key).serve_forever()
 

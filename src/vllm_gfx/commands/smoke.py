@@ -1,12 +1,9 @@
 """vllm-gfx smoke"""
 
 import asyncio
-import contextlib
 import json
-import signal
 import sys
 import tempfile
-from collections.abc import Coroutine
 from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -15,6 +12,7 @@ import click
 import httpx
 
 from vllm_gfx.explain.diagnose import describe
+from vllm_gfx.smoke.interrupt import interruptible
 from vllm_gfx.smoke.run import Result, Run
 
 SECONDS = click.FloatRange(min=0, min_open=True)
@@ -43,22 +41,6 @@ def open_log(path: Path | None) -> BinaryIO:
         )
     except OSError as error:
         raise click.BadParameter(f"cannot write the server's log: {error}", param_hint="--log") from error
-
-
-async def interruptible(work: Coroutine[None, None, None]) -> signal.Signals | None:
-    """Does the work, or cancels it on a signal, lets it clean up, and returns that signal."""
-    task, received = asyncio.create_task(work), []
-
-    def interrupt(number: signal.Signals) -> None:
-        received.append(number)
-        task.cancel()
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # As under nohup.
-            asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
-    with contextlib.suppress(asyncio.CancelledError):
-        await task
-    return received[0] if received else None
 
 
 def announce(result: Result) -> None:

@@ -87,7 +87,7 @@ class Run:
         await self.examine(client, ready())
 
     async def with_own_server(self, arguments: Sequence[str], log: BinaryIO, startup_timeout: float) -> None:
-        with server.start(arguments, log) as own:
+        with server.start([*server.LAUNCHER, *arguments], log) as own:
             client = Client(own.url, own.api_key, self.request_timeout)
 
             async def ready() -> str:

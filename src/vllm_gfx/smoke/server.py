@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -17,6 +17,7 @@ from vllm_gfx.smoke.client import Client, Failure, Unreachable
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.2
+LAUNCHER = (sys.executable, "-P", "-m", "vllm_gfx", "serve")
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,8 @@ def guarded(argv: Sequence[str], log: IO[bytes], env: dict[str, str]) -> Iterato
 
 
 @contextlib.contextmanager
-def start(arguments: Sequence[str], log: IO[bytes]) -> Iterator[Server]:
-    """Starts `vllm-gfx serve` with these arguments."""
+def start(command: Sequence[str], log: IO[bytes], variables: Mapping[str, str] = {}) -> Iterator[Server]:
+    """Starts a command that takes the flags of `vllm serve`, with these variables added to ours."""
     port, name, key = free_port(), f"smoke-{secrets.token_hex(4)}", f"sk-{secrets.token_hex(16)}"
     ours = ["--host", LOOPBACK, "--port", str(port), "--served-model-name", name, "--api-key", key]
     env = {
@@ -89,6 +90,7 @@ def start(arguments: Sequence[str], log: IO[bytes]) -> Iterator[Server]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "PYTHONUNBUFFERED": "1",
         **os.environ,
+        **variables,
     }
-    with guarded([sys.executable, "-P", "-m", "vllm_gfx", "serve", *arguments, *ours], log, env) as process:
+    with guarded([*command, *ours], log, env) as process:
         yield Server(process, f"http://{LOOPBACK}:{port}", name, key)
