@@ -35,13 +35,13 @@ def cached(model: str, revision: str, environ: Mapping[str, str]) -> Path:
 def download(model: str, revision: str, token: str | None) -> bytes:
     """One try with a short limit, where hf_hub_download would retry for a long time."""
     import httpx
-    from huggingface_hub import hf_hub_url
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+    from huggingface_hub import get_token, hf_hub_url
 
+    token = token or get_token()
     try:
         response = httpx.get(
             hf_hub_url(model, CONFIG, revision=revision),
-            headers=build_hf_headers(token=token),
+            headers={"Authorization": f"Bearer {token}"} if token else {},
             follow_redirects=True,
             timeout=HUB_SECONDS,
         )
