@@ -6,6 +6,7 @@ import tempfile
 import tomllib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,56 +26,79 @@ PLATFORMS = [
 ]
 
 
-def settings() -> dict[str, Any]:
-    return tomllib.loads((FOLDER / "groups.toml").read_text())
+@dataclass(frozen=True)
+class Inputs:
+    """A checkout, and the vLLM source to lock for: by default, this checkout and the release that it pins."""
+
+    checkout: Path = ROOT
+    vllm: Path | None = None
 
 
-def vllm_requirements(file: str) -> Iterator[Requirement]:
-    for line in (source.sdist() / "requirements" / file).read_text().splitlines():
+PINNED = Inputs()
+
+
+def settings(inputs: Inputs = PINNED) -> dict[str, Any]:
+    return tomllib.loads((inputs.checkout / "pkgs/wheels/groups.toml").read_text())
+
+
+def vllm_requirements(file: str, inputs: Inputs = PINNED) -> Iterator[Requirement]:
+    for line in ((inputs.vllm or source.sdist()) / "requirements" / file).read_text().splitlines():
         text = re.sub(r"(^|\s)#.*", "", line).strip()
         if text.startswith("-r "):
-            yield from vllm_requirements(text.removeprefix("-r "))
-        elif text:
+            yield from vllm_requirements(text.removeprefix("-r "), inputs)
+        elif text and not text.startswith("-"):  # An option of pip's, such as another index.
             yield Requirement(text)
 
 
-def expand(line: str) -> list[str]:
+def expand(line: str, inputs: Inputs = PINNED) -> list[str]:
     """The requirements that one line of a group stands for."""
     if line == "project":
-        return list(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+        return list(
+            tomllib.loads((inputs.checkout / "pyproject.toml").read_text())["project"]["dependencies"]
+        )
     if line.startswith("vllm:"):
-        left_out = {*settings()["omitted"], *settings()["platform"]}
-        found = vllm_requirements(line.removeprefix("vllm:"))
+        left_out = {*settings(inputs)["omitted"], *settings(inputs)["platform"]}
+        found = vllm_requirements(line.removeprefix("vllm:"), inputs)
         return [str(each) for each in found if canonicalize_name(each.name) not in left_out]
     return [line]
 
 
-def resolve(lines: list[str], python: str, *, within: dict[str, str], prefer: dict[str, str]) -> dict[str, str]:
+def resolve(
+    lines: list[str], python: str, inputs: Inputs, *, within: dict[str, str], prefer: dict[str, str]
+) -> dict[str, str]:
     """The version of each package that `lines` need on one Python."""
-    wanted = [each for line in lines for each in expand(line)]
-    omitted = set(settings()["omitted"]) - {canonicalize_name(Requirement(each).name) for each in wanted}
+    wanted = [each for line in lines for each in expand(line, inputs)]
+    omitted = set(settings(inputs)["omitted"]) - {
+        canonicalize_name(Requirement(each).name) for each in wanted
+    }
     with tempfile.TemporaryDirectory() as scratch:
         files = {
             "in.txt": wanted,
-            "excludes.txt": [*settings()["platform"], *omitted],
+            "excludes.txt": [*settings(inputs)["platform"], *omitted],
             "within.txt": [f"{name}=={version}" for name, version in within.items()],
             "out.txt": [f"{name}=={version}" for name, version in prefer.items()],
         }
         for name, content in files.items():
             Path(scratch, name).write_text("\n".join(content))
         command = (
-            "pip compile in.txt --excludes excludes.txt -c within.txt -o out.txt --only-binary :all: --no-header"
-            f" --no-annotate --python-version {python} --python-platform x86_64-manylinux_2_{NEWEST_GLIBC}"
+            "pip compile in.txt --excludes excludes.txt -c within.txt -o out.txt --only-binary :all:"
+            f" --no-header --no-annotate --python-version {python}"
+            f" --python-platform x86_64-manylinux_2_{NEWEST_GLIBC}"
         )
         offline = ["--offline"] if within else []  # Resolving the whole has just cached what a part needs.
-        return dict(line.split("==") for line in wheels.uv(*command.split(), *offline, cwd=Path(scratch)).split())
+        return dict(
+            line.split("==") for line in wheels.uv(*command.split(), *offline, cwd=Path(scratch)).split()
+        )
 
 
 def best_wheel(name: str, version: str, python: str, files: list[str]) -> str:
     """The wheel that pip would pick on x86-64 Linux."""
     pair = [int(part) for part in python.split(".")]
     interpreter = f"cp{pair[0]}{pair[1]}"
-    supported = [*tags.cpython_tags(pair, [interpreter], PLATFORMS), *tags.compatible_tags(pair, interpreter, PLATFORMS)]
+    supported = [
+        *tags.cpython_tags(pair, [interpreter], PLATFORMS),
+        *tags.compatible_tags(pair, interpreter, PLATFORMS),
+    ]
     by_tag = {
         tag: file
         for file in files
@@ -93,19 +117,25 @@ def requirements_txt(lock: list[dict[str, Any]], pythons: list[str]) -> str:
         files = [wheel for wheel in lock if (wheel["name"], wheel["version"]) == (name, version)]
         used_by = [python for wheel in files for python in wheel["pythons"]]
         marker = "" if len(used_by) == len(pythons) else f' ; python_version in "{" ".join(sorted(used_by))}"'
-        text += " \\\n    ".join([f"{name}=={version}{marker}", *(f"--hash=sha256:{w['sha256']}" for w in files)]) + "\n"
+        text += (
+            " \\\n    ".join([f"{name}=={version}{marker}", *(f"--hash=sha256:{w['sha256']}" for w in files)])
+            + "\n"
+        )
     return text
 
 
-def relock(*, upgrade: bool) -> None:
-    """Write the lock. Every Python gets the same versions where it can; locked ones stay unless `upgrade`."""
-    groups, pythons = settings()["groups"], settings()["pythons"]
-    prefer = {} if upgrade else {w["name"]: w["version"] for w in wheels.locked(groups, pythons[0])}
+def contents(inputs: Inputs, *, upgrade: bool) -> dict[str, str]:
+    """The lock's files. All Pythons share versions where they can; locked ones stay unless `upgrade`."""
+    groups, pythons = settings(inputs)["groups"], settings(inputs)["pythons"]
+    locked = [] if upgrade else json.loads((inputs.checkout / "pkgs/wheels/wheels.json").read_text())
+    prefer = {wheel["name"]: wheel["version"] for wheel in locked if pythons[0] in wheel["pythons"]}
     members: dict[tuple[str, str, str], list[str]] = {}
     for python in pythons:
-        prefer = resolve([line for lines in groups.values() for line in lines], python, within={}, prefer=prefer)
+        prefer = resolve(
+            [line for lines in groups.values() for line in lines], python, inputs, within={}, prefer=prefer
+        )
         for group, lines in groups.items():
-            for name, version in resolve(lines, python, within=prefer, prefer={}).items():
+            for name, version in resolve(lines, python, inputs, within=prefer, prefer={}).items():
                 members.setdefault((name, version, python), []).append(group)
 
     names = sorted({name for name, _, _ in members})
@@ -124,5 +154,12 @@ def relock(*, upgrade: bool) -> None:
         entry["sha256"] = index[name][file].sha256
 
     lock = list(entries.values())
-    wheels.LOCK.write_text("[\n" + ",\n".join(map(json.dumps, lock)) + "\n]\n")
-    (FOLDER / "requirements.txt").write_text(requirements_txt(lock, pythons))
+    return {
+        "pkgs/wheels/wheels.json": "[\n" + ",\n".join(map(json.dumps, lock)) + "\n]\n",
+        "pkgs/wheels/requirements.txt": requirements_txt(lock, pythons),
+    }
+
+
+def relock(*, upgrade: bool) -> None:
+    for path, text in contents(PINNED, upgrade=upgrade).items():
+        (ROOT / path).write_text(text)
