@@ -1,0 +1,1 @@
+"""Measures the cases of a suite, each on a server of its own."""

@@ -1,0 +1,128 @@
+"""The result file. Its format is stored: a key may be added, with a default, but none may change."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vllm_gfx.bench.schema import Invalid, parse
+
+FORMAT = 1
+POSITIVE = {"min": 1e-9}
+
+
+@dataclass(frozen=True)
+class Speed:
+    """What one `vllm bench serve` measured."""
+
+    ttft_ms: float = field(metadata=POSITIVE)
+    """The median time to the first token."""
+    decode_tokens_per_s: float = field(metadata=POSITIVE)
+    """Of one request: the inverse of the median time for each token after the first."""
+    input_tokens: int
+    output_tokens: int
+    acceptance_length: float | None = None
+    """Tokens gained by each speculative step, or None if no step had a draft."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """All of its figures, under its own names, which vLLM may change."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """What lm-eval measured."""
+
+    task: str
+    metric: str
+    value: float
+    stderr: float | None
+    samples: int
+    higher_is_better: bool = True
+
+
+@dataclass(frozen=True)
+class Run:
+    """One start of a case's server. A run that failed keeps what it had measured."""
+
+    started: str
+    """In ISO 8601."""
+    error: str | None = None
+    """Why it failed, or None if it passed."""
+    runner: str | None = None
+    """vLLM's model runner, V1 or V2, or None if the log does not say."""
+    speed: Speed | None = None
+    accuracy: Score | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    settings: dict[str, Any]
+    """The suite's entry, with the content of its config file. For comparing and reading, not for parsing."""
+    runs: list[Run]
+
+    @property
+    def error(self) -> str | None:
+        return next((run.error for run in self.runs if run.error is not None), None)
+
+
+@dataclass(frozen=True)
+class Build:
+    command: str
+    manifest: dict[str, Any] | None
+    """None for a vLLM that has none."""
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    kernel: str
+    cpu: str
+    cores: int
+    gpus: list[str]
+
+
+@dataclass(frozen=True)
+class Results:
+    build: Build
+    host: Host
+    cases: list[Case]
+
+    def case(self, name: str) -> Case | None:
+        return next((case for case in self.cases if case.name == name), None)
+
+
+def dumps(results: Results) -> str:
+    return json.dumps({"format": FORMAT, **asdict(results)}, indent=2, allow_nan=False)
+
+
+def load(path: Path) -> Results:
+    """Keys that a later version added are passed over."""
+    try:
+        data = json.loads(path.read_bytes())
+        if not isinstance(data, dict) or type(data.get("format")) is not int:
+            raise ValueError("it has no format number")
+        if data["format"] != FORMAT:
+            raise Invalid(
+                f"it has format {data['format']}, and this vllm-gfx reads {FORMAT}; use a newer one"
+            )
+        return parse(Results, data, strict=False)
+    except OSError as error:
+        raise Invalid(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{path}: not a result file of vllm-gfx bench: {error}") from error
+    except Invalid as error:
+        raise Invalid(f"{path}: {error}") from None
+
+
+def save(results: Results, path: Path) -> None:
+    """Whenever this is interrupted, the file is wholly old or wholly new."""
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with partial.open("w") as file:
+            print(dumps(results), file=file, flush=True)
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
