@@ -1,0 +1,12 @@
+# A 135M model on the CPU engine, drafting from n-grams of its own context.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+dtype: float32 # Many CPUs only emulate bf16.
+max-model-len: 512
+kv-cache-memory-bytes: 400000000
+enable-prefix-caching: false
+enforce-eager: true
+speculative-config:
+  method: ngram
+  num_speculative_tokens: 3
+  prompt_lookup_min: 2
+  prompt_lookup_max: 4

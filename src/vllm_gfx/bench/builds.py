@@ -1,0 +1,57 @@
+"""What is measured: a command that serves, or a flake's app."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from vllm_gfx.bench.results import Build
+from vllm_gfx.bench.schema import Invalid
+from vllm_gfx.explain.quote import mask
+from vllm_gfx.smoke.server import LAUNCHER, free_port
+
+NIX_RUN = ("nix", "--extra-experimental-features", "nix-command flakes", "run")
+FLAKE = re.compile(r"(github|gitlab|sourcehut|path|git\+\w+|https?):")
+
+
+def argv(typed: str | None) -> list[str]:
+    """The command to which vLLM's flags are added. With nothing typed, it is our own launcher."""
+    if typed is None:
+        return list(LAUNCHER)
+    try:
+        words = shlex.split(typed)
+    except ValueError as error:
+        raise Invalid(f"cannot split {mask(typed)!r} into words: {error}") from None
+    if not words:
+        raise Invalid("a build is a flake reference or a command, and this one is empty")
+    first, *flags = words
+    if "#" in first or FLAKE.match(first) or Path(first, "flake.nix").is_file():
+        if "#" not in first:
+            raise Invalid(f"name the flake's app, as in {mask(first)}#serve-gfx906")
+        words = [*NIX_RUN, first, "--", *(flag for flag in flags if flag != "--")]
+    elif re.match(r"\w+=", first):
+        words = ["env", *words]
+    else:
+        words[0] = os.path.expanduser(first)
+    if not shutil.which(words[0]):
+        raise Invalid(f"{mask(typed)}: the command {words[0]} was not found")
+    return words
+
+
+def manifest(command: list[str]) -> dict[str, Any] | None:
+    """Asks the launcher, which also has Nix build it. A plain `vllm serve` refuses the question."""
+    question = ["--dry-run", "--json", "--skip-model-check", "--port", str(free_port())]
+    done = subprocess.run([*command, *question], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    try:
+        found = json.loads(done.stdout)["build"]
+    except (ValueError, LookupError, TypeError):
+        return None
+    return found if isinstance(found, dict) and "versions" in found else None
+
+
+def describe(typed: str | None) -> Build:
+    return Build(mask(typed.strip()) if typed else "vllm-gfx serve", manifest(argv(typed)))

@@ -1,0 +1,123 @@
+"""One run of one case: start its server, check it, put load on it, and score it."""
+
+import asyncio
+import json
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from vllm_gfx.bench import sanity, tools
+from vllm_gfx.bench.results import Run
+from vllm_gfx.bench.suite import Case
+from vllm_gfx.explain.diagnose import UNKNOWN, diagnose
+from vllm_gfx.explain.lines import Reader
+from vllm_gfx.explain.quote import quote
+from vllm_gfx.smoke import server
+from vllm_gfx.smoke.client import Client, Failure
+
+T = TypeVar("T")
+REQUEST_SECONDS = 600
+RUNNERS = {"Using V2 Model Runner": "V2", "Initializing a V1 LLM engine": "V1"}
+"""Both runners log the second line, and V1 has none of its own."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    startup: float
+    step: float
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def runner(log: Path) -> str | None:
+    with log.open("rb") as stream:
+        text = "".join(line.text for line in Reader(stream, RUNNERS))
+    return next((name for words, name in RUNNERS.items() if words in text), None)
+
+
+def with_first_error(message: str, log: Path) -> str:
+    with log.open("rb") as stream:
+        for first in diagnose(stream).findings:
+            return f"{message}: {first.message}" + ("" if first.id == UNKNOWN.id else f" Cure: {first.fix}")
+    return message
+
+
+@dataclass(frozen=True)
+class Measurement:
+    case: Case
+    logs: Path
+    """The folder for this run's logs."""
+    limits: Limits
+    progress: Callable[[str], None]
+
+    async def tool(
+        self,
+        step: str,
+        own: server.Server,
+        command: Callable[[Path], list[str]],
+        read: Callable[[dict[str, Any]], T],
+    ) -> T:
+        """Runs the command that writes a report to the given path, and reads that report."""
+        self.progress(f"measuring {step}")
+        log, deadline = self.logs / f"{step}.log", asyncio.get_running_loop().time() + self.limits.step
+        direct = ",".join(
+            filter(None, [server.LOOPBACK, os.environ.get("no_proxy", os.environ.get("NO_PROXY"))])
+        )
+        env = {**os.environ, "OPENAI_API_KEY": own.api_key, "no_proxy": direct}
+        with tempfile.TemporaryDirectory() as scratch, log.open("wb") as stream:
+            argv = command(Path(scratch, "report.json"))
+            with server.guarded(argv, stream, env) as process:
+                while process.poll() is None:
+                    if death := own.death():
+                        raise Failure(death)
+                    if asyncio.get_running_loop().time() > deadline:
+                        raise Failure(f"{argv[0]} took over {self.limits.step:g} s; see --step-timeout")
+                    await asyncio.sleep(server.POLL_SECONDS)
+            if process.returncode:
+                raise Failure(with_first_error(f"{argv[0]} exited with status {process.returncode}", log))
+            try:
+                [report] = Path(scratch).glob("report*.json")  # lm-eval adds the time to the name.
+                return read(json.loads(report.read_bytes(), parse_constant=lambda _nan: None))
+            except (ValueError, LookupError, TypeError) as error:
+                raise Failure(f"cannot read the report of {argv[0]}: {error!r}") from error
+
+    async def run(self, build: Sequence[str], with_accuracy: bool) -> Run:
+        case, entry, run, log = self.case, self.case.entry, Run(now()), self.logs / "server.log"
+        self.logs.mkdir(parents=True, exist_ok=True)
+        self.progress("starting the server")
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config, log.open("wb") as stream:
+            yaml.safe_dump(case.flags, config)
+            config.flush()
+            with server.start([*build, "--config", config.name], stream, entry.env) as own:
+                try:
+                    await self.check(own)
+                    command = partial(tools.load_command, case, own)
+                    speed = await self.tool("speed", own, command, tools.read_speed)
+                    run = replace(run, speed=speed)
+                    tools.require_acceptance(speed, entry.min_acceptance_length)
+                    if entry.accuracy and with_accuracy:
+                        command = partial(tools.accuracy_command, entry.accuracy, case, own)
+                        score = await self.tool(
+                            "accuracy", own, command, partial(tools.read_score, entry.accuracy)
+                        )
+                        run = replace(run, accuracy=score)
+                except Failure as failure:  # Read the log now: stopping the server makes errors of its own.
+                    run = replace(run, error=with_first_error(quote(str(failure)), log))
+        return replace(run, runner=runner(log))
+
+    async def check(self, own: server.Server) -> None:
+        client = Client(own.url, own.api_key, REQUEST_SECONDS)
+        async with client.http:
+            await own.ready(client, self.limits.startup)
+            client.model, entry = own.name, self.case.entry
+            self.progress("checking its answers")
+            await sanity.check(client, entry.vision or entry.load.image_size is not None)

@@ -1,0 +1,175 @@
+"""A suite: a TOML file of cases, each naming a --config file. docs/benchmarks.md has the keys."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vllm_gfx.bench.schema import Invalid, convert, parse
+from vllm_gfx.launch import redaction
+from vllm_gfx.launch.build import release
+
+NAME = re.compile(r"\w[\w.+-]{0,99}")
+VARIABLE = re.compile(r"\$\{?(\w+)\}?")
+OUR_FLAGS = ("host", "port", "uds", "served-model-name", "api-key")
+
+
+@dataclass(frozen=True)
+class Load:
+    input_tokens: int = field(default=128, metadata={"min": 1})
+    output_tokens: int = field(default=128, metadata={"min": 2})
+    concurrency: int = field(default=1, metadata={"min": 1})
+    prompts: int = field(default=10, metadata={"min": 1})
+    warmups: int = field(default=1, metadata={"min": 0})
+    image_size: int | None = field(default=None, metadata={"min": 1})
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    task: str
+    folder: str | None = None
+    metric: str | None = None
+    shots: int | None = field(default=None, metadata={"min": 0})
+    limit: int | None = field(default=None, metadata={"min": 2})
+    concurrency: int = field(default=16, metadata={"min": 1})
+
+
+@dataclass(frozen=True)
+class Requirement:
+    version: str
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A [[case]] as it is written."""
+
+    name: str
+    config: str
+    model: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    vision: bool = False
+    min_acceptance_length: float | None = field(default=None, metadata={"min": 1})
+    requires: dict[str, Requirement] = field(default_factory=dict)
+    load: Load = Load()
+    accuracy: Accuracy | None = None
+
+
+@dataclass(frozen=True)
+class File:
+    case: list[dict[str, Any]]
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    entry: Entry
+    folder: Path
+    flags: dict[str, Any]
+    """The config file with the entry's model, less the flags that bench chooses itself."""
+    unset: str | None
+    """The variable that should name the model, if it is not set."""
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def tokenizer(self) -> str:
+        return str(self.flags.get("tokenizer") or self.flags["model"])
+
+    def settings(self) -> dict[str, Any]:
+        """As a result file holds them: JSON, with no secrets."""
+        text = json.dumps({**asdict(self.entry), "config": self.flags}, default=str)
+        return dict(redaction.data(json.loads(text, parse_constant=str)))
+
+
+def read_flags(path: Path) -> dict[str, Any]:
+    try:
+        flags = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise Invalid(f"config: {path}: {error.strerror}") from error
+    except yaml.YAMLError as error:
+        raise Invalid(f"config: {path} is not YAML: {error}") from error
+    if not isinstance(flags, dict):
+        raise Invalid(f"config: {path} must have a line `flag: value` for each of vLLM's flags")
+    spelt = {str(key).replace("_", "-"): value for key, value in flags.items()}
+    return {key: value for key, value in spelt.items() if key not in OUR_FLAGS}
+
+
+def make_case(table: dict[str, Any], folder: Path, environ: Mapping[str, str]) -> Case:
+    entry = parse(Entry, table, strict=True)
+    if not NAME.fullmatch(entry.name):
+        raise Invalid("name: allowed are up to 100 letters, digits and . _ + -")
+    for package, requirement in entry.requires.items():
+        if not release(requirement.version):
+            raise Invalid(f'requires.{package}.version: must be the least version, such as "0.1.24"')
+    for name, value in entry.env.items():
+        if not name.isidentifier() or "\0" in value:
+            raise Invalid(f"env.{name}: allowed in a variable's name are letters, digits and _")
+    if entry.accuracy and entry.accuracy.folder and not (folder / entry.accuracy.folder).is_dir():
+        raise Invalid(f"accuracy.folder: {folder / entry.accuracy.folder} must be a folder of lm-eval tasks")
+    flags, unset = read_flags(folder / entry.config), None
+    if model := (entry.model or "").strip():
+        if variable := VARIABLE.fullmatch(model):
+            model = environ.get(variable[1], "").strip()
+            unset = None if model else variable[1]
+        flags["model"] = str(Path.home() / model[2:]) if model.startswith("~/") else model
+    elif not flags.get("model"):
+        raise Invalid(f"model: is needed, here or in {entry.config}")
+    return Case(entry, folder, flags, unset)
+
+
+def with_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """A table in both, such as `load`, is merged by key."""
+    both = [key for key in table if isinstance(table[key], dict) and isinstance(defaults.get(key), dict)]
+    return defaults | table | {key: defaults[key] | table[key] for key in both}
+
+
+def load(path: Path, environ: Mapping[str, str]) -> list[Case]:
+    """The cases of a suite's file, or of a folder's suite.toml."""
+    path, cases, where = path / "suite.toml" if path.is_dir() else path, list[Case](), ""
+    try:
+        file = convert(File, tomllib.loads(path.read_text("utf-8-sig")), "", strict=True)
+        for number, table in enumerate(file.case, 1):
+            where = f"case {table.get('name') or number}: "
+            cases.append(make_case(with_defaults(table, file.defaults), path.resolve().parent, environ))
+            if cases[-1].name in [case.name for case in cases[:-1]]:
+                raise Invalid("name: each case needs its own")
+        if not cases:
+            raise Invalid("case: at least one [[case]] is needed")
+    except OSError as error:
+        raise Invalid(f"{path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise Invalid(f"{path}: a suite is a TOML file in UTF-8, and this is not: {error}") from error
+    except Invalid as error:
+        raise Invalid(f"{path}: {where}{error}") from None
+    return cases
+
+
+def choose(cases: list[Case], names: Sequence[str]) -> list[Case]:
+    """The named cases, or all."""
+    known = {case.name.lower() for case in cases}
+    wanted = {name.lower() for typed in names for name in typed.replace(",", " ").split()}
+    if unknown := sorted(wanted - known):
+        raise Invalid(f"the suite has no case {unknown[0]}; it has: {', '.join(case.name for case in cases)}")
+    return [case for case in cases if case.name.lower() in (wanted or known)]
+
+
+def unmet(case: Case, manifest: Mapping[str, Any] | None) -> str | None:
+    """Why the case cannot start on this build. A build with no manifest gets the benefit of the doubt."""
+    if case.unset:
+        return f"set {case.unset} to the model's folder or name"
+    for package, needed in case.entry.requires.items():
+        if manifest and release(have := manifest["versions"].get(package) or "none") < release(
+            needed.version
+        ):
+            return (
+                f"needs {package} {needed.version} or newer, and the build has {have}. {needed.why}".strip()
+            )
+    return None

@@ -1,0 +1,96 @@
+"""Results as tables, for a terminal or for Markdown. A cell is always plain text."""
+
+import re
+from collections.abc import Callable, Sequence
+from statistics import geometric_mean
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from vllm_gfx.bench.results import Case, Results, Score, Speed
+
+NOTHING = "-"
+STYLES = {"passed": "green", "better": "green", "failed": "red", "regression": "red", "not run": "red"}
+
+Reading = Callable[[Speed], float | None]
+
+
+def values(case: Case | None, read: Reading) -> list[float]:
+    found = (read(run.speed) for run in (case.runs if case else []) if run.speed)
+    return [value for value in found if value]
+
+
+def mean(case: Case | None, read: Reading, digits: int = 1) -> str:
+    return f"{geometric_mean(found):.{digits}f}" if (found := values(case, read)) else NOTHING
+
+
+def acceptance(case: Case | None) -> str:
+    return mean(case, lambda speed: speed.acceptance_length, digits=2)
+
+
+def runner(case: Case | None) -> str:
+    return "/".join(sorted({run.runner for run in (case.runs if case else []) if run.runner})) or NOTHING
+
+
+def tokens(case: Case | None) -> str:
+    speeds = [run.speed for run in (case.runs if case else []) if run.speed]
+    return ", ".join(sorted({f"{each.input_tokens}/{each.output_tokens}" for each in speeds})) or NOTHING
+
+
+def score(case: Case | None) -> Score | None:
+    return next((run.accuracy for run in (case.runs if case else []) if run.accuracy), None)
+
+
+def accuracy(case: Case | None) -> str:
+    if not (found := score(case)):
+        return NOTHING
+    return f"{found.value:.3f}" + ("" if found.stderr is None else f" ± {found.stderr:.3f}")
+
+
+def rows(results: Results) -> list[list[str]]:
+    """The heading, then a row for each case."""
+    heading = ["case", "status", "runs", "TTFT ms", "decode tok/s", "tokens in/out", "acceptance", "runner"]
+    return [[*heading, "accuracy"]] + [
+        [
+            case.name,
+            "failed" if case.error is not None else "passed" if case.runs else "not run",
+            str(len(case.runs)),
+            mean(case, lambda speed: speed.ttft_ms),
+            mean(case, lambda speed: speed.decode_tokens_per_s),
+            *(cell(case) for cell in (tokens, acceptance, runner, accuracy)),
+        ]
+        for case in results.cases
+    ]
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def show(table: Sequence[Sequence[str]], notes: Sequence[str]) -> None:
+    """The second column is a status. No cell is cut short: a narrow terminal wraps the lines."""
+    grid, console = (
+        Table(*table[0], box=box.SIMPLE_HEAD, pad_edge=False),
+        Console(width=10_000, highlight=False),
+    )
+    for name, status, *rest in table[1:]:
+        grid.add_row(
+            Text(printable(name)), Text(status, STYLES.get(status, "")), *(Text(printable(c)) for c in rest)
+        )
+    console.print(grid)
+    for note in notes:
+        console.print(Text(printable(note)))
+
+
+def escape(text: str) -> str:
+    """GitHub makes links of @name and #12 even after a backslash, but not across a comment."""
+    return re.sub(r"([@#])", r"\1<!---->", re.sub(r"([\\`*_\[\]<>|~&$])", r"\\\1", printable(text)))
+
+
+def markdown(table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+    heading, *body = (f"| {' | '.join(map(escape, row))} |" for row in table)
+    return "\n".join(
+        [heading, f"{'|---' * len(table[0])}|", *body, "", *(f"- {escape(note)}" for note in notes)]
+    )

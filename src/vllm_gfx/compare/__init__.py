@@ -1,0 +1,1 @@
+"""Judges results B against results A."""
