@@ -1,10 +1,11 @@
 """vLLM's ROCm build, device-only: its own CMake gives the sources and flags, and runs its own hipify.
 
-Only what CMake looks for around it is stood in for (hip_stand_ins/). This needs torch, of any kind, and ninja.
+Only what CMake looks for around it is stood in for (hip_stand_ins/). This needs any torch, and ninja.
 """
 
 import importlib.metadata
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -33,7 +34,7 @@ hipify(os.getcwd(), output_directory=os.getcwd(), extensions=(".h", ".cuh"), hip
 
 @dataclass(frozen=True)
 class Source:
-    """A hipified file and CMake's flags for it, less the targets. Paths are relative to the build's folder."""
+    """A hipified file and CMake's flags for it, less the targets. Paths start at the build's folder."""
 
     file: str
     flags: tuple[str, ...]
@@ -49,6 +50,15 @@ class Build:
     def command(self, name: str, target: str) -> list[str]:
         source = self.sources[name]
         return [*hip.toolchain().device_command(target), *source.flags, source.file]
+
+    def without_lines(self, name: str, pattern: str) -> "Build":
+        """This build with the matching lines of one source made blank."""
+        source = self.sources[name]
+        file = Path(source.file)
+        text = re.sub(pattern, "", (self.folder / file).read_text(), flags=re.MULTILINE)
+        copy = step("hip-excerpts", digest(text), lambda out: (out / file.name).write_text(text)) / file.name
+        excerpt = Source(str(copy), (*source.flags, f"-I{file.parent}"))
+        return Build(self.folder, {**self.sources, name: excerpt})
 
     def content_key(self, name: str, target: str) -> str:
         """A key for all that reaches the compiler, so that two builds share what they have in common."""
