@@ -71,14 +71,12 @@ def printable(text: str) -> str:
 
 def show(table: Sequence[Sequence[str]], notes: Sequence[str]) -> None:
     """The second column is a status. No cell is cut short: a narrow terminal wraps the lines."""
-    grid, console = (
-        Table(*table[0], box=box.SIMPLE_HEAD, pad_edge=False),
-        Console(width=10_000, highlight=False),
-    )
-    for name, status, *rest in table[1:]:
-        grid.add_row(
-            Text(printable(name)), Text(status, STYLES.get(status, "")), *(Text(printable(c)) for c in rest)
-        )
+    grid = Table(*table[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for row in table[1:]:
+        cells = [Text(printable(cell)) for cell in row]
+        cells[1].stylize(STYLES.get(row[1], ""))
+        grid.add_row(*cells)
+    console = Console(width=10_000)
     console.print(grid)
     for note in notes:
         console.print(Text(printable(note)))

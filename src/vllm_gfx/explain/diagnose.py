@@ -27,7 +27,7 @@ ERROR_WORDS = ("Error", "error", "ERROR", "CRITICAL", "Exception", TRACEBACK, *C
 UNKNOWN = Signature(
     id="unknown",
     text=("Error", "error", *CRASH_WORDS),
-    cause="This is not a failure that vllm-gfx knows.",
+    cause="No signature fits this error, so its own words are the best guide.",
     cure="Read the log around this line, and run `vllm-gfx doctor` to check the host. If a process just died,"
     " look in `dmesg` for the out-of-memory killer.",
 )
