@@ -13,6 +13,7 @@ from devkit import hip
 from devkit.hip_build import Build, contents
 from devkit.workspace import digest, run, step
 from execute.tensors import buffer
+from wave64.memory import Traffic
 
 STAND_INS = Path(__file__).with_name("host")
 TORCH_LIBRARIES = Path(torch.__file__).with_name("lib")
@@ -39,6 +40,13 @@ class Call:
     launch: Launch
     counts: wave64.Counts
 
+    def traffic(self, tensor: torch.Tensor) -> Traffic:
+        return self.counts.buffers[f"argument {self.launch.arguments.index(pointer(tensor))}"]
+
+
+def pointer(tensor: torch.Tensor) -> bytes:
+    return tensor.data_ptr().to_bytes(8, "little")
+
 
 def host_library(build: Build, name: str, functions: Sequence[str], namespace: str) -> Path:
     """A source's host half, with `functions` as torch operators. Those that it does not need are dropped."""
@@ -48,14 +56,8 @@ def host_library(build: Build, name: str, functions: Sequence[str], namespace: s
     text += f"TORCH_LIBRARY({namespace}, library) {{ {operators} }}\n"
     command = [
         *(*toolchain.command("gfx906"), "--cuda-host-only", "-fuse-cuid=none", f"-I{STAND_INS}", "-iquote."),
-        *(
-            *source.flags,
-            "-O0",
-            "-U_FORTIFY_SOURCE",
-            "-fvisibility=hidden",
-            "-ffunction-sections",
-            "-fdata-sections",
-        ),
+        *source.flags,
+        *("-O0", "-U_FORTIFY_SOURCE", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
     ]
 
     def make(out: Path) -> None:
@@ -79,11 +81,11 @@ def host_library(build: Build, name: str, functions: Sequence[str], namespace: s
 class HostCode:
     """Some functions of one source. Each must launch one kernel, and return the new tensor that it fills."""
 
-    def __init__(self, build: Build, name: str, functions: Sequence[str]) -> None:
+    def __init__(self, build: Build, name: str, functions: Sequence[str], target: str = "gfx906") -> None:
         namespace = f"interpreted_{Path(name).stem}"
         self.library = ctypes.CDLL(str(host_library(build, name, functions, namespace)))
         self.operators = getattr(torch.ops, namespace)
-        self.program = wave64.Program(build.code_object(name, "gfx906").read_bytes(), hip.toolchain().objdump)
+        self.program = wave64.Program(build.code_object(name, target).read_bytes(), hip.toolchain().objdump)
 
     def plan(self, function: str, *arguments: object) -> tuple[torch.Tensor, Launch]:
         """Run the host code alone: its result, still empty, and its launch."""
@@ -101,10 +103,10 @@ class HostCode:
         (launch,) = launches
         return result, launch
 
-    def call(self, function: str, *arguments: object) -> Call:
+    def call(self, function: str, *arguments: object, groups: slice = slice(None)) -> Call:
         result, launch = self.plan(function, *arguments)
         tensors = [each for each in (*arguments, result.fill_(torch.nan)) if isinstance(each, torch.Tensor)]
-        buffers = {each.data_ptr().to_bytes(8, "little"): buffer(each) for each in tensors}
+        buffers = {pointer(each): buffer(each) for each in tensors}
         counts = wave64.launch(
             self.program,
             launch.name,
@@ -112,5 +114,6 @@ class HostCode:
             block=launch.block,
             arguments=[buffers.get(value, value) for value in launch.arguments],
             dynamic_lds=launch.dynamic_lds,
+            groups=groups,
         )
         return Call(result, launch, counts)

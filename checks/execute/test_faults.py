@@ -125,7 +125,7 @@ def test_an_endless_loop(program):
 
 
 def test_another_chips_code_is_refused():
-    image = hip.compile_text("__attribute__((global)) void k() {}", "gfx908", ["-nogpuinc"]).read_bytes()
+    image = hip.compile_text("__attribute__((global)) void k() {}", "gfx90a", ["-nogpuinc"]).read_bytes()
     with pytest.raises(wave64.Unsupported, match="not a code object for gfx906"):
         wave64.Program(image, hip.toolchain().objdump)
 

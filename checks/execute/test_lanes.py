@@ -31,12 +31,12 @@ CONTROLS = {
 }
 # The row mask, the bank mask, and whether a lane with no source gets 0.
 MODES = [(15, 15, 0), (15, 15, 1), (0b1010, 0b0111, 0), (0b1100, 0b1101, 1)]
-MOVES = "".join(
+MOVES = "#define MOVE __builtin_amdgcn_update_dpp" + "".join(
     f"""
 KERNEL {name}(int* out, u64 enabled) {{
   if (enabled >> THREAD & 1) {{
 """ + "".join(
-        f"out[{64 * n} + THREAD] = __builtin_amdgcn_update_dpp({OLD}, int(THREAD) + 1, {code}, {r}, {b}, {z});"
+        f"out[{64 * n} + THREAD] = MOVE({OLD}, int(THREAD) + 1, {code}, {r}, {b}, {z});"
         for n, (r, b, z) in enumerate(MODES)
     ) + "}}"
     for name, (code, _) in CONTROLS.items()

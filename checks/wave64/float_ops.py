@@ -164,4 +164,5 @@ OPS = {
     "v_pack_b32_f16": Op("u32 = f16 f16", pack),
     "v_cvt_pkrtz_f16_f32": Op("u32 = f32 f32", lambda a, b: pack(half_toward_zero(a), half_toward_zero(b))),
     "v_dot2_f32_f16": Op("f32 = halves halves f32", dot2),
+    "v_dot2c_f32_f16": Op("f32 = halves halves old", dot2),
 }

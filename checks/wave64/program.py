@@ -4,14 +4,17 @@ import io
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from vllm_gfx.codeobject.elf import functions, metadata
 from wave64 import descriptor, syntax
 from wave64.faults import OutOfBounds, Trap, Unsupported
 
-GFX906 = 0x2F  # In the low byte of the ELF header's flags.
+# By the low byte of the ELF header's flags. gfx908 only adds opcodes to gfx906's.
+CHIPS = {0x2F: "gfx906", 0x30: "gfx908"}
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,14 @@ class Program:
     def __init__(self, code_object: bytes, objdump: Path) -> None:
         self.code_object, self.objdump = code_object, objdump
         elf = ELFFile(io.BytesIO(code_object))
-        if elf["e_machine"] != "EM_AMDGPU" or elf["e_flags"] & 0xFF != GFX906:
-            raise Unsupported("this is not a code object for gfx906")
+        if elf["e_machine"] != "EM_AMDGPU" or elf["e_flags"] & 0xFF not in CHIPS:
+            raise Unsupported("this is not a code object for gfx906 or gfx908")
         image = bytearray()
         for segment in elf.iter_segments("PT_LOAD"):
             image += bytes(segment["p_vaddr"] - len(image)) + segment.data().ljust(segment["p_memsz"], b"\0")
         self.image = bytes(image)
-        self.symbols = {
-            each.name: each["st_value"] for each in elf.get_section_by_name(".dynsym").iter_symbols()
-        }
+        table = cast(SymbolTableSection, elf.get_section_by_name(".dynsym"))
+        self.symbols = {each.name: each["st_value"] for each in table.iter_symbols()}
         self.functions = functions(elf)
         self.metadata = {each[".name"]: each for each in metadata(elf)["amdhsa.kernels"]}
         self.instructions: dict[int, syntax.Instruction] = {}

@@ -86,7 +86,7 @@ def destination(
         )
 
     def write_part(wave: Wave, values: Array, lanes: Array) -> None:
-        bits = values.astype(dtype).view(unsigned).astype(np.uint32)
+        bits: Array = values.astype(dtype).view(unsigned).astype(np.uint32)
         bits = Part(0, part.width).of(bits, sign_extended=rest == "UNUSED_SEXT") << part.offset
         if rest == "UNUSED_PRESERVE":
             bits |= wave.v[first] & (part.mask ^ WHOLE.mask)
