@@ -2,14 +2,17 @@
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from devkit.workspace import ROOT
 from harness import made_up_host
 from vllm_gfx import cli
 from vllm_gfx.launch import build
@@ -100,3 +103,40 @@ def program(tmp_path):
         (tmp_path / "bin" / name).chmod(0o755)
 
     return install
+
+
+class Launcher(subprocess.Popen):
+    def __init__(self, words, env, log):
+        self.log = log
+        argv = [sys.executable, "-m", "vllm_gfx", "serve", *map(str, words)]
+        with log.open("wb") as output:
+            super().__init__(argv, env=env, stdout=output, stderr=output)
+
+    def says(self, text):
+        """Waits for it, and returns the whole log."""
+        deadline = time.monotonic() + 300
+        while True:
+            has_ended = self.poll() is not None
+            if text in (said := self.log.read_text()):
+                return said
+            assert not has_ended and time.monotonic() < deadline, said
+            time.sleep(0.1)
+
+    def fails_with(self, text):
+        return bool(self.says(text)) and self.wait(300) == 1
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts `vllm-gfx serve` in the background."""
+    started = []
+
+    def start(*words, **env):
+        env = os.environ | {"PYTHONPATH": str(ROOT / "src")} | env
+        started.append(Launcher(words, env, tmp_path / f"{len(started)}.log"))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        process.wait()

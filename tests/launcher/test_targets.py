@@ -1,6 +1,6 @@
 import pytest
 
-from vllm_gfx import targets
+from vllm_gfx import cli, targets
 
 
 @pytest.mark.parametrize(
@@ -41,3 +41,21 @@ def test_the_command(run):
     assert [entry["name"] for entry in run("targets", "--json")["targets"]] == list(targets.table())
     assert "nix run .#serve-gfx1030" in run("targets", "RX", "6600").text
     assert run("targets", "Voodoo", "2").status == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("do", "doctor"),
+        ("serve --dry", "--dry-run"),
+        ("serve a/b -tp 2 --max-model-l", "--max-model-len"),
+        ("doctor --targets gfx906,gfx103", "gfx906,gfx1030"),
+    ],
+)
+def test_shell_completion(monkeypatch, capsys, line, expected):
+    monkeypatch.setenv("_VLLM_GFX_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", f"vllm-gfx {line}")
+    monkeypatch.setenv("COMP_CWORD", str(len(line.split())))
+    with pytest.raises(SystemExit):
+        cli.main(prog_name="vllm-gfx")
+    assert capsys.readouterr().out.split() == [f"plain,{expected}"]

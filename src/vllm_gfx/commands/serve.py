@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 from click.shell_completion import CompletionItem
 
+from vllm_gfx.cluster import layout
 from vllm_gfx.launch import (
     build,
     checkpoint,
@@ -21,6 +22,8 @@ from vllm_gfx.launch import (
 )
 from vllm_gfx.launch.findings import Finding, has_error
 from vllm_gfx.launch.plan import Plan, plan
+
+SECONDS = click.IntRange(1, 10**6)
 
 
 class Serve(click.Command):
@@ -58,10 +61,28 @@ def model_findings(made: Plan) -> Iterator[Finding]:
     )
 
 
-def engine_findings(made: Plan) -> Iterator[Finding]:
-    if not has_error(made.findings) and not build.program(made.engine):
+def program_findings(made: Plan) -> Iterator[Finding]:
+    if has_error(made.findings):
+        return
+    if not build.program(made.engine):
         message = f"There is no `{made.engine}` on PATH to start."
         yield Finding("no-engine", "error", message, f"nix run .#serve-{made.choice.runs_as or 'cpu'}")
+    if made.request.nodes > 1 and made.request.uses_ray and not build.program("ray"):
+        fix = '# build with extraGroups = [ "ray" ]' if made.build.manifest else "pip install ray"
+        yield Finding("no-ray", "error", "There is no `ray` on PATH to start.", fix)
+
+
+def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) -> NoReturn:
+    env = made.environment(os.environ)
+    if place or probe_seconds:
+        import asyncio  # These take longer to import than the plan takes.
+
+        from vllm_gfx.cluster import node, probe
+
+        if place:
+            sys.exit(asyncio.run(node.run(made, place, env, probe_seconds)))
+        asyncio.run(probe.run(made, env, probe_seconds or 0))
+    execute(made.argv, env)
 
 
 @click.command(
@@ -79,6 +100,10 @@ def engine_findings(made: Plan) -> Iterator[Finding]:
 @options.sysroot
 @click.option(overrides.INSIST, "insist", is_flag=True, help="Keep an HSA override that would be refused.")
 @click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's config.json.")
+@click.option("--probe", is_flag=True, help="Try an all-reduce before a start on several GPUs.")
+@click.option("--probe-timeout", type=SECONDS, default=120, show_default=True, help="Seconds for the probe.")
+@click.option("--join-port", type=click.IntRange(1, 65535), help="Where the nodes meet: --master-port + 1.")
+@click.option("--join-timeout", type=SECONDS, default=600, show_default=True, help="Seconds for all to join.")
 @click.argument("words", metavar="[MODEL] [VLLM FLAGS]...", nargs=-1, type=click.UNPROCESSED)
 def command(
     dry_run: bool,
@@ -87,6 +112,10 @@ def command(
     sysroot: Path,
     insist: bool,
     skip_model_check: bool,
+    probe: bool,
+    probe_timeout: int,
+    join_port: int | None,
+    join_timeout: int,
     words: tuple[str, ...],
 ) -> None:
     """Choose the GPUs, print the plan, and start `vllm serve`.
@@ -95,11 +124,15 @@ def command(
     else Qwen/Qwen3-0.6B.
     """
     asked = request.parse(words, os.environ)
+    place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
     made = plan(host.read(sysroot), build.read(names, os.environ), asked, os.environ, insist)
-    if (address := listener.address(asked)) and (sysroot == Path("/") or not dry_run):
-        made = made.noting(*listener.availability(*address))
+    if sysroot == Path("/") or not dry_run:
+        if address := listener.address(asked):
+            made = made.noting(*listener.availability(*address))
+        if place:
+            made = made.noting(*layout.findings(place))
     if not dry_run:
-        made = made.noting(*engine_findings(made))
+        made = made.noting(*program_findings(made))
     if not skip_model_check:
         made = made.noting(*model_findings(made))
 
@@ -110,4 +143,4 @@ def command(
     if has_error(made.findings):
         sys.exit(1)
     if not dry_run:
-        execute(made.argv, made.environment(os.environ))
+        start(made, place, probe_timeout if probe else None)

@@ -52,6 +52,15 @@ def gpu_findings(name: str, build: Build, environ: Mapping[str, str]) -> Iterato
             yield Finding("variable-risky", "warning", message, f"unset {setting.name}")
 
 
+def node_flags(request: Request) -> Iterator[Addition]:
+    if request.nodes > 1 and request.uses_ray:
+        yield Addition(
+            ("--nnodes", "1", "--node-rank", "0"), "Ray places the workers, and only the head runs this"
+        )
+    elif request.is_worker and not request.has("--headless"):
+        yield Addition(("--headless",), "only the head serves requests")
+
+
 def cpu_settings() -> Iterator[Setting]:
     yield Setting("VLLM_CPU_OMP_THREADS_BIND", "nobind", "vLLM would pin every engine to the same cores")
     yield Setting("OMP_WAIT_POLICY", "PASSIVE", "threads that spin would starve a busy machine")

@@ -17,7 +17,7 @@ DEFAULT_PORT = 8000
 
 def address(request: Request) -> tuple[str, int] | None:
     """None where this node has no TCP port to serve on."""
-    if request.has("--headless") or request.text("--uds") or request.integer("--node-rank", 0, least=0):
+    if request.has("--headless") or request.text("--uds") or request.is_worker:
         return None
     host = (request.text("--host") or "") if request.has("--host") else LOOPBACK
     return host, request.integer("--port", DEFAULT_PORT, least=0)

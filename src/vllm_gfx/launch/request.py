@@ -14,6 +14,12 @@ from vllm_gfx.launch.flags import Flag
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
 ENGINE_SIZES = ("--tensor-parallel-size", "--pipeline-parallel-size", "--prefill-context-parallel-size")
+SERVER_ON_EVERY_NODE = (
+    "--data-parallel-rank",
+    "--data-parallel-external-lb",
+    "--data-parallel-hybrid-lb",
+    "--data-parallel-multi-port-external-lb",
+)
 MAX_INTEGER = 65535
 """The highest port, and more than any parallel size."""
 
@@ -77,6 +83,15 @@ class Request:
     @property
     def nodes(self) -> int:
         return self.integer("--nnodes", 1)
+
+    @property
+    def node_rank(self) -> int:
+        return self.integer("--node-rank", 0, least=0, most=self.nodes - 1)
+
+    @property
+    def is_worker(self) -> bool:
+        """A node other than the head, unless an outside load balancer needs each to have a server."""
+        return self.node_rank > 0 and not self.has(*SERVER_ON_EVERY_NODE)
 
     @property
     def uses_ray(self) -> bool:

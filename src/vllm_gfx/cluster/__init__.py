@@ -1,0 +1,1 @@
+"""One model on several machines, and the all-reduce probe."""

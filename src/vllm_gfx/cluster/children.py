@@ -1,0 +1,31 @@
+"""Commands that end, with all that they started, when we do."""
+
+import asyncio
+import contextlib
+import sys
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import IO
+
+from vllm_gfx.launch.build import program
+from vllm_gfx.smoke import warden
+
+
+@contextlib.asynccontextmanager
+async def guarded(
+    argv: Sequence[str], env: Mapping[str, str], output: IO[bytes] | int | None = None
+) -> AsyncIterator[Process]:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", warden.__file__, program(argv[0]) or argv[0], *argv[1:]),
+        stdin=PIPE,
+        stdout=output,
+        stderr=output if output != PIPE else None,
+        env=env,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        assert process.stdin is not None
+        process.stdin.close()
+        await process.wait()

@@ -1,0 +1,52 @@
+"""A connection between the head's launcher and a worker's, which carries lines of JSON."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import socket
+from typing import Any
+
+SIOCGIFADDR = 0x8915
+SILENCE_SECONDS = 30
+KEEPALIVE_SECONDS = 5
+
+
+class Link:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, rank: int = 0) -> None:
+        self.reader, self.writer = reader, writer
+        self.rank = rank
+        """Of the node at the other end."""
+        self.address: str = writer.get_extra_info("sockname")[0]
+        """Of this end."""
+        # The kernel then notices a machine that vanishes, and a busy one is not taken for dead.
+        connection = writer.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_SECONDS)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, KEEPALIVE_SECONDS)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENCE_SECONDS * 1000)
+
+    def send(self, **message: Any) -> None:
+        if not self.writer.is_closing():
+            self.writer.write(json.dumps(message).encode() + b"\n")
+
+    async def receive(self) -> dict[str, Any]:
+        """Empty when the other end has gone, or is no launcher."""
+        with contextlib.suppress(OSError, ValueError):
+            if isinstance(message := json.loads(await self.reader.readline()), dict):
+                return message
+        return {}
+
+    def close(self) -> None:
+        self.writer.close()
+
+
+def interface(address: str) -> str | None:
+    """The network interface whose first IPv4 address this is."""
+    with socket.socket() as asker:
+        for _, name in socket.if_nameindex():
+            with contextlib.suppress(OSError):
+                reply = fcntl.ioctl(asker, SIOCGIFADDR, name.encode().ljust(256, b"\0"))
+                if socket.inet_ntoa(reply[20:24]) == address:
+                    return name
+    return None

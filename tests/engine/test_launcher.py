@@ -1,0 +1,202 @@
+"""The launcher with the real CPU engine."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from huggingface_hub import snapshot_download
+
+from devkit import engine
+from devkit.workspace import ROOT, run
+from launcher.private_network import private_network
+from vllm_gfx.launch import flags, request
+from vllm_gfx.smoke.server import free_port
+
+PATIENCE_SECONDS = 900
+TINY = {
+    "architectures": ["Qwen3ForCausalLM"],
+    "model_type": "qwen3",
+    "vocab_size": 256,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "head_dim": 64,
+    "max_position_embeddings": 2**21,  # More than the default KV cache holds.
+}
+SPELLINGS = [
+    ["-tp", "2"],
+    ["-tp=3"],
+    ["-t", "6"],
+    ["--tensor_parallel_size=4"],
+    ["--tensor-par", "5"],
+    ["-pp", "2"],
+    ["-n2"],
+    ["-qfp8"],
+    ["--quantization", "awq"],
+    ["--host", "0.0.0.0"],
+    ["--por=1234"],
+    ["--api_key", "a", "b"],
+    ["--device-memory-utilization", ".5"],
+    ["--max-model-len", "-1"],
+    ["-O3"],
+    ["-O", "2"],
+    ["-dph"],
+    ["--enforce_eager"],
+    ["--no-enable-prefix-caching"],
+    ["-cc.cudagraph_mode=NONE"],
+    ["--hf-overrides", '{"a": "--port 1"}'],
+    ["--hf_overrides.text_config.some_size", "-3"],
+    ["--chat-template", "-tp 9"],
+]
+
+
+def test_flags_are_read_as_vllm_reads_them(tmp_path):
+    config = tmp_path / "serve.yaml"
+    config.write_text(
+        "model: stored\ntensor_parallel_size: 8\nport: 99\napi-key: [c, d]\nenforce-eager: false\n"
+    )
+    rng, lines = (
+        random.Random(0),
+        [["--config", str(config)], ["--enforce-eager", "m"], ["-tp", "2", "--model=m"]],
+    )
+    for _ in range(200):
+        parts = rng.sample([*SPELLINGS, ["--config", str(config)]], 5)
+        lines.append(["m", *(word for part in parts for word in part)])
+    script = Path(__file__).with_name("read_like_vllm.py")
+    theirs = json.loads(run(engine.engine() / "bin/python", script, json.dumps(lines)).splitlines()[-1])
+
+    takes = {name: {None: "1", "*": "+"}.get(count, str(count)) for name, count in theirs["takes"].items()}
+    assert {name: count for name, (_, count) in flags.known().items()} == takes, "run scripts/vllm-flags"
+    for words, reading in zip(lines, theirs["readings"], strict=True):
+        asked = request.parse(words, {})
+        ours = {
+            "tensor_parallel_size": asked.integer("--tensor-parallel-size", 1),
+            "pipeline_parallel_size": asked.integer("--pipeline-parallel-size", 1),
+            "nnodes": asked.nodes,
+            "quantization": asked.text("--quantization"),
+            "host": asked.text("--host"),
+            "port": asked.integer("--port", 8000),
+            "api_key": list(asked.last("--api-key").values) if asked.has("--api-key") else None,
+            "gpu_memory_utilization": asked.real("--gpu-memory-utilization", 0.92),
+            "hf_overrides": asked.mapping("--hf-overrides"),
+        }
+        assert ours == {key: reading[key] for key in ours}, words
+        assert asked.model == (reading["model_tag"] or reading["model"]), words
+
+
+def wait_until(condition, log):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, log.read_text()
+        time.sleep(0.3)
+
+
+def session(leader):
+    """Every live process that a launcher started, even after its parent has gone."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("STARTED_BY_TEST") == leader.mark:
+                found.append(process)
+    return found
+
+
+@pytest.fixture
+def start(tmp_path, env):
+    """Starts scripts/serve as a terminal would, in a process group of its own and with no warden."""
+    engine.engine()
+    started = []
+
+    def launch(*words, **variables):
+        log = tmp_path / f"{len(started)}.log"
+        variables |= {"STARTED_BY_TEST": str(log), "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [ROOT / "scripts/serve", *map(str, words)],
+                env=env | variables,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        process.log, process.mark = log, str(log)
+        started.append(process)
+        return process
+
+    yield launch
+    for leader in started:
+        for process in session(leader):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        leader.wait()
+
+
+def complete(server, port, prompt):
+    def is_healthy():
+        assert server.poll() is None, server.log.read_text()
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+
+    wait_until(is_healthy, server.log)
+    body = {"prompt": prompt, "temperature": 0, "max_tokens": 16, "ignore_eos": True}
+    url = f"http://127.0.0.1:{port}/v1/completions"
+    return httpx.post(url, json=body, timeout=PATIENCE_SECONDS, trust_env=False).raise_for_status().json()
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C"])
+@pytest.mark.parametrize("when", ["serving", pytest.param("loading", marks=pytest.mark.slow)])
+def test_a_stop_leaves_nothing_running_and_a_busy_port_is_reported(start, tmp_path, how, when):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    port = free_port()
+    words = [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port]
+    server = start(*words)
+    wait_until(lambda: "EngineCore" in server.log.read_text() or server.poll() is not None, server.log)
+
+    second = start(*words)
+    assert second.wait(PATIENCE_SECONDS) == 1
+    assert f"error: Port {port} is already in use" in second.log.read_text()
+    assert "INFO" not in second.log.read_text()
+
+    if when == "serving":
+        assert complete(server, port, [1, 2, 3])["usage"]["completion_tokens"] == 16
+    assert len(session(server)) > 1
+    if how == "SIGTERM":
+        server.terminate()
+    else:
+        os.killpg(server.pid, signal.SIGINT)
+    wait_until(lambda: server.poll() is not None and not session(server), server.log)
+
+
+@pytest.mark.slow
+def test_two_nodes_answer_as_one_and_a_killed_worker_is_a_clear_failure(start):
+    model = snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]
+    )
+    words = [model, "--dtype", "float32", "--max-model-len", "256", "--kv-cache-memory-bytes", "100M"]
+    prompt = "The capital of France is"
+    with private_network():
+        alone = start(*words)
+        expected = complete(alone, 8000, prompt)["choices"][0]["text"]
+        alone.terminate()
+        alone.wait()
+
+        shared = [*words, "-pp", "2", "--nnodes", "2", "--master-addr", "127.0.0.1", "--probe"]
+        head, worker = (start(*shared, "--probe-timeout", "600", "--node-rank", rank) for rank in (0, 1))
+        assert complete(head, 8000, prompt)["choices"][0]["text"] == expected and "Paris" in expected
+
+        (victim,) = [process for process in session(worker) if "Worker" in " ".join(process.cmdline())]
+        victim.kill()
+        for node in (head, worker):
+            assert node.wait(PATIENCE_SECONDS) == 1
+            assert "error: vllm on node 1 exited" in node.log.read_text()
+        wait_until(lambda: not session(head) and not session(worker), head.log)
