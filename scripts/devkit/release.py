@@ -44,6 +44,10 @@ def cpu_torch(tree: Path) -> str | None:
     return first_match(tree / "requirements/cpu.txt", [r"^torch\s*==\s*(\d[\d.]*)"])
 
 
+def cmake_torch(tree: Path) -> str | None:
+    return first_match(tree / "CMakeLists.txt", [r'set\(TORCH_SUPPORTED_VERSION_ROCM\s+"([^"]+)"'])
+
+
 def built_targets(tree: Path) -> list[str] | None:
     """The GPU targets that the release's CMake accepts."""
     found = first_match(tree / "CMakeLists.txt", [r'set\(HIP_SUPPORTED_ARCHS\s+"([^"]+)"'])

@@ -155,7 +155,9 @@ def left_behind(pins: str, version: str) -> Iterator[str]:
             yield f"{name} has no {version} and stays at {kept}, which may not fit: {use}."
 
 
-def dropped_targets(tree: Path) -> Iterator[str]:
+def build_warnings(tree: Path) -> Iterator[str]:
+    if (torch := release.cmake_torch(tree)) and not torch.startswith(release.expected(tree)["torch"] or "?"):
+        yield f"The release's CMake asks for torch {torch}, which is not what its ROCm image has."
     built = release.built_targets(tree)
     if built and (
         lost := [name for name, each in targets.table().items() if each.is_gpu and name not in built]
@@ -208,7 +210,7 @@ def update(checkout: Path, version: str, *, write: bool) -> Report:
         patches=verdicts,
         platform=platform(tree, new),
         wheels={name: pair for name, pair in pairs.items() if pair[0] != pair[1]},
-        warnings=[*left_behind(new[PINS], version), *dropped_targets(tree)],
+        warnings=[*left_behind(new[PINS], version), *build_warnings(tree)],
         changed=list(changed),
         written=write,
     )

@@ -34,7 +34,7 @@ RELEASE = {
     "vllm/rewritten.py": OLD.replace("three", "3"),
     "requirements/cpu.txt": "torch==2.14.0+cpu\nmade-up >= 2\n",
     "docker/Dockerfile.rocm_base": IMAGE,
-    "CMakeLists.txt": 'set(HIP_SUPPORTED_ARCHS "gfx90a;gfx942")',
+    "CMakeLists.txt": 'set(HIP_SUPPORTED_ARCHS "gfx90a;gfx942")\nset(TORCH_SUPPORTED_VERSION_ROCM "2.15.0")',
 }
 
 
@@ -151,8 +151,9 @@ def test_it_pins_relocks_and_reports(bump, checkout):
     expected = {each["name"]: each["expected"] for each in report["platform"]}
     assert expected == {"ROCm": "10.1.0", "torch": "2.14.0", "Triton": "3.9.0", "AITER": "0.1.30.post2"}
     assert report["wheels"] == {"made-up": ["1", "2"]}
-    [warning] = report["warnings"]
-    assert "no longer builds for gfx906" in warning
+    newer_torch, lost_targets = report["warnings"]
+    assert "asks for torch 2.15.0" in newer_torch
+    assert "no longer builds for gfx906" in lost_targets
 
     pins = tomllib.loads((checkout / update.PINS).read_text())
     assert pins["vllm"]["sha256"] == sha256(PROJECTS["vllm"]["vllm-1.1.0.tar.gz"])
