@@ -27,7 +27,7 @@ def angles() -> torch.Tensor:
 
 def rotated_query() -> torch.Tensor:
     """In float64: RoPE turns neighbouring pairs at the end of each head."""
-    plain, rotary = query().double().split([HEAD_SIZE - ROTARY_SIZE, ROTARY_SIZE], dim=-1)
+    plain, rotary = torch.split(query().double(), [HEAD_SIZE - ROTARY_SIZE, ROTARY_SIZE], dim=-1)
     pairs = torch.complex(rotary[..., ::2], rotary[..., 1::2]) * torch.exp(1j * angles().double())[:, None]
     return torch.cat([plain, torch.view_as_real(pairs).flatten(-2)], dim=-1)
 

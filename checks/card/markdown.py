@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 Data = Mapping[str, Any]
@@ -127,7 +127,7 @@ def of_setting(report: Data) -> str:
 
 
 def of_report(report: Data) -> str:
-    sections = {"suite": of_suite, "timings": of_timings, "smoke": of_smoke}
+    sections: dict[str, Callable[[Any], str]] = {"suite": of_suite, "timings": of_timings, "smoke": of_smoke}
     return joined(
         f"# check-{report['target']} {'passed' if report['ok'] else 'FAILED'}",
         slower(report["timings"] or []),

@@ -38,8 +38,10 @@ def attention(
     """
     query_lengths, key_lengths = map(list, zip(*lengths, strict=True))
     group = query.shape[1] // key.shape[1]
-    queries = query.double().split(query_lengths)
-    keys, values = (each.double().repeat_interleave(group, dim=1).split(key_lengths) for each in (key, value))
+    queries = torch.split(query.double(), query_lengths)
+    keys, values = (
+        torch.split(each.double().repeat_interleave(group, dim=1), key_lengths) for each in (key, value)
+    )
     outputs = []
     for q, k, v in zip(queries, keys, values, strict=True):
         scores = torch.einsum("qhd,khd->hqk", q, k) * q.shape[-1] ** -0.5
