@@ -170,7 +170,6 @@ def test_only_config_json_is_asked_of_the_hub(host):
     assert unreachable.returncode == 0 and "could not be asked" in unreachable.stdout
 
 
-@pytest.mark.network
 def test_the_facts_taken_from_vllm_are_current(monkeypatch):
     monkeypatch.undo()  # Setting the source up needs the real PATH.
     tree = source.patched(["gfx906"])
