@@ -15,12 +15,21 @@
 
       overlays.default = self.lib.mkOverlay { targets = self.lib.gpuTargets; };
 
+      nixosModules.default = import ./nix/module { lockedPkgs = pkgs; };
+      templates.default = {
+        path = ./templates/default;
+        description = "vLLM for a list of AMD GPUs, with a patch of your own";
+      };
+
       packages.${system} = import ./nix/packages.nix { inherit pkgs stacks; };
       apps.${system} = import ./nix/apps.nix { inherit pkgs stacks; };
       devShells.${system} = import ./nix/shells.nix { inherit stacks; };
       checks.${system} = import ./checks { inherit pkgs stacks; };
 
-      # These need the card, so `nix flake check` must not build them.
-      legacyPackages.${system}.cardChecks = builtins.mapAttrs (_: stack: stack.cardCheck) stacks.gpus;
+      # These need a card or KVM, so `nix flake check` must not build them.
+      legacyPackages.${system} = {
+        cardChecks = builtins.mapAttrs (_: stack: stack.cardCheck) stacks.gpus;
+        nixosTest = stacks.cached.cpu.callPackage ./checks/nixos-test.nix { module = self.nixosModules.default; };
+      };
     };
 }

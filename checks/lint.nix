@@ -1,6 +1,7 @@
-# ruff, mypy, statix and deadnix.
+# ruff, mypy, statix, deadnix and actionlint.
 {
   runPytest,
+  actionlint,
   deadnix,
   statix,
 }:
@@ -11,6 +12,7 @@
 }).overrideAttrs
   (old: {
     nativeBuildInputs = old.nativeBuildInputs ++ [
+      actionlint
       deadnix
       statix
     ];

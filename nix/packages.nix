@@ -1,9 +1,10 @@
 { pkgs, stacks }:
 let
-  named = suffix: pkgs.lib.mapAttrs' (name: stack: pkgs.lib.nameValuePair "vllm-${name}${suffix}" stack.package);
+  each = name: member: pkgs.lib.mapAttrs' (target: stack: pkgs.lib.nameValuePair (name target) stack.${member});
 in
-named "" stacks.cached
-// named "-source" stacks.source
+each (target: "vllm-${target}") "package" stacks.cached
+// each (target: "vllm-${target}-source") "package" stacks.source
+// each (target: "image-${target}") "image" stacks.cached
 // {
   vllm = stacks.everyGpu.package;
   vllm-gfx = stacks.cached.cpu.tool;

@@ -36,6 +36,7 @@ in
   launcher = final.tool.override { engine = final.package; };
   serve = callPackage ../pkgs/vllm-gfx/serve.nix { };
   shell = callPackage ../pkgs/vllm-gfx/shell.nix { };
+  image = callPackage ../nix/image.nix { };
 
   smokeModel = callPackage ../pkgs/models/qwen3-0.6b.nix { };
   check = callPackage ../checks/card-app.nix { };

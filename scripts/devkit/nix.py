@@ -11,6 +11,7 @@ from typing import Any
 from devkit import debian
 from devkit.workspace import CACHE, ROOT, Failure, run
 
+PROGRAM = "usr/bin/nix"
 SETTINGS = ["experimental-features = nix-command flakes", "warn-dirty = false"]
 
 
@@ -30,14 +31,10 @@ class Nix:
         return json.loads(self("eval", "--json", "--impure", *flags, "--expr", expression))
 
 
-def debian_root() -> Path:
-    return debian.unpack("nix", ["nix-bin"], ["usr/bin/nix"], alone=["bash-static"])
-
-
 def private(store: Path, *settings: str) -> Nix:
     """Debian's Nix, with a store of its own under `store` and no binary cache."""
     own = [f"store = {store}", "substituters =", "build-users-group =", *settings]
-    return Nix(debian_root() / "usr/bin/nix", (*SETTINGS, *own))
+    return Nix(debian.unpack("nix", ["nix-bin"], [PROGRAM]) / PROGRAM, (*SETTINGS, *own))
 
 
 @cache

@@ -13,6 +13,11 @@ from devkit.workspace import CACHE, ROOT, Failure, digest, run, step
 LOCK = ROOT / "pkgs/wheels/wheels.json"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 SITE_PACKAGES = f"lib/python{PYTHON}/site-packages"
+# What any binary may link to without a recipe naming it.
+C_LIBRARY = {
+    *("ld-linux-x86-64.so.2", "libc.so.6", "libdl.so.2", "libm.so.6"),
+    *("libpthread.so.0", "librt.so.1", "libutil.so.1"),
+}
 
 
 def locked(groups: Collection[str], python: str = PYTHON) -> list[dict[str, Any]]:

@@ -1,0 +1,52 @@
+# The NixOS module in a virtual machine, on the CPU engine. It needs KVM and 8 GiB.
+{
+  testers,
+  module,
+  smokeModel,
+  tool,
+}:
+testers.runNixOSTest {
+  name = "vllm-gfx";
+
+  nodes.machine = {
+    imports = [ module ];
+    environment.systemPackages = [ tool ];
+    virtualisation = {
+      cores = 2;
+      memorySize = 8192;
+    };
+    systemd.tmpfiles.rules = [ "f /run/api-key 0400 root root - made-up-key" ];
+
+    services.vllm-gfx.instances.test = {
+      targets = "cpu";
+      model = smokeModel;
+      apiKeyFile = "/run/api-key";
+      environment.HF_HUB_OFFLINE = "1";
+      settings = {
+        dtype = "float32";
+        enforce-eager = true;
+        kv-cache-memory-bytes = 500000000;
+        max-model-len = 1024;
+      };
+    };
+  };
+
+  testScript = ''
+    unit = "vllm-gfx-test.service"
+    ask = "VLLM_API_KEY=made-up-key vllm-gfx"
+
+    with subtest("it answers as soon as it is active, and only with the key"):
+        machine.wait_for_unit(unit, timeout=1800)
+        machine.succeed(f"{ask} smoke --url http://127.0.0.1:8000 --request-timeout 900")
+        machine.fail("vllm-gfx ready")
+
+    with subtest("the key is on no command line"):
+        machine.fail("grep -a 'made-up-ke[y]' /proc/*/cmdline")
+
+    with subtest("it comes back when its engine dies, with its cache"):
+        machine.succeed("touch /var/cache/vllm-gfx-test/kept")
+        machine.succeed("pkill -KILL -u vllm-gfx-test -f VLLM::EngineCore")
+        machine.wait_until_succeeds(f"test $(systemctl show -P NRestarts {unit}) = 1")
+        machine.succeed(f"{ask} ready && test -e /var/cache/vllm-gfx-test/kept")
+  '';
+}

@@ -1,0 +1,109 @@
+"""Our own derivations, really built in Nix's sandbox and run. scripts/rehearse runs this."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import openai
+import pytest
+from huggingface_hub import snapshot_download
+
+from devkit import rehearsal, series
+from vllm_gfx.smoke import server
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL = ["--enforce-eager", "--max-model-len=1024", "--kv-cache-memory-bytes=200000000"]
+# Nothing of the tests' own environment may help.
+KEPT = ("HOME", "TMPDIR")
+
+
+@pytest.fixture(scope="session")
+def nix():
+    return rehearsal.start()
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"], local_dir=folder)
+    return str(folder)
+
+
+def variables(nix):
+    kept = {name: os.environ[name] for name in KEPT if name in os.environ}
+    return {**kept, **nix.nix.variables, "PATH": os.defpath, "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
+
+
+def output(nix, verb, *arguments):
+    done = subprocess.run(nix.command(verb, *arguments), env=variables(nix), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(nix, *installable):
+    nix.supply(*installable)
+    path = output(nix, "build", "--no-link", "--print-out-paths", "--log-lines=80", *installable)
+    return rehearsal.STORE / Path(path.strip()).relative_to("/")
+
+
+def answer(nix, command, log):
+    port = server.free_port()
+    url = f"http://{server.LOOPBACK}:{port}"
+    argv = [*command, *SMALL, f"--host={server.LOOPBACK}", f"--port={port}"]
+    with log.open("wb") as file, server.guarded(argv, file, variables(nix)) as process:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", http_client=httpx.Client(trust_env=False))
+        while True:
+            assert process.poll() is None, log.read_text()
+            try:
+                [served] = client.models.list()
+                break
+            except openai.APIConnectionError:
+                time.sleep(1)
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        reply = client.chat.completions.create(model=served.id, messages=question, temperature=0, max_tokens=16)
+        return reply.choices[0].message.content
+
+
+def test_nix_run_serve_cpu_answers(nix, model, tmp_path):
+    build(nix, ".#devShells.x86_64-linux.cpu")
+    assert "Paris" in answer(nix, nix.command("run", ".#serve-cpu", "--", model), tmp_path / "log")
+
+
+def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
+    """This is the gfx906 environment, told to use the CPU."""
+    build(nix, ".#devShells.x86_64-linux.default")
+    command = nix.command("develop", "-c", "env", "VLLM_TARGET_DEVICE=cpu", "vllm", "serve", model)
+    assert "Paris" in answer(nix, command, tmp_path / "log")
+
+
+def test_the_smoke_check_passes_in_the_sandbox(nix, model):
+    """The check is given a smaller model than its own."""
+    given = f'builtins.path {{ name = "model"; path = {json.dumps(model)}; filter = _: type: type == "regular"; }}'
+    check = nix.nix(*nix.command("eval", "--raw", ".#checks.x86_64-linux.smoke-serve-cpu")[1:], "--apply",
+                    f"check: (check.override {{ smokeModel = {given}; }}).drvPath")
+    assert "POST /v1/chat/completions" in (build(nix, f"{check}^out") / "server.log").read_text()
+
+
+def test_the_gfx906_package_has_its_manifest(nix):
+    manifest = json.loads((build(nix, ".#vllm-gfx906") / "share/vllm-gfx/manifest.json").read_text())
+    assert [patch["name"] for patch in manifest["patches"]] == [patch.name for patch in series.select(["gfx906"])]
+
+
+def test_a_child_process_compiles_with_the_wheels_triton_and_finds_every_package(nix):
+    build(nix, ".#devShells.x86_64-linux.gfx942")
+    child = Path(__file__).with_name("child.py")
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, {str(child)!r}], check=True)"
+    found = json.loads(output(nix, "develop", ".#gfx942", "-c", "python", "-c", parent))
+    assert found.pop("code object") == "7f454c46"
+    assert all(path.startswith("/nix/store/") for path in found.values()), found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "check", ["lint", "nix-unit", "series-gfx906", "unit", "regressions", "audit-gfx906", "execute-gfx906"]
+)
+def test_a_check_passes_in_the_sandbox(nix, check):
+    assert build(nix, f".#checks.x86_64-linux.{check}").exists()

@@ -1,0 +1,81 @@
+# Mistakes that are caught while the configuration is evaluated.
+{ lib, instances }:
+let
+  wildcards = [
+    "0.0.0.0"
+    "::"
+  ];
+  isLoopback = host: host == "::1" || host == "localhost" || lib.hasPrefix "127." host;
+
+  # Settings that an option is for, or that must not be settings at all.
+  reserved = {
+    api-key = "use apiKeyFile, which keeps it out of the store";
+    hf-token = "use hfTokenFile, which keeps it out of the store";
+    ssl-certfile = "put a reverse proxy in front for TLS";
+    uds = "use host and port";
+  }
+  // lib.genAttrs [ "host" "model" "port" ] (name: "use the option ${name}")
+  // lib.genAttrs [ "master-addr" "master-port" "nnodes" "node-rank" ] (_: "use the cluster options");
+  secretVariables = {
+    HF_TOKEN = reserved.hf-token;
+    HUGGING_FACE_HUB_TOKEN = reserved.hf-token;
+    VLLM_API_KEY = reserved.api-key;
+  };
+
+  # Where an instance listens. A worker opens no fixed port.
+  sockets =
+    { cluster, ... }@instance:
+    lib.optionals (cluster.rank == 0) (
+      [ { inherit (instance) host port; } ]
+      ++ lib.optionals (cluster.nodes > 1) (
+        map (offset: {
+          host = "0.0.0.0";
+          port = cluster.port + offset;
+        }) (lib.range 0 1)
+      )
+    );
+  address = socket: if socket.host == "localhost" then "127.0.0.1" else socket.host;
+  collide = a: b: a.port == b.port && (address a == address b || lib.elem a.host wildcards || lib.elem b.host wildcards);
+  everySocket = lib.concatLists (
+    lib.mapAttrsToList (name: instance: lib.imap0 (i: socket: socket // { inherit name i; }) (sockets instance)) instances
+  );
+
+  mistakes =
+    name:
+    { cluster, ... }@instance:
+    let
+      onCpu = instance.targets == [ "cpu" ];
+      settings = map (lib.replaceStrings [ "_" ] [ "-" ]) (lib.attrNames instance.settings);
+      variables = lib.attrNames instance.environment;
+      misplaced = what: table: names: map (key: "${what}.${key}: ${table.${key}}") (lib.filter (key: table ? ${key}) names);
+      mine = lib.filter (socket: socket.name == name) everySocket;
+      clashes = socket: lib.filter (other: other != socket && collide socket other) everySocket;
+    in
+    lib.attrNames (
+      lib.filterAttrs (_: wrong: wrong) {
+        "the name must be 1 to 22 letters, digits, - or _, since it names a user" =
+          builtins.match "[A-Za-z0-9_-]{1,22}" name == null;
+        "targets must be GPUs or cpu, not both" = !onCpu && lib.elem "cpu" instance.targets;
+        "gpus is set, but the target is cpu" = onCpu && instance.gpus != null;
+        "the model must not begin with -" = lib.hasPrefix "-" "${instance.model}";
+        "openFirewall does nothing while host is ${instance.host}" = instance.openFirewall && isLoopback instance.host;
+        "cluster.rank must be below cluster.nodes" = cluster.rank >= cluster.nodes;
+        "cluster.head is needed with several nodes" = cluster.nodes > 1 && cluster.head == null;
+        "vLLM's CPU engine cannot use Ray" = onCpu && cluster.executor == "ray";
+      }
+    )
+    ++ misplaced "settings" reserved settings
+    ++ misplaced "environment" secretVariables variables
+    ++ map (key: "settings.${key}: write it with no - in front") (lib.filter (lib.hasPrefix "-") settings)
+    ++ map (key: "environment: ${key} is not a variable's name") (lib.filter (key: !lib.isValidPosixName key) variables)
+    ++ lib.concatMap (socket: map (other: "port ${toString socket.port} is also used by ${other.name}") (clashes socket)) mine;
+in
+lib.concatLists (
+  lib.mapAttrsToList (
+    name: instance:
+    map (mistake: {
+      assertion = false;
+      message = "services.vllm-gfx.instances.${name}: ${mistake}";
+    }) (mistakes name instance)
+  ) instances
+)

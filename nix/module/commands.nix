@@ -1,0 +1,58 @@
+# The two scripts that an instance's unit runs. Users' text is in these, quoted, and never in the unit itself,
+# where % and $ have meanings of their own.
+{ pkgs }:
+name:
+{ cluster, ... }@instance:
+let
+  inherit (pkgs) lib;
+  tool = lib.getExe instance.package;
+
+  settings =
+    lib.filterAttrs (_: value: value != null) instance.settings
+    // lib.optionalAttrs (cluster.nodes > 1) {
+      nnodes = cluster.nodes;
+      node-rank = cluster.rank;
+      master-addr = cluster.head;
+      master-port = cluster.port;
+    }
+    // lib.optionalAttrs (cluster.executor == "ray") { distributed-executor-backend = "ray"; }
+    // {
+      inherit (instance) host port;
+    };
+  config = pkgs.writeText "vllm-gfx-${name}.yaml" (builtins.toJSON settings);
+
+  # Editors add line ends and byte-order marks. An empty key would leave the server open.
+  secret =
+    variable: credential:
+    lib.optionalString (instance.${credential} != null) ''
+      secret=$(<"$CREDENTIALS_DIRECTORY/${credential}")
+      secret=''${secret#$'\xef\xbb\xbf'}
+      read -rd "" ${variable} <<<"''${secret//$'\r'/}"
+      if [[ ! $${variable} =~ ^[[:graph:]]+$ ]]; then
+        echo "${credential} must hold one word" >&2
+        exit 2
+      fi
+      export ${variable}
+    '';
+
+  script = role: text: pkgs.writeShellScript "vllm-gfx-${name}-${role}" (secret "VLLM_API_KEY" "apiKeyFile" + text);
+
+  reachable =
+    {
+      "0.0.0.0" = "127.0.0.1";
+      "::" = "::1";
+    }
+    .${instance.host} or instance.host;
+  url = "http://${if lib.hasInfix ":" reachable then "[${reachable}]" else reachable}:${toString instance.port}";
+in
+{
+  serve = script "serve" ''
+    ${secret "HF_TOKEN" "hfTokenFile"}
+    ${lib.concatLines (lib.mapAttrsToList (key: value: "export ${lib.escapeShellArg "${key}=${value}"}") instance.environment)}
+    exec ${tool} serve ${lib.escapeShellArg "${instance.model}"} --config ${config}${lib.optionalString instance.probe " --probe"}
+  '';
+
+  ready = script "ready" ''
+    exec ${tool} ready --url ${lib.escapeShellArg url} --pid "$MAINPID" --timeout ${toString instance.startTimeout}
+  '';
+}

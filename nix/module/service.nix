@@ -1,0 +1,63 @@
+# An instance's systemd service.
+{ pkgs }:
+name: instance:
+let
+  inherit (pkgs) lib;
+  unit = "vllm-gfx-${name}";
+  commands = import ./commands.nix { inherit pkgs; } name instance;
+  onGpu = instance.targets != [ "cpu" ];
+
+  device =
+    gpu: if lib.hasPrefix "renderD" gpu then "/dev/dri/${gpu}" else "/dev/dri/by-path/pci-${lib.toLower gpu}-render";
+  devices = [ "/dev/kfd" ] ++ (if instance.gpus == null then [ "char-drm" ] else map device instance.gpus);
+
+  credential = option: lib.optional (instance.${option} != null) "${option}:${lib.replaceStrings [ "%" ] [ "%%" ] instance.${option}}";
+  needs = [ "network-online.target" ] ++ lib.optional onGpu "modprobe@amdgpu.service";
+in
+{
+  description = "vLLM server ${name}";
+  wantedBy = [ "multi-user.target" ];
+  wants = needs;
+  after = needs;
+  startLimitIntervalSec = 0; # The delay between restarts grows instead.
+
+  environment = {
+    HOME = "/var/cache/${unit}"; # Triton, torch, MIOpen and vLLM keep what they compile under it.
+    HF_HOME = "/var/lib/${unit}";
+    VLLM_NO_USAGE_STATS = "1";
+    RAY_USAGE_STATS_ENABLED = "0";
+  };
+
+  serviceConfig = import ./hardening.nix // {
+    Type = "exec";
+    ExecStart = commands.serve;
+    # The unit counts as started only when this has ended. A worker has no HTTP port to ask.
+    ExecStartPost = lib.optional (instance.cluster.rank == 0) commands.ready;
+    TimeoutStartSec = instance.startTimeout;
+    KillMode = "mixed"; # vLLM stops its own workers.
+
+    # vLLM exits with status 0 after its engine has died, so on-failure would miss that.
+    Restart = "always";
+    RestartPreventExitStatus = 2; # A wrong call stays wrong.
+    RestartSec = 5;
+    RestartSteps = 6;
+    RestartMaxDelaySec = 300;
+
+    # Not DynamicUser, whose cache folder can be mounted noexec: Triton loads its launchers from there.
+    User = unit;
+    Group = unit;
+    StateDirectory = unit;
+    StateDirectoryMode = "0700";
+    CacheDirectory = unit;
+    CacheDirectoryMode = "0700";
+    WorkingDirectory = "/var/lib/${unit}";
+    LoadCredential = credential "apiKeyFile" ++ credential "hfTokenFile";
+
+    PrivateDevices = !onGpu;
+    DevicePolicy = "closed";
+    DeviceAllow = lib.optionals onGpu (map (path: "${path} rw") devices);
+    SupplementaryGroups = lib.optional onGpu "render";
+    LimitMEMLOCK = "infinity"; # ROCm pins host memory.
+    LimitNOFILE = 65535;
+  };
+}

@@ -1,0 +1,47 @@
+import json
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+
+from devkit import nix as nix_tools
+from devkit.workspace import ROOT, run
+
+
+@pytest.fixture(scope="session")
+def nix():
+    return nix_tools.find()
+
+
+@pytest.fixture(scope="session")
+def nixpkgs():
+    try:
+        return nix_tools.nixpkgs()
+    except nix_tools.NoNixpkgs as error:
+        warnings.warn(f"THE FLAKE WAS NOT EVALUATED: {error}", stacklevel=1)
+        pytest.skip(f"THE FLAKE WAS NOT EVALUATED: {error}")
+
+
+@pytest.fixture(scope="session")
+def evaluate(nix, nixpkgs):
+    """Evaluate an expression in which `pkgs`, `lib`, `flake` and `flakeAt PATH` are bound."""
+
+    def evaluate(expression):
+        outputs = json.dumps(str(Path(__file__).with_name("outputs.nix")))
+        return nix.evaluate(
+            f"with import {outputs} {json.dumps(str(nixpkgs))}; {expression}",
+            "--read-only",
+            *("--option", "allow-import-from-derivation", "false"),
+        )
+
+    return evaluate
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy of the project that a test may change."""
+    folder = tmp_path / "checkout"
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".git", ".*_cache", "__pycache__", ".venv", "result*"))
+    run("chmod", "-R", "u+w", folder)
+    return folder

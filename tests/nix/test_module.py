@@ -1,0 +1,146 @@
+"""The NixOS module, in real NixOS configurations. checks/rehearsal runs its commands."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from devkit import debian
+from devkit.workspace import Failure, run
+
+TEXT = "50% of $HOME; 'quoted' `id`"
+INSTANCES = {
+    "chat": {
+        "targets": "GFX906",
+        "model": "made-up/chat",
+        "gpus": ["renderD129", "0000:0A:00.0"],
+        "apiKeyFile": "/run/secrets/100% key",
+        "hfTokenFile": "/run/secrets/token",
+        "environment": {"GREETING": TEXT},
+        "settings": {"max-model-len": 4096},
+    },
+    "small": {"targets": ["cpu"], "model": "made-up/small", "host": "::", "port": 8001, "openFirewall": True},
+    "worker": {"targets": "gfx906", "model": "made-up/big", "cluster": {"nodes": 2, "rank": 1, "head": "192.0.2.1"}},
+    "off": {"enable": False},
+}
+
+
+def configure(evaluate, instances, expression):
+    return evaluate(f"with nixos (builtins.fromJSON {json.dumps(json.dumps(instances))}); {expression}")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def needs_nixos(evaluate):
+    try:
+        evaluate("(pkgs.nixos { }).config.networking.hostName")
+    except Failure as error:
+        pytest.skip(f"THE MODULE WAS NOT EVALUATED: NixOS alone fails in this nixpkgs: {str(error)[-400:]}")
+
+
+@pytest.fixture(scope="module")
+def system(evaluate):
+    wanted = """
+        let ours = lib.filterAttrs (name: _: lib.hasPrefix "vllm-gfx" name); in {
+          toplevel = system.build.toplevel.drvPath;
+          units = lib.mapAttrs (_: unit: unit.text) (ours systemd.units);
+          scripts = lib.mapAttrs (_: service: service.serviceConfig.ExecStart.text) (ours systemd.services);
+          users = lib.attrNames (ours users.users);
+          ports = networking.firewall.allowedTCPPorts;
+        }"""
+    return configure(evaluate, INSTANCES, wanted)
+
+
+def values(system, instance, key):
+    return re.findall(f"(?m)^{key}=(.*)$", system["units"][f"vllm-gfx-{instance}.service"])
+
+
+def test_each_instance_has_its_own_user_and_only_its_devices(system):
+    assert system["users"] == ["vllm-gfx-chat", "vllm-gfx-small", "vllm-gfx-worker"]
+    assert values(system, "chat", "User") == ["vllm-gfx-chat"]
+    assert values(system, "chat", "DeviceAllow") == [
+        *("/dev/kfd rw", "/dev/dri/renderD129 rw", "/dev/dri/by-path/pci-0000:0a:00.0-render rw")
+    ]
+    assert values(system, "small", "DeviceAllow") == []
+    assert values(system, "small", "PrivateDevices") == ["true"]
+
+
+def test_the_firewall_opens_only_where_asked(system):
+    assert system["ports"] == [8001]
+
+
+def test_only_a_head_waits_for_an_answer(system):
+    assert [len(values(system, name, "ExecStartPost")) for name in ("chat", "worker")] == [1, 0]
+
+
+def start(system, tmp_path, key):
+    """Runs the start script, with `env` in the launcher's place."""
+    (tmp_path / "apiKeyFile").write_bytes(key)
+    (tmp_path / "hfTokenFile").write_text("made-up-token\n")
+    script = re.sub(r"(?m)^exec .*", "exec env", system["scripts"]["vllm-gfx-chat"])
+    return subprocess.run(["bash", "-c", script], env={"CREDENTIALS_DIRECTORY": tmp_path}, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("key", [b"a$key", b"a$key\n", b"\xef\xbb\xbf a$key \r\n\r\n"])
+def test_secrets_and_text_reach_the_launcher_as_they_were_meant(system, tmp_path, key):
+    assert {"VLLM_API_KEY=a$key", "HF_TOKEN=made-up-token", f"GREETING={TEXT}"} <= set(
+        start(system, tmp_path, key).stdout.split("\n")
+    )
+    assert "apiKeyFile:/run/secrets/100%% key" in values(system, "chat", "LoadCredential")
+
+
+@pytest.mark.parametrize("key", [b"", b"\n", b"two\nkeys\n"])
+def test_a_key_file_without_one_key_stops_the_start(system, tmp_path, key):
+    done = start(system, tmp_path, key)
+    assert (done.returncode, done.stdout, done.stderr) == (2, "", "apiKeyFile must hold one word\n")
+
+
+@pytest.mark.parametrize("instance", ["chat", "small", "worker"])
+def test_systemd_accepts_the_unit_and_finds_it_hardened(system, tmp_path, instance):
+    root = debian.unpack("systemd", ["systemd"], ["usr/bin/systemd-analyze"])
+    unit = tmp_path / f"vllm-gfx-{instance}.service"
+    # Nothing is built, so another program takes the scripts' place.
+    unit.write_text(re.sub(r"(?m)^(ExecStart\w*)=.*", r"\1=/bin/sh", system["units"][unit.name]))
+    analyze = [root / "usr/bin/systemd-analyze", "--man=no"]
+    units = {
+        "SYSTEMD_UNIT_PATH": str(root / "usr/lib/systemd/system"),
+        "LD_LIBRARY_PATH": str(root / debian.LIBRARIES / "systemd"),
+    }
+    verified = subprocess.run([*analyze, "verify", "--recursive-errors=no", unit], env=units, capture_output=True)
+    assert (verified.returncode, verified.stderr) == (0, b"")
+    report = run(*analyze, "security", "--offline=yes", "--threshold=20", unit, env=units)
+    assert "Overall exposure level" in report
+
+
+MISTAKES = {
+    "port 8000 is also used by twin": {"port": 8000, "host": "0.0.0.0"},
+    "not both": {"targets": "cpu gfx906"},
+    "gpus is set": {"gpus": ["renderD128"]},
+    "openFirewall does nothing": {"openFirewall": True},
+    "settings.api-key: use apiKeyFile": {"settings": {"api_key": "made-up"}},
+    "environment.HF_TOKEN: use hfTokenFile": {"environment": {"HF_TOKEN": "made-up"}},
+    "not a variable's name": {"environment": {"A B": ""}},
+    "no - in front": {"settings": {"--dtype": "half"}},
+    "cluster.rank must be below": {"cluster": {"rank": 1}},
+    "cluster.head is needed": {"cluster": {"nodes": 2}},
+}
+
+
+def test_mistakes_fail_the_evaluation(evaluate):
+    fine = {"targets": "cpu", "model": "made-up/model"}
+    instances = {f"n{i}": {**fine, "port": 9000 + i, **wrong} for i, wrong in enumerate(MISTAKES.values())}
+    with pytest.raises(Failure) as error:
+        configure(evaluate, {**instances, "twin": fine, "a name": {**fine, "port": 9999}}, "system.build.toplevel.drvPath")
+    for i, message in enumerate(MISTAKES):
+        assert re.search(f"instances.n{i}: .*{re.escape(message)}", str(error.value))
+    assert "instances.a name: the name must be" in str(error.value)
+
+
+def test_a_secret_in_the_store_is_refused(evaluate):
+    with pytest.raises(Failure, match="outside the Nix store"):
+        configure(evaluate, {"a": {"apiKeyFile": "/nix/store/made-up"}}, "services.vllm-gfx.instances.a.apiKeyFile")
+
+
+def test_the_vm_test_evaluates(evaluate):
+    test = evaluate("{ inherit (flake.legacyPackages.x86_64-linux.nixosTest) drvPath requiredSystemFeatures; }")
+    assert "kvm" in test["requiredSystemFeatures"]

@@ -1,0 +1,100 @@
+"""The flake, evaluated against a nixpkgs checkout. Nothing is built."""
+
+import pytest
+
+from devkit.workspace import PINS, Failure
+from vllm_gfx import targets
+
+EVERY = set(targets.table())
+GPUS = EVERY - {"cpu"}
+
+
+@pytest.fixture(scope="module")
+def outputs(evaluate):
+    return evaluate("""
+        let
+          paths = lib.mapAttrs (_: drv: drv.drvPath);
+          of = name: flake.${name}.x86_64-linux;
+        in {
+          packages = paths (of "packages");
+          shells = paths (of "devShells");
+          checks = paths (of "checks");
+          cards = paths (of "legacyPackages").cardChecks;
+          apps = lib.mapAttrs (_: app: app.program) (of "apps");
+        }""")
+
+
+@pytest.mark.parametrize("target", sorted(EVERY))
+def test_a_target_has_every_output(outputs, target):
+    cached, source = (outputs["packages"][f"vllm-{target}{suffix}"] for suffix in ("", "-source"))
+    assert cached != source
+    assert f"image-{target}" in outputs["packages"]
+    assert target in outputs["shells"]
+    assert f"serve-{target}" in outputs["apps"]
+    assert f"series-{target}" in outputs["checks"]
+    on_a_card = [f"check-{target}" in outputs["apps"], target in outputs["cards"], f"audit-{target}" in outputs["checks"]]
+    assert on_a_card == [target in GPUS] * 3
+
+
+def test_the_outputs_of_no_one_target(outputs):
+    assert outputs["shells"]["default"] == outputs["shells"]["gfx906"]
+    assert {"vllm", "vllm-gfx"} <= set(outputs["packages"])
+    assert "serve" in outputs["apps"]
+    assert {"lint", "unit", "nix-unit", "regressions", "execute-gfx906", "smoke-serve-cpu"} <= set(outputs["checks"])
+    assert not set(outputs["cards"].values()) & set(outputs["checks"].values())
+
+
+def test_the_cached_profile_keeps_nixpkgs_derivations(evaluate):
+    paths = evaluate("""
+        let
+          libraries = [ "clr" "rocblas" "hipblas" "hipblaslt" "miopen" "rccl" "aotriton" "rocsolver" "rocsparse" ];
+          paths = rocm: python: map (drv: drv.drvPath) (lib.attrVals libraries rocm
+            ++ lib.attrVals [ "torch" "torchvision" "torchaudio" "amdsmi" ] python);
+          ours = made: paths made.rocmPackages made;
+          overlaid = pkgs.extend flake.overlays.default;
+        in {
+          nixpkgs = paths pkgs.pkgsRocm.rocmPackages pkgs.pkgsRocm.python3Packages;
+          stack = ours (stack { targets = [ "gfx906" "gfx942" ]; });
+          overlay = ours overlaid.vllmGfx;
+          source = ours (stack { targets = [ "gfx906" ]; profile = "source"; });
+        }""")
+    assert paths["stack"] == paths["overlay"] == paths["nixpkgs"] != paths["source"]
+
+
+def test_the_source_profile_narrows_torch_and_its_companions(evaluate):
+    found = evaluate("""
+        let made = stack { targets = [ "gfx1030" "gfx1151" ]; profile = "source"; }; in {
+          built = made.torch.gpuTargetString;
+          torches = lib.unique (map (drv: drv.drvPath) ([ made.torch ] ++ lib.filter (drv: drv.pname or "" == "torch")
+            (lib.concatMap (drv: drv.propagatedBuildInputs) [ made.torchvision made.torchaudio ])));
+          package = made.package.drvPath;
+        }""")
+    assert found["built"] == "gfx1030;gfx1151"
+    assert len(found["torches"]) == 1
+
+
+def test_order_repeats_and_case_give_one_derivation(evaluate):
+    first, second, other = evaluate("""
+        map (targets: (stack { inherit targets; }).serve.drvPath)
+          [ [ "gfx906" "gfx1151" ] [ "GFX1151" "gfx906" "gfx1151" ] [ "gfx906" ] ]""")
+    assert first == second != other
+
+
+def test_the_manifest_and_aiter(evaluate):
+    mi50, mi300, mixed = evaluate("""
+        map (targets: (stack { inherit targets; }).manifest.content) [ "gfx906" "gfx942" "cpu,gfx1100" ]""")
+    assert mi50["targets"] == ["gfx906"]
+    assert mi50["versions"]["vllm"] == PINS["vllm"]["version"]
+    assert mi50["versions"]["triton"].startswith("3.8.")
+    assert "skinny-gemm-kernels" in [patch["name"] for patch in mi50["patches"]]
+    assert set(mi300["versions"]) - set(mi50["versions"]) == {"aiter", "flydsl"}
+    assert mixed["targets"] == ["cpu", "gfx1100"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [('profile = "fast";', "profile must be one of"), ('extraGroups = [ "rays" ];', "must be one of")],
+)
+def test_a_wrong_argument_names_what_is_allowed(evaluate, argument, message):
+    with pytest.raises(Failure, match=message):
+        evaluate(f'(stack {{ targets = [ "cpu" ]; {argument} }}).package.drvPath')

@@ -1,0 +1,31 @@
+"""What a change to the project rebuilds."""
+
+import json
+
+import pytest
+
+from devkit import series
+
+PATCHES = "pkgs/vllm/patches"
+NOT_FOR_MI300 = next(patch for patch in series.load() if not patch.is_for("gfx942"))
+
+
+@pytest.mark.parametrize(
+    ("target", "changed", "rebuilt"),
+    [
+        ("gfx906", ["README.md", "docs/flake.md"], set()),
+        ("gfx906", ["src/vllm_gfx/cli.py"], {"serve"}),
+        ("gfx942", [f"{PATCHES}/{NOT_FOR_MI300.name}.patch"], set()),
+        ("gfx906", [f"{PATCHES}/skinny-gemm-dispatch.patch"], {"vllm", "package", "serve"}),
+        ("gfx906", [f"{PATCHES}/skinny-gemm-kernels.patch"], {"kernels", "vllm", "package", "serve"}),
+    ],
+    ids=["docs", "launcher", "another target's patch", "a Python patch", "a compiled patch"],
+)
+def test_a_change_rebuilds_only_what_it_must(evaluate, checkout, target, changed, rebuilt):
+    for path in changed:
+        (checkout / path).write_text((checkout / path).read_text() + "\n")
+    before, after = evaluate(f"""
+        map (each: lib.genAttrs [ "kernels" "vllm" "package" "serve" ]
+          (name: (each.lib.mkStack {{ inherit pkgs; targets = [ "{target}" ]; }}).${{name}}.drvPath))
+          [ flake (flakeAt {json.dumps(str(checkout))}) ]""")
+    assert {name for name in before if before[name] != after[name]} == rebuilt
