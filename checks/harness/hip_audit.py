@@ -1,5 +1,6 @@
 """The audit of one target's HIP kernels: what is compiled, and which stubs Python dispatch can reach."""
 
+import filecmp
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from devkit import hip_build
 from devkit.series import Patch
+from devkit.source import sdist
 from harness import hip_dispatch
 from vllm_gfx import codeobject, targets
 from vllm_gfx.codeobject import Kernel
@@ -16,9 +18,14 @@ from vllm_gfx.codeobject import Kernel
 PAGED_ATTENTION, SKINNY_GEMMS = "csrc/rocm/attention.cu", "csrc/rocm/skinny_gemms.cu"
 ATTENTION_SOURCES = (PAGED_ATTENTION, "csrc/attention/merge_attn_states.cu", "csrc/cache_kernels.cu")
 FP8_MATRIX = "MFMAType1"  # How MFMAType::Fp8 is mangled.
-# Paged attention takes many minutes to compile whole. No guard depends on the number of query heads to a KV
-# head, so the audit keeps the largest that each of the two kernels is launched with: 4 and 16.
-OTHER_HEAD_RATIOS = r"^ +LAUNCH_CUSTOM_ATTENTION_MFMA\d+\((?!4\)|16\))\d+\);$"
+# Whole, these take about ten minutes a target. Where no patch has changed one, the launches that match are
+# left out: no guard depends on their parameters. What stays has the largest batch or head ratio, and no ALiBi.
+LEFT_OUT = {
+    PAGED_ATTENTION: r"LAUNCH_CUSTOM_ATTENTION_MFMA(4\([123]\)|16\((?!16)\d+\));"
+    r"|CALL_CUSTOM_LAUNCHER\([^;]*true, MFMA_TYPE\);",
+    SKINNY_GEMMS: r"WVSPLIT_TILE\(sYT, [1-4]\)",
+    "csrc/rocm/skinny_gemms_int4.cu": r"WVSPLIT_INT4G_TILE\(sYT, [1-4], _HAS_ZP\)",
+}
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,9 @@ def sources(tree: Path, patches: Iterable[Patch], reached: Collection[str]) -> l
 
 @cache
 def kernels(tree: Path, target: str, source: str) -> tuple[Kernel, ...]:
-    build = hip_build.configure(tree).without_lines(PAGED_ATTENTION, OTHER_HEAD_RATIOS)
+    build = hip_build.configure(tree)
+    if source in LEFT_OUT and filecmp.cmp(tree / source, sdist() / source, shallow=False):
+        build = build.without(source, LEFT_OUT[source])
     (code,) = codeobject.read(build.code_object(source, target))
     return code.kernels
 

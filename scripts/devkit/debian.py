@@ -25,12 +25,13 @@ def mirror() -> str:
     raise Failure("apt's settings name no Debian mirror; set DEBIAN_MIRROR to one")
 
 
-def download(packages: Sequence[str], alone: Sequence[str], scratch: Path) -> list[Path]:
-    """`packages` with all that they depend on, and `alone` without, through an apt state of our own."""
+def private_apt(kind: str, scratch: Path) -> list[str]:
+    """An apt-get command with a state of our own in `scratch`, up to date for "deb" or "deb-src"."""
     for folder in ("lists/partial", "cache/archives/partial", "none"):
         (scratch / folder).mkdir(parents=True)
     (scratch / "status").touch()
-    (scratch / "sources.list").write_text(f"deb [arch=amd64 signed-by={KEYRING}] {mirror()} {SUITE} main\n")
+    line = f"{kind} [arch=amd64 signed-by={KEYRING}] {mirror()} {SUITE} main\n"
+    (scratch / "sources.list").write_text(line)
     places = {
         "State::Lists": "lists",
         "State::status": "status",
@@ -45,6 +46,12 @@ def download(packages: Sequence[str], alone: Sequence[str], scratch: Path) -> li
         *(f"-oDir::{key}={scratch / name}" for key, name in places.items()),
     ]
     run(*apt, "update", "--error-on=any")
+    return apt
+
+
+def download(packages: Sequence[str], alone: Sequence[str], scratch: Path) -> list[Path]:
+    """`packages` with all that they depend on, and `alone` without."""
+    apt = private_apt("deb", scratch)
     run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
     if alone:
         run(*apt, "download", *alone, cwd=scratch / "cache/archives")
@@ -94,3 +101,16 @@ def unpack(name: str, packages: Sequence[str], programs: Sequence[str], alone: S
         relocate(root, programs)
 
     return step(name, digest(SUITE, packages, programs, *alone), make)
+
+
+def upstream_source(package: str) -> Path:
+    """The upstream archive of a source package, unpacked."""
+
+    def make(out: Path) -> None:
+        with tempfile.TemporaryDirectory() as name:
+            scratch = Path(name)
+            run(*private_apt("deb-src", scratch), "source", "--download-only", package, cwd=scratch)
+            archive = min(scratch.glob("*.orig.tar.*"))  # Its signature, if there is one, sorts after it.
+            run("tar", "-xf", archive, "--no-same-owner", "--strip-components=1", "-C", out)
+
+    return step(f"debian-sources/{package}", digest(SUITE), make)

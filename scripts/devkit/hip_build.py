@@ -51,11 +51,11 @@ class Build:
         source = self.sources[name]
         return [*hip.toolchain().device_command(target), *source.flags, source.file]
 
-    def without_lines(self, name: str, pattern: str) -> "Build":
-        """This build with the matching lines of one source made blank."""
+    def without(self, name: str, pattern: str) -> "Build":
+        """This build with the matching text cut out of one source."""
         source = self.sources[name]
         file = Path(source.file)
-        text = re.sub(pattern, "", (self.folder / file).read_text(), flags=re.MULTILINE)
+        text = re.sub(pattern, "", (self.folder / file).read_text())
         copy = step("hip-excerpts", digest(text), lambda out: (out / file.name).write_text(text)) / file.name
         excerpt = Source(str(copy), (*source.flags, f"-I{file.parent}"))
         return Build(self.folder, {**self.sources, name: excerpt})
