@@ -1,4 +1,4 @@
-"""FlyDSL with no GPU: kernels compile for a gfx target, and their code objects are captured instead of run."""
+"""FlyDSL with no GPU: kernels compile for a gfx target, and their code objects are captured, not run."""
 
 import importlib
 import os
