@@ -33,7 +33,9 @@ class Plan:
         return {setting.name: setting.value for setting in self.settings}
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
-        return {name: value for name, value in environ.items() if name not in self.unset} | self.env
+        """Without our own variables, which vLLM would report as misspelt ones of its own."""
+        kept = (name for name in environ if name not in self.unset and not name.startswith("VLLM_GFX_"))
+        return {name: environ[name] for name in kept} | self.env
 
     def noting(self, *findings: Finding) -> "Plan":
         return replace(self, findings=worst_first([*self.findings, *findings]))
