@@ -18,7 +18,9 @@ def test_mypy(tmp_path):
     assert run("mypy", cache, "--scripts-are-modules", *SCRIPTS, cwd=ROOT).startswith("Success")
 
 
-@pytest.mark.parametrize("command", ["statix check .", "deadnix --fail .", "actionlint .github/workflows/ci.yml"])
+@pytest.mark.parametrize(
+    "command", ["statix check .", "deadnix --fail .", "actionlint .github/workflows/ci.yml"]
+)
 def test_the_other_linters_find_nothing(command):
     linter, *arguments = command.split()
     assert not run(linters.find(linter), *arguments, cwd=ROOT)

@@ -15,6 +15,8 @@ def fill(out):  # type: ignore[no-untyped-def]
     tl.store(out + tl.arange(0, 64), 1.0)
 
 
-kernel = triton.compile(triton.compiler.ASTSource(fill, {"out": "*fp32"}), target=GPUTarget("hip", "gfx942", 64))
+kernel = triton.compile(
+    triton.compiler.ASTSource(fill, {"out": "*fp32"}), target=GPUTarget("hip", "gfx942", 64)
+)
 places = {name: importlib.import_module(name).__file__ for name in PACKAGES}
 print(json.dumps({"code object": kernel.asm["hsaco"][:4].hex(), **places}))

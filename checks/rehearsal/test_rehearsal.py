@@ -28,13 +28,21 @@ def nix():
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
-    snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"], local_dir=folder)
+    snapshot_download(
+        MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"], local_dir=folder
+    )
     return str(folder)
 
 
 def variables(nix):
     kept = {name: os.environ[name] for name in KEPT if name in os.environ}
-    return {**kept, **nix.nix.variables, "PATH": os.defpath, "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
+    return {
+        **kept,
+        **nix.nix.variables,
+        "PATH": os.defpath,
+        "HF_HUB_OFFLINE": "1",
+        "VLLM_NO_USAGE_STATS": "1",
+    }
 
 
 def output(nix, verb, *arguments):
@@ -54,7 +62,9 @@ def answer(nix, command, log):
     url = f"http://{server.LOOPBACK}:{port}"
     argv = [*command, *SMALL, f"--host={server.LOOPBACK}", f"--port={port}"]
     with log.open("wb") as file, server.guarded(argv, file, variables(nix)) as process:
-        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", http_client=httpx.Client(trust_env=False))
+        client = openai.OpenAI(
+            base_url=f"{url}/v1", api_key="none", http_client=httpx.Client(trust_env=False)
+        )
         while True:
             assert process.poll() is None, log.read_text()
             try:
@@ -63,7 +73,9 @@ def answer(nix, command, log):
             except openai.APIConnectionError:
                 time.sleep(1)
         question = [{"role": "user", "content": "What is the capital of France?"}]
-        reply = client.chat.completions.create(model=served.id, messages=question, temperature=0, max_tokens=16)
+        reply = client.chat.completions.create(
+            model=served.id, messages=question, temperature=0, max_tokens=16
+        )
         return reply.choices[0].message.content
 
 
@@ -82,14 +94,19 @@ def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
 def test_the_smoke_check_passes_in_the_sandbox(nix, model):
     """The check is given a smaller model than its own."""
     given = f'builtins.path {{ name = "model"; path = {json.dumps(model)}; filter = _: type: type == "regular"; }}'
-    check = nix.nix(*nix.command("eval", "--raw", ".#checks.x86_64-linux.smoke-serve-cpu")[1:], "--apply",
-                    f"check: (check.override {{ smokeModel = {given}; }}).drvPath")
+    check = nix.nix(
+        *nix.command("eval", "--raw", ".#checks.x86_64-linux.smoke-serve-cpu")[1:],
+        "--apply",
+        f"check: (check.override {{ smokeModel = {given}; }}).drvPath",
+    )
     assert "POST /v1/chat/completions" in (build(nix, f"{check}^out") / "server.log").read_text()
 
 
 def test_the_gfx906_package_has_its_manifest(nix):
     manifest = json.loads((build(nix, ".#vllm-gfx906") / "share/vllm-gfx/manifest.json").read_text())
-    assert [patch["name"] for patch in manifest["patches"]] == [patch.name for patch in series.select(["gfx906"])]
+    assert [patch["name"] for patch in manifest["patches"]] == [
+        patch.name for patch in series.select(["gfx906"])
+    ]
 
 
 def test_a_child_process_compiles_with_the_wheels_triton_and_finds_every_package(nix):

@@ -53,5 +53,7 @@ def merged(old: Evidence, results: Path) -> Evidence:
 
 
 def record(results: Path) -> None:
-    lines = [f"{json.dumps(target)}: {json.dumps(levels)}" for target, levels in merged(load(), results).items()]
+    lines = [
+        f"{json.dumps(target)}: {json.dumps(levels)}" for target, levels in merged(load(), results).items()
+    ]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -64,7 +64,9 @@ def locked_nixpkgs() -> Path:
     lock = f"builtins.fromJSON (builtins.readFile {json.dumps(str(ROOT / 'flake.lock'))})"
     fetch = f"(builtins.fetchTree ({lock}).nodes.nixpkgs.locked).outPath"
     try:
-        path = Path(find().evaluate(fetch, "--option", "download-attempts", "1", "--option", "connect-timeout", "10"))
+        path = Path(
+            find().evaluate(fetch, "--option", "download-attempts", "1", "--option", "connect-timeout", "10")
+        )
     except Failure as error:
         raise NoNixpkgs(
             f"the locked nixpkgs could not be downloaded, and there is no checkout at $NIXPKGS or {CACHE}/nixpkgs"

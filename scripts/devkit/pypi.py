@@ -58,7 +58,10 @@ def download(project: str, file: str, sha256: str) -> Path:
         entry = listing(project).get(file)
         if entry is None:
             raise Failure(f"the package index has no {file}")
-        with urllib.request.urlopen(entry.url, timeout=TIMEOUT_SECONDS) as reply, (out / file).open("w+b") as f:
+        with (
+            urllib.request.urlopen(entry.url, timeout=TIMEOUT_SECONDS) as reply,
+            (out / file).open("w+b") as f,
+        ):
             shutil.copyfileobj(reply, f)
             f.seek(0)
             found = hashlib.file_digest(f, "sha256").hexdigest()

@@ -21,7 +21,13 @@ SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64", "/bin")
 # A nixpkgs attribute, and the one command of it that is needed.
 SYSTEM_PROGRAMS = {
     **{name: name for name in ("bash", "unzip", "which")},
-    **{"coreutils": "uname", "gitMinimal": "git", "pkg-config": "true", "procps": "ps", "util-linux": "lscpu"},
+    **{
+        "coreutils": "uname",
+        "gitMinimal": "git",
+        "pkg-config": "true",
+        "procps": "ps",
+        "util-linux": "lscpu",
+    },
 }
 
 
@@ -104,6 +110,8 @@ def start() -> Rehearsal:
         visible.append(f"{awk.readlink()}={awk.resolve()}")
     flags = ("--impure", "--offline", "--no-write-lock-file", "--override-input", "nixpkgs")
     return Rehearsal(
-        nix.private(STORE, "sandbox = true", "sandbox-fallback = false", f"sandbox-paths = {' '.join(visible)}"),
+        nix.private(
+            STORE, "sandbox = true", "sandbox-fallback = false", f"sandbox-paths = {' '.join(visible)}"
+        ),
         (*flags, f"path:{stand_in_flake()}"),
     )

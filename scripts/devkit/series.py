@@ -61,6 +61,8 @@ def apply(patches: Iterable[Patch], tree: Path) -> None:
             (tree / path).unlink(missing_ok=True)
             shutil.copyfile(file, tree / path)
         try:
-            run("patch", "-p1", "--fuzz=0", "--forward", "--no-backup-if-mismatch", "-i", patch.diff, cwd=tree)
+            run(
+                "patch", "-p1", "--fuzz=0", "--forward", "--no-backup-if-mismatch", "-i", patch.diff, cwd=tree
+            )
         except Failure as error:
             raise Failure(f"the patch {patch.name} does not apply: {error}") from error

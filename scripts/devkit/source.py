@@ -14,7 +14,9 @@ def sdist(project: str = "vllm") -> Path:
     return step(
         f"sdists/{project}",
         PINS[project]["sha256"][:12],
-        lambda out: run("tar", "-xf", pypi.pinned(project), "--no-same-owner", "--strip-components=1", "-C", out),
+        lambda out: run(
+            "tar", "-xf", pypi.pinned(project), "--no-same-owner", "--strip-components=1", "-C", out
+        ),
     )
 
 

@@ -50,15 +50,30 @@ def bootstrap() -> Path:
 
 def uv(*arguments: str | Path, env: dict[str, str] | None = None, cwd: Path | None = None) -> str:
     """Run uv against pip's index."""
-    settings = {"UV_DEFAULT_INDEX": pypi.index_url(), "UV_CACHE_DIR": str(CACHE / "uv-cache"), "UV_HTTP_TIMEOUT": "180"}
+    settings = {
+        "UV_DEFAULT_INDEX": pypi.index_url(),
+        "UV_CACHE_DIR": str(CACHE / "uv-cache"),
+        "UV_HTTP_TIMEOUT": "180",
+    }
     return run(bootstrap() / "bin/uv", "--no-config", *arguments, env={**settings, **(env or {})}, cwd=cwd)
 
 
 def create_venv(folder: Path, wanted: str = "", on_top_of: Collection[Path] = ()) -> None:
     """A virtual environment with `wanted` installed, which also sees the packages of others."""
     venv.create(folder, symlinks=True)
-    (folder / SITE_PACKAGES / "layers.pth").write_text("".join(f"{base / SITE_PACKAGES}\n" for base in on_top_of))
+    (folder / SITE_PACKAGES / "layers.pth").write_text(
+        "".join(f"{base / SITE_PACKAGES}\n" for base in on_top_of)
+    )
     if wanted:
         (folder / "requirements.txt").write_text(wanted)
         python = folder / "bin/python"
-        uv("pip", "install", "--python", python, "--no-deps", "--require-hashes", "-r", folder / "requirements.txt")
+        uv(
+            "pip",
+            "install",
+            "--python",
+            python,
+            "--no-deps",
+            "--require-hashes",
+            "-r",
+            folder / "requirements.txt",
+        )

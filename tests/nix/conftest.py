@@ -42,6 +42,8 @@ def evaluate(nix, nixpkgs):
 def checkout(tmp_path):
     """A copy of the project that a test may change."""
     folder = tmp_path / "checkout"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".git", ".*_cache", "__pycache__", ".venv", "result*"))
+    shutil.copytree(
+        ROOT, folder, ignore=shutil.ignore_patterns(".git", ".*_cache", "__pycache__", ".venv", "result*")
+    )
     run("chmod", "-R", "u+w", folder)
     return folder

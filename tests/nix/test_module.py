@@ -21,7 +21,11 @@ INSTANCES = {
         "settings": {"max-model-len": 4096},
     },
     "small": {"targets": ["cpu"], "model": "made-up/small", "host": "::", "port": 8001, "openFirewall": True},
-    "worker": {"targets": "gfx906", "model": "made-up/big", "cluster": {"nodes": 2, "rank": 1, "head": "192.0.2.1"}},
+    "worker": {
+        "targets": "gfx906",
+        "model": "made-up/big",
+        "cluster": {"nodes": 2, "rank": 1, "head": "192.0.2.1"},
+    },
     "off": {"enable": False},
 }
 
@@ -78,7 +82,9 @@ def start(system, tmp_path, key):
     (tmp_path / "apiKeyFile").write_bytes(key)
     (tmp_path / "hfTokenFile").write_text("made-up-token\n")
     script = re.sub(r"(?m)^exec .*", "exec env", system["scripts"]["vllm-gfx-chat"])
-    return subprocess.run(["bash", "-c", script], env={"CREDENTIALS_DIRECTORY": tmp_path}, capture_output=True, text=True)
+    return subprocess.run(
+        ["bash", "-c", script], env={"CREDENTIALS_DIRECTORY": tmp_path}, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("key", [b"a$key", b"a$key\n", b"\xef\xbb\xbf a$key \r\n\r\n"])
@@ -106,7 +112,9 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(system, tmp_path, instan
         "SYSTEMD_UNIT_PATH": str(root / "usr/lib/systemd/system"),
         "LD_LIBRARY_PATH": str(root / debian.LIBRARIES / "systemd"),
     }
-    verified = subprocess.run([*analyze, "verify", "--recursive-errors=no", unit], env=units, capture_output=True)
+    verified = subprocess.run(
+        [*analyze, "verify", "--recursive-errors=no", unit], env=units, capture_output=True
+    )
     assert (verified.returncode, verified.stderr) == (0, b"")
     report = run(*analyze, "security", "--offline=yes", "--threshold=20", unit, env=units)
     assert "Overall exposure level" in report
@@ -130,7 +138,11 @@ def test_mistakes_fail_the_evaluation(evaluate):
     fine = {"targets": "cpu", "model": "made-up/model"}
     instances = {f"n{i}": {**fine, "port": 9000 + i, **wrong} for i, wrong in enumerate(MISTAKES.values())}
     with pytest.raises(Failure) as error:
-        configure(evaluate, {**instances, "twin": fine, "a name": {**fine, "port": 9999}}, "system.build.toplevel.drvPath")
+        configure(
+            evaluate,
+            {**instances, "twin": fine, "a name": {**fine, "port": 9999}},
+            "system.build.toplevel.drvPath",
+        )
     for i, message in enumerate(MISTAKES):
         assert re.search(f"instances.n{i}: .*{re.escape(message)}", str(error.value))
     assert "instances.a name: the name must be" in str(error.value)
@@ -138,9 +150,13 @@ def test_mistakes_fail_the_evaluation(evaluate):
 
 def test_a_secret_in_the_store_is_refused(evaluate):
     with pytest.raises(Failure, match="outside the Nix store"):
-        configure(evaluate, {"a": {"apiKeyFile": "/nix/store/made-up"}}, "services.vllm-gfx.instances.a.apiKeyFile")
+        configure(
+            evaluate, {"a": {"apiKeyFile": "/nix/store/made-up"}}, "services.vllm-gfx.instances.a.apiKeyFile"
+        )
 
 
 def test_the_vm_test_evaluates(evaluate):
-    test = evaluate("{ inherit (flake.legacyPackages.x86_64-linux.nixosTest) drvPath requiredSystemFeatures; }")
+    test = evaluate(
+        "{ inherit (flake.legacyPackages.x86_64-linux.nixosTest) drvPath requiredSystemFeatures; }"
+    )
     assert "kvm" in test["requiredSystemFeatures"]

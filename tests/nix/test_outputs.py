@@ -32,7 +32,11 @@ def test_a_target_has_every_output(outputs, target):
     assert target in outputs["shells"]
     assert f"serve-{target}" in outputs["apps"]
     assert f"series-{target}" in outputs["checks"]
-    on_a_card = [f"check-{target}" in outputs["apps"], target in outputs["cards"], f"audit-{target}" in outputs["checks"]]
+    on_a_card = [
+        f"check-{target}" in outputs["apps"],
+        target in outputs["cards"],
+        f"audit-{target}" in outputs["checks"],
+    ]
     assert on_a_card == [target in GPUS] * 3
 
 
@@ -40,7 +44,9 @@ def test_the_outputs_of_no_one_target(outputs):
     assert outputs["shells"]["default"] == outputs["shells"]["gfx906"]
     assert {"vllm", "vllm-gfx"} <= set(outputs["packages"])
     assert "serve" in outputs["apps"]
-    assert {"lint", "unit", "nix-unit", "regressions", "execute-gfx906", "smoke-serve-cpu"} <= set(outputs["checks"])
+    assert {"lint", "unit", "nix-unit", "regressions", "execute-gfx906", "smoke-serve-cpu"} <= set(
+        outputs["checks"]
+    )
     assert not set(outputs["cards"].values()) & set(outputs["checks"].values())
 
 

@@ -19,7 +19,9 @@ def test_unit_tests(nix):
     }
 
 
-@pytest.mark.parametrize(("typed", "problem"), [('[ "gfx803" ]', "unknown target gfx803"), ("[ ]", "is empty")])
+@pytest.mark.parametrize(
+    ("typed", "problem"), [('[ "gfx803" ]', "unknown target gfx803"), ("[ ]", "is empty")]
+)
 def test_a_wrong_list_gets_the_valid_names(nix, typed, problem):
     with pytest.raises(Failure) as error:
         nix.evaluate(f"{LIB}.normalizeTargets {typed}")

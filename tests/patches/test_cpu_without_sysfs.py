@@ -15,7 +15,10 @@ def cores(monkeypatch, tree):
     monkeypatch.setitem(sys.modules, "vllm.logger", mock.Mock())
     module = runpy.run_path(str(tree / "vllm/utils/cpu_resource_utils.py"))
     failure = subprocess.CalledProcessError(1, "lscpu")
-    with mock.patch("os.path.exists", return_value=False), mock.patch("subprocess.check_output", side_effect=failure):
+    with (
+        mock.patch("os.path.exists", return_value=False),
+        mock.patch("subprocess.check_output", side_effect=failure),
+    ):
         return [core.id for core in module["get_allowed_cpu_list"]()]
 
 

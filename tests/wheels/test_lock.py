@@ -22,7 +22,9 @@ LIBRARIES = tomllib.loads((lock.FOLDER / "libraries.toml").read_text())
 def test_vllms_requirements_are_locked_or_listed_with_their_loss(python, group, file):
     locked = {wheel["name"]: wheel["version"] for wheel in wheels.locked([group], python)}
     machine = {"python_version": python, "python_full_version": f"{python}.0"}
-    wanted = [each for each in lock.vllm_requirements(file) if not each.marker or each.marker.evaluate(machine)]
+    wanted = [
+        each for each in lock.vllm_requirements(file) if not each.marker or each.marker.evaluate(machine)
+    ]
     assert len(wanted) > 40
     for requirement in wanted:
         name = canonicalize_name(requirement.name)
@@ -45,7 +47,9 @@ def test_each_group_has_one_wheel_of_each_package_that_this_python_can_install(p
 
 
 def test_the_two_lock_files_agree():
-    assert (lock.FOLDER / "requirements.txt").read_text() == lock.requirements_txt(WHEELS, SETTINGS["pythons"])
+    assert (lock.FOLDER / "requirements.txt").read_text() == lock.requirements_txt(
+        WHEELS, SETTINGS["pythons"]
+    )
 
 
 def binaries(wheel):
@@ -56,13 +60,18 @@ def binaries(wheel):
                 if file.read(4) != b"\x7fELF":
                     continue
             sections = ELFFile(io.BytesIO(archive.read(member))).iter_sections("SHT_DYNAMIC")
-            yield member.rpartition("/")[2], {tag.needed for each in sections for tag in each.iter_tags("DT_NEEDED")}
+            yield (
+                member.rpartition("/")[2],
+                {tag.needed for each in sections for tag in each.iter_tags("DT_NEEDED")},
+            )
 
 
 @pytest.mark.network
 @pytest.mark.parametrize("python", ["3.13", pytest.param("3.14", marks=pytest.mark.slow)])
 def test_every_needed_library_is_bundled_or_named(python):
-    compiled = [wheel for wheel in wheels.locked(SETTINGS["groups"], python) if "-any.whl" not in wheel["file"]]
+    compiled = [
+        wheel for wheel in wheels.locked(SETTINGS["groups"], python) if "-any.whl" not in wheel["file"]
+    ]
     unbundled = set()
     for wheel in compiled:
         found = list(binaries(wheel))

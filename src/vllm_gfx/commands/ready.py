@@ -31,7 +31,9 @@ def is_running(pid: int) -> bool:
 
 @click.command("ready")
 @click.option("--url", default="http://127.0.0.1:8000", show_default=True, help="The server.")
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=1800, show_default=True, help="Seconds.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), default=1800, show_default=True, help="Seconds."
+)
 @click.option("--pid", type=click.IntRange(1, 2**22), help="Give up as soon as this process has ended.")
 def command(url: str, timeout: float, pid: int | None) -> None:
     """Wait until a server answers a real request. Its key, if it has one, is in $VLLM_API_KEY."""
@@ -51,7 +53,9 @@ def command(url: str, timeout: float, pid: int | None) -> None:
             time.sleep(min(POLL_SECONDS, left))
         except httpx.HTTPStatusError as error:
             reply = error.response
-            raise click.ClickException(f"{reply.url} answered {reply.status_code}: {reply.text[:300]}") from error
+            raise click.ClickException(
+                f"{reply.url} answered {reply.status_code}: {reply.text[:300]}"
+            ) from error
         except (ValueError, LookupError, TypeError) as error:
             raise click.ClickException(f"what answers at {url} lists no model") from error
     raise click.ClickException(f"{url} did not answer in {timeout:g} s")
