@@ -21,7 +21,7 @@
         description = "vLLM for a list of AMD GPUs, with a patch of your own";
       };
 
-      packages.${system} = import ./nix/packages.nix { inherit pkgs stacks; };
+      packages.${system} = import ./nix/packages.nix { inherit stacks; };
       apps.${system} = import ./nix/apps.nix { inherit pkgs stacks; };
       devShells.${system} = import ./nix/shells.nix { inherit stacks; };
       checks.${system} = import ./checks { inherit pkgs stacks; };

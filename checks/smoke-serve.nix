@@ -5,7 +5,7 @@
   smokeModel,
 }:
 runCommand "smoke-serve-cpu" { nativeBuildInputs = [ launcher ]; } ''
-  export HOME=$NIX_BUILD_TOP HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1
+  export HOME=$NIX_BUILD_TOP HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 OMP_NUM_THREADS=$NIX_BUILD_CORES
   mkdir $out
   # Many builders emulate bf16, slowly.
   vllm-gfx smoke ${smokeModel} --dtype float32 --max-model-len 1024 --enforce-eager \

@@ -1,11 +1,15 @@
 { pkgs, stacks }:
-let
-  inherit (pkgs) lib;
-  app = package: {
+builtins.mapAttrs
+  (_: package: {
     type = "app";
-    program = lib.getExe package;
+    program = pkgs.lib.getExe package;
     meta = { inherit (package.meta) description; };
-  };
-  named = member: lib.mapAttrs' (name: stack: lib.nameValuePair "${member}-${name}" (app stack.${member}));
-in
-named "serve" stacks.cached // named "check" stacks.gpus // { serve = app stacks.everyGpu.serve; }
+  })
+  (
+    stacks.named (target: "serve-${target}") "serve" stacks.cached
+    // stacks.named (target: "check-${target}") "check" stacks.gpus
+    // {
+      inherit (stacks.everyGpu) serve;
+      update = stacks.cached.cpu.callPackage ./update.nix { inherit (stacks.everyGpu) manifest; };
+    }
+  )

@@ -1,2 +1,6 @@
 { stacks }:
-builtins.mapAttrs (_: stack: stack.shell) stacks.cached // { default = stacks.cached.gfx906.shell; }
+stacks.named (target: target) "shell" stacks.cached
+// stacks.named (target: "bench-${target}") "benchShell" stacks.cached
+// {
+  default = stacks.cached.gfx906.shell;
+}

@@ -10,4 +10,7 @@ rec {
   source = each "source";
   gpus = pkgs.lib.getAttrs gfx.gpuTargets cached;
   everyGpu = stack "cached" gfx.gpuTargets;
+
+  # One member of each of some stacks, under the name that `name` makes of its target.
+  named = name: member: pkgs.lib.mapAttrs' (target: made: pkgs.lib.nameValuePair (name target) made.${member});
 }

@@ -36,6 +36,9 @@ in
   launcher = final.tool.override { engine = final.package; };
   serve = callPackage ../pkgs/vllm-gfx/serve.nix { };
   shell = callPackage ../pkgs/vllm-gfx/shell.nix { };
+  benchShell = final.shell.override {
+    testEnvironment = final.testEnvironment.override { extraGroups = final.extraGroups ++ [ "bench" ]; };
+  };
   image = callPackage ../nix/image.nix { };
 
   smokeModel = callPackage ../pkgs/models/qwen3-0.6b.nix { };

@@ -18,8 +18,8 @@ from vllm_gfx.codeobject import Kernel
 PAGED_ATTENTION, SKINNY_GEMMS = "csrc/rocm/attention.cu", "csrc/rocm/skinny_gemms.cu"
 ATTENTION_SOURCES = (PAGED_ATTENTION, "csrc/attention/merge_attn_states.cu", "csrc/cache_kernels.cu")
 FP8_MATRIX = "MFMAType1"  # How MFMAType::Fp8 is mangled.
-# Whole, these take about ten minutes a target. Where no patch has changed one, the launches that match are
-# left out: no guard depends on their parameters. What stays has the largest batch or head ratio, and no ALiBi.
+# Whole, these are too slow. Where no patch has changed one, the launches that match are left out: no guard
+# depends on their parameters. What stays has the largest batch or head ratio, and no ALiBi.
 LEFT_OUT = {
     PAGED_ATTENTION: r"LAUNCH_CUSTOM_ATTENTION_MFMA(4\([123]\)|16\((?!16)\d+\));"
     r"|CALL_CUSTOM_LAUNCHER\([^;]*true, MFMA_TYPE\);",

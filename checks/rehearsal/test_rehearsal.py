@@ -8,12 +8,14 @@ from pathlib import Path
 
 import httpx
 import openai
+import psutil
 import pytest
 from huggingface_hub import snapshot_download
 
 from devkit import rehearsal, series
 from vllm_gfx.smoke import server
 
+HERE = Path(__file__).parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = ["--enforce-eager", "--max-model-len=1024", "--kv-cache-memory-bytes=200000000"]
 # Nothing of the tests' own environment may help.
@@ -93,7 +95,8 @@ def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
 
 def test_the_smoke_check_passes_in_the_sandbox(nix, model):
     """The check is given a smaller model than its own."""
-    given = f'builtins.path {{ name = "model"; path = {json.dumps(model)}; filter = _: type: type == "regular"; }}'
+    files = 'filter = _: type: type == "regular";'
+    given = f'builtins.path {{ name = "model"; path = {json.dumps(model)}; {files} }}'
     check = nix.nix(
         *nix.command("eval", "--raw", ".#checks.x86_64-linux.smoke-serve-cpu")[1:],
         "--apply",
@@ -111,11 +114,57 @@ def test_the_gfx906_package_has_its_manifest(nix):
 
 def test_a_child_process_compiles_with_the_wheels_triton_and_finds_every_package(nix):
     build(nix, ".#devShells.x86_64-linux.gfx942")
-    child = Path(__file__).with_name("child.py")
+    child = HERE / "child.py"
     parent = f"import subprocess, sys; subprocess.run([sys.executable, {str(child)!r}], check=True)"
     found = json.loads(output(nix, "develop", ".#gfx942", "-c", "python", "-c", parent))
     assert found.pop("code object") == "7f454c46"
     assert all(path.startswith("/nix/store/") for path in found.values()), found
+
+
+def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, model, tmp_path):
+    port, log = server.free_port(), tmp_path / "log"
+    instance = {
+        **{"targets": "cpu", "model": model, "port": port, "apiKeyFile": "/made-up"},
+        "settings": {
+            "max-model-len": 512,
+            "enable-prefix-caching": False,
+            "hf-overrides": {"made_up": "a b"},
+        },
+    }
+    made = (
+        f"import {json.dumps(str(HERE / 'unit.nix'))} (builtins.fromJSON {json.dumps(json.dumps(instance))})"
+    )
+    paths = nix.nix(
+        "eval", "--json", "--impure", f"{nix.flags[-1]}#legacyPackages.x86_64-linux", "--apply", made
+    )
+    start, ready = (
+        nix.command(
+            "shell", ".#vllm-gfx", "-c", str(build(nix, f"{path}^out")).removeprefix(str(rehearsal.STORE))
+        )
+        for path in json.loads(paths)
+    )
+    (tmp_path / "apiKeyFile").write_text("made-up-key\n")
+    env = variables(nix) | {"CREDENTIALS_DIRECTORY": str(tmp_path)}
+    with log.open("wb") as file, server.guarded(start, file, env) as process:
+        assert subprocess.run(ready, env=env | {"MAINPID": str(process.pid)}).returncode == 0, log.read_text()
+        assert httpx.get(f"http://{server.LOOPBACK}:{port}/v1/models", trust_env=False).status_code == 401
+        lines = {child: " ".join(child.cmdline()) for child in psutil.Process(process.pid).children(True)}
+        assert "made-up-key" not in "".join([log.read_text(), *lines.values()])
+        [core] = [child for child, line in lines.items() if "EngineCore" in line]
+        core.kill()
+        assert process.wait(120) == 0, (
+            "if this is now a failure's status, the unit can use Restart=on-failure"
+        )
+
+
+def test_the_tool_has_its_completions(nix):
+    files = [path for path in (build(nix, ".#vllm-gfx") / "share").rglob("*") if path.is_file()]
+    assert ["_VLLM_GFX_COMPLETE" in path.read_text() for path in files] == [True] * 3
+
+
+def test_the_bench_shell_has_lm_eval(nix):
+    build(nix, ".#devShells.x86_64-linux.bench-cpu")
+    assert "--model" in output(nix, "develop", ".#bench-cpu", "-c", "lm_eval", "run", "--help")
 
 
 @pytest.mark.slow

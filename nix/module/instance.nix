@@ -48,7 +48,7 @@ in
           inherit (config) targets profile extraPatches;
           extraGroups = lib.optional (config.cluster.executor == "ray") "ray";
         }).launcher;
-      defaultText = lib.literalMD "built from the three options above";
+      defaultText = lib.literalMD "built from `targets`, `profile` and `extraPatches`";
       description = "The `launcher` of a stack.";
     };
 

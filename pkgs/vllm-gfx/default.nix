@@ -15,6 +15,12 @@ mkEnvironment {
   commands = [ "vllm-gfx" ];
   programs = lib.optional (engine != null) engine;
   variables = lib.optionalAttrs (engine != null) { VLLM_GFX_MANIFEST = "${engine.manifest}"; };
+  postBuild = ''
+    completion() { _VLLM_GFX_COMPLETE=$1_source $out/bin/vllm-gfx | install -Dm444 /dev/stdin $out/share/$2; }
+    completion bash bash-completion/completions/vllm-gfx
+    completion fish fish/vendor_completions.d/vllm-gfx.fish
+    completion zsh zsh/site-functions/_vllm-gfx
+  '';
   meta = {
     description = "Launch and check vLLM on AMD GPUs";
     license = lib.licenses.asl20;

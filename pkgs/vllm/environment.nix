@@ -68,6 +68,7 @@ mkEnvironment {
     "python"
     "python3"
   ]
+  ++ lib.optional (lib.elem "bench" extraGroups) "lm_eval"
   ++ lib.optional (lib.elem "ray" extraGroups) "ray"
   ++ lib.optional withTests "pytest";
 

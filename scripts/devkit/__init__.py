@@ -1,4 +1,4 @@
-"""What runs without Nix. The scripts start from a bare Python, so most of it needs only the standard library."""
+"""What runs without Nix. The scripts start from a bare Python, so it keeps to the standard library."""
 
 import sys
 from pathlib import Path

@@ -69,6 +69,6 @@ def locked_nixpkgs() -> Path:
         )
     except Failure as error:
         raise NoNixpkgs(
-            f"the locked nixpkgs could not be downloaded, and there is no checkout at $NIXPKGS or {CACHE}/nixpkgs"
+            f"the locked nixpkgs could not be downloaded, and $NIXPKGS and {CACHE}/nixpkgs hold no checkout"
         ) from error
     return path if path.exists() else CACHE / "nix-store" / path.relative_to("/")

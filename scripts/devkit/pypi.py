@@ -31,7 +31,10 @@ def pip() -> list[str | Path]:
 
 @cache
 def index_url() -> str:
-    ask = "from pip._internal.commands import create_command as c; print(c('download').parse_args([])[0].index_url)"
+    ask = (
+        "from pip._internal.commands import create_command\n"
+        "print(create_command('download').parse_args([])[0].index_url)"
+    )
     return run(pip()[0], "-c", ask).strip().rstrip("/")
 
 
@@ -72,7 +75,7 @@ def download(project: str, file: str, sha256: str) -> Path:
 
 
 def pinned(project: str) -> Path:
-    """The file that pkgs/pins.toml names. Nix's checks, which have no network, put it in $VLLM_GFX_DOWNLOADS."""
+    """The file that pkgs/pins.toml names. Nix's checks have no network, and put it in $VLLM_GFX_DOWNLOADS."""
     if folder := os.environ.get("VLLM_GFX_DOWNLOADS"):
         return Path(folder, PINS[project]["file"])
     return download(project, PINS[project]["file"], PINS[project]["sha256"])

@@ -20,7 +20,8 @@ STORE = CACHE / "rehearsal-store"
 SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64", "/bin")
 # A nixpkgs attribute, and the one command of it that is needed.
 SYSTEM_PROGRAMS = {
-    **{name: name for name in ("bash", "unzip", "which")},
+    **{name: name for name in ("bash", "gzip", "unzip", "which")},
+    **{"gnupatch": "patch", "gnutar": "tar"},
     **{
         "coreutils": "uname",
         "gitMinimal": "git",
@@ -69,7 +70,8 @@ def stand_in_flake() -> Path:
     paths = json.dumps(host(), default=str)
     rehearsal = json.dumps(str(ROOT / "checks/rehearsal"))
     pkgs = f"import {rehearsal} (builtins.fromJSON (builtins.readFile ./host.json))"
-    flake = f"{{ outputs = _: rec {{ legacyPackages.x86_64-linux = {pkgs}; inherit (legacyPackages.x86_64-linux) lib; }}; }}"
+    outputs = f"legacyPackages.x86_64-linux = {pkgs}; inherit (legacyPackages.x86_64-linux) lib;"
+    flake = f"{{ outputs = _: rec {{ {outputs} }}; }}"
 
     def write(out: Path) -> None:
         (out / "host.json").write_text(paths)
@@ -87,7 +89,7 @@ class Rehearsal:
         return [str(self.nix.program), *verb.split(), *self.flags, *arguments]
 
     def supply(self, *installable: str) -> None:
-        """Put what a derivation would download into the store: the sandbox has no way to this machine's index."""
+        """Put what a derivation would download into the store: the sandbox cannot reach the index."""
         shown = json.loads(self.nix(*self.command("derivation show", "--recursive", *installable)[1:]))
         wanted = {
             b64decode(output["hash"].removeprefix("sha256-")).hex()

@@ -1,6 +1,5 @@
 """The patch series. nix/lib/selectPatches.nix makes the same selection for the flake."""
 
-import os
 import shutil
 import tomllib
 from collections.abc import Collection, Iterable
@@ -39,14 +38,9 @@ class Patch:
         return target in self.targets or ("gpu" in self.targets and target_table.table()[target].is_gpu)
 
 
-def load() -> list[Patch]:
-    """The series, then the entries of the file that $VLLM_GFX_EXTRA_SERIES names: patches on trial."""
-    extra = os.environ.get("VLLM_GFX_EXTRA_SERIES")
-    return [
-        Patch(**{"files": [], **entry, "folder": SERIES.parent})
-        for file in [SERIES, *([Path(extra)] if extra else [])]
-        for entry in tomllib.loads(file.read_text()).get("patch", [])
-    ]
+def load(file: Path = SERIES) -> list[Patch]:
+    entries = tomllib.loads(file.read_text()).get("patch", [])
+    return [Patch(**{"files": [], **entry, "folder": file.parent}) for entry in entries]
 
 
 def select(targets: Collection[str]) -> list[Patch]:

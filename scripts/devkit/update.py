@@ -77,12 +77,6 @@ def unpack(sdist: Mapping[str, str]) -> Path:
     return step("sdists/vllm", sdist["sha256"][:12], lambda out: run(*tar, out))
 
 
-def patches_of(checkout: Path) -> list[series.Patch]:
-    file = checkout / SERIES
-    entries = tomllib.loads(file.read_text()).get("patch", [])
-    return [series.Patch(**{"files": [], **entry, "folder": file.parent}) for entry in entries]
-
-
 def with_pin(text: str, name: str, pin: Mapping[str, str]) -> str:
     """pins.toml with one table's values replaced, and its comments kept."""
     before, header, rest = text.partition(f"[{name}]\n")
@@ -193,7 +187,7 @@ def update(checkout: Path, version: str, *, write: bool) -> Report:
     if sdist is None:
         raise no_such_release(version)
     tree = unpack(sdist)
-    verdicts = list(release.verdicts(patches_of(checkout), tree))
+    verdicts = list(release.verdicts(series.load(checkout / SERIES), tree))
     applying = [verdict.name for verdict in verdicts if verdict.status == "applies"]
     old = {path: (checkout / path).read_text() for path in (PINS, SERIES, LOCK)}
     new = {

@@ -1,6 +1,7 @@
 """Installing groups of the wheel lock into virtual environments."""
 
 import json
+import os
 import sys
 import venv
 from collections.abc import Collection
@@ -38,7 +39,9 @@ def requirements(groups: Collection[str], less: Collection[str] = ()) -> str:
 
 
 def bootstrap() -> Path:
-    """A folder with the locked uv and patchelf in bin/."""
+    """A folder with the locked uv and patchelf in bin/. The flake gives its own, linked for NixOS."""
+    if folder := os.environ.get("VLLM_GFX_BOOTSTRAP"):
+        return Path(folder)
     wanted = requirements(["bootstrap"])
 
     def install(out: Path) -> None:

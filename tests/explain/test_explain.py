@@ -15,7 +15,7 @@ from click.testing import CliRunner
 from vllm_gfx.cli import main
 from vllm_gfx.explain import lines
 from vllm_gfx.explain.diagnose import diagnose
-from vllm_gfx.explain.signatures import catalogue, markdown_table
+from vllm_gfx.explain.signatures import catalogue
 
 HERE = Path(__file__).parent
 HEALTHY = (HERE / "healthy.log").read_bytes().decode()
@@ -204,7 +204,3 @@ def test_what_is_not_a_log_is_a_wrong_call(tmp_path):
         result = explain(str(tmp_path / name))
         assert result.exit_code == 2
         assert message in result.output
-
-
-def test_the_table_in_the_docs_is_current():
-    assert (HERE.parents[1] / "docs/troubleshooting.md").read_text().endswith(f"\n\n{markdown_table()}\n")

@@ -37,6 +37,14 @@ def test_it_becomes_vllm(host, program):
     assert "the only GPU that ROCR_VISIBLE_DEVICES leaves" in plan and "made-up-key" not in plan
 
 
+def test_the_engine_gets_its_switches_and_not_the_launchers_variables(host, program):
+    program("vllm", ECHO)
+    words = ["--sysroot", host(MI50), "--targets", "gfx906", "--skip-model-check", "--port", free_port()]
+    _, out, _ = launch("serve", *words, VLLM_GFX_STOCK_GEMM="1", VLLM_GFX_DEFAULT_MODEL="made-up")
+    env = json.loads(out)[2]
+    assert env["VLLM_GFX_STOCK_GEMM"] == "1" and "VLLM_GFX_DEFAULT_MODEL" not in env
+
+
 def test_an_error_starts_nothing(host, program):
     program("vllm", ECHO)
     process, out, plan = launch("serve", "--sysroot", host(), "--targets", "gfx906", "--port", free_port())

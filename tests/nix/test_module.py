@@ -45,7 +45,10 @@ def needs_nixos(evaluate):
 @pytest.fixture(scope="module")
 def system(evaluate):
     wanted = """
-        let ours = lib.filterAttrs (name: _: lib.hasPrefix "vllm-gfx" name); in {
+        let
+          inherit (pkgs) lib;
+          ours = lib.filterAttrs (name: _: lib.hasPrefix "vllm-gfx" name);
+        in {
           toplevel = system.build.toplevel.drvPath;
           units = lib.mapAttrs (_: unit: unit.text) (ours systemd.units);
           scripts = lib.mapAttrs (_: service: service.serviceConfig.ExecStart.text) (ours systemd.services);
@@ -156,7 +159,4 @@ def test_a_secret_in_the_store_is_refused(evaluate):
 
 
 def test_the_vm_test_evaluates(evaluate):
-    test = evaluate(
-        "{ inherit (flake.legacyPackages.x86_64-linux.nixosTest) drvPath requiredSystemFeatures; }"
-    )
-    assert "kvm" in test["requiredSystemFeatures"]
+    assert evaluate("flake.legacyPackages.x86_64-linux.nixosTest.drvPath").endswith("-run-vllm-gfx.drv")

@@ -29,7 +29,7 @@ def test_a_target_has_every_output(outputs, target):
     cached, source = (outputs["packages"][f"vllm-{target}{suffix}"] for suffix in ("", "-source"))
     assert cached != source
     assert f"image-{target}" in outputs["packages"]
-    assert target in outputs["shells"]
+    assert {target, f"bench-{target}"} <= set(outputs["shells"])
     assert f"serve-{target}" in outputs["apps"]
     assert f"series-{target}" in outputs["checks"]
     on_a_card = [
@@ -43,7 +43,7 @@ def test_a_target_has_every_output(outputs, target):
 def test_the_outputs_of_no_one_target(outputs):
     assert outputs["shells"]["default"] == outputs["shells"]["gfx906"]
     assert {"vllm", "vllm-gfx"} <= set(outputs["packages"])
-    assert "serve" in outputs["apps"]
+    assert {"serve", "update"} <= set(outputs["apps"])
     assert {"lint", "unit", "nix-unit", "regressions", "execute-gfx906", "smoke-serve-cpu"} <= set(
         outputs["checks"]
     )
@@ -53,7 +53,8 @@ def test_the_outputs_of_no_one_target(outputs):
 def test_the_cached_profile_keeps_nixpkgs_derivations(evaluate):
     paths = evaluate("""
         let
-          libraries = [ "clr" "rocblas" "hipblas" "hipblaslt" "miopen" "rccl" "aotriton" "rocsolver" "rocsparse" ];
+          libraries = [ "clr" "rocblas" "hipblas" "hipblaslt" "miopen" "rccl" "aotriton"
+            "rocsolver" "rocsparse" "rocrand" "rocfft" "rocm-runtime" "rocm-comgr" ];
           paths = rocm: python: map (drv: drv.drvPath) (lib.attrVals libraries rocm
             ++ lib.attrVals [ "torch" "torchvision" "torchaudio" "amdsmi" ] python);
           ours = made: paths made.rocmPackages made;
@@ -71,7 +72,8 @@ def test_the_source_profile_narrows_torch_and_its_companions(evaluate):
     found = evaluate("""
         let made = stack { targets = [ "gfx1030" "gfx1151" ]; profile = "source"; }; in {
           built = made.torch.gpuTargetString;
-          torches = lib.unique (map (drv: drv.drvPath) ([ made.torch ] ++ lib.filter (drv: drv.pname or "" == "torch")
+          torches = lib.unique (map (drv: drv.drvPath) ([ made.torch ] ++ lib.filter
+            (drv: drv.pname or "" == "torch")
             (lib.concatMap (drv: drv.propagatedBuildInputs) [ made.torchvision made.torchaudio ])));
           package = made.package.drvPath;
         }""")

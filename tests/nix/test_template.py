@@ -11,7 +11,8 @@ def test_a_project_made_from_the_template_evaluates(nix, evaluate, checkout, tmp
     manifest, paths = evaluate(f"""
         let
           made = flakeWith {{ vllm-gfx = flake // {{ inherit inputs; }}; }} {json.dumps(str(project))};
-          outputs = lib.concatMap (name: lib.attrValues made.${{name}}.x86_64-linux) [ "packages" "devShells" "checks" ];
+          outputs = lib.concatMap (name: lib.attrValues made.${{name}}.x86_64-linux)
+            [ "packages" "devShells" "checks" ];
         in [ made.packages.x86_64-linux.vllm.manifest.content (map (drv: drv.drvPath) outputs) ]""")
     assert manifest["targets"] == ["gfx1151", "gfx906"]
     assert manifest["patches"][-1]["name"] == "greeting.patch"

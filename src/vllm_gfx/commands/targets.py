@@ -41,7 +41,7 @@ def answer(chip: Target) -> Iterator[str]:
 @options.as_json
 @click.argument("product", nargs=-1)
 def command(as_json: bool, product: tuple[str, ...]) -> None:
-    """List the targets, or find a card's: vllm-gfx targets RX 7900 XTX"""
+    """List the targets, or find the one for a card such as RX 7900 XTX."""
     name = " ".join(product)
     chips = targets.search(name) if product else list(targets.table().values())
     if as_json:

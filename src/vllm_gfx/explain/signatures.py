@@ -39,12 +39,3 @@ def catalogue() -> Catalogue:
         harmless=re.compile("|".join(data["harmless"])),
         signatures=[Signature(**entry) for entry in data["signature"]],
     )
-
-
-def markdown_table() -> str:
-    """The table of docs/troubleshooting.md."""
-    rows = ["| id | what you see | cause | cure |", "|---|---|---|---|"]
-    for each in catalogue().signatures:
-        seen = each.symptom or ", ".join(f"``{text}``" if "`" in text else f"`{text}`" for text in each.text)
-        rows.append(f"| {each.id} | {seen} | {each.cause} | {each.cure} |")
-    return "\n".join(rows)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from vllm_gfx.launch import defaults, listener, masks, overrides
-from vllm_gfx.launch.build import Build
+from vllm_gfx.launch.build import MANIFEST, Build
 from vllm_gfx.launch.choice import Choice, Demand, choose
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.findings import Finding, Setting, worst_first
 from vllm_gfx.launch.host import Host
-from vllm_gfx.launch.request import Request
+from vllm_gfx.launch.request import MODEL_VARIABLE, Request
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Plan:
         return {setting.name: setting.value for setting in self.settings}
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Without our own variables, which vLLM would report as misspelt ones of its own."""
-        kept = (name for name in environ if name not in self.unset and not name.startswith("VLLM_GFX_"))
-        return {name: environ[name] for name in kept} | self.env
+        """Without the launcher's variables, which vLLM would report as misspelt ones of its own."""
+        dropped = {*self.unset, MANIFEST, MODEL_VARIABLE}
+        return {name: value for name, value in environ.items() if name not in dropped} | self.env
 
     def noting(self, *findings: Finding) -> "Plan":
         return replace(self, findings=worst_first([*self.findings, *findings]))

@@ -13,6 +13,7 @@ from vllm_gfx.launch import flags
 from vllm_gfx.launch.flags import Flag
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
+MODEL_VARIABLE = "VLLM_GFX_DEFAULT_MODEL"
 ENGINE_SIZES = ("--tensor-parallel-size", "--pipeline-parallel-size", "--prefill-context-parallel-size")
 SERVER_ON_EVERY_NODE = (
     "--data-parallel-rank",
@@ -147,5 +148,5 @@ def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
     ]
     if models:
         return Request(models[0].values[0], tuple(words), (*stored, *typed))
-    model = environ.get("VLLM_GFX_DEFAULT_MODEL") or DEFAULT_MODEL
+    model = environ.get(MODEL_VARIABLE) or DEFAULT_MODEL
     return Request(model, (model, *words), (*stored, *typed))

@@ -1,0 +1,102 @@
+"""The docs' generated tables. Each follows a line `<!-- table: NAME -->`, and scripts/docs rewrites it."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from devkit import evidence, nix, series
+from devkit.workspace import ROOT
+from vllm_gfx import cli, targets
+from vllm_gfx.explain.signatures import catalogue
+from vllm_gfx.launch import overrides
+
+Rows = Iterator[Sequence[str]]
+"""The headings, and then the rows."""
+
+BLOCK = re.compile(r"^<!-- table: (\S+) -->\n((?:\|.*\n)*)", re.MULTILINE)
+
+
+def code(text: str) -> str:
+    return f"``{text}``" if "`" in text else f"`{text}`"
+
+
+def support() -> Rows:
+    def shown(counts: dict[str, int] | None) -> str:
+        return "-" if counts is None else f"**{counts['failed']} failed**" if counts["failed"] else "yes"
+
+    yield "target", "products", *evidence.LEVELS
+    for name, target in targets.table().items():
+        reached = evidence.load().get(name, {})
+        yield name, ", ".join(target.products), *(shown(reached.get(level)) for level in evidence.LEVELS)
+
+
+def compatible_chips() -> Rows:
+    yield "chip", "runs the code of", "value", "verdict"
+    for name, chip in sorted(targets.chips().items()):
+        if chip.compatible:
+            verdict = "safe" if chip.compatibility == "safe" else "probably safe; a warning"
+            yield name, chip.compatible, overrides.version(chip.compatible), verdict
+
+
+def failures() -> Rows:
+    yield "id", "what you see", "cause", "cure"
+    for each in catalogue().signatures:
+        yield each.id, each.symptom or ", ".join(map(code, each.text)), each.cause, each.cure
+
+
+def patches() -> Rows:
+    yield "patch", "targets", "without it"
+    for patch in series.load():
+        yield code(patch.name), ", ".join(patch.targets), patch.reason
+
+
+def omitted() -> Rows:
+    yield "package", "what you lose"
+    yield from tomllib.loads((ROOT / "pkgs/wheels/groups.toml").read_text())["omitted"].items()
+
+
+def commands() -> Rows:
+    yield "`vllm-gfx` …", "what it does"
+    context = click.Context(cli.main)
+    for name in cli.main.list_commands(context):
+        if command := cli.main.get_command(context, name):
+            yield code(name), command.get_short_help_str(limit=200)
+
+
+def module_options() -> Rows:
+    """This one needs a nixpkgs."""
+    nixpkgs, module = json.dumps(str(nix.nixpkgs())), json.dumps(str(ROOT / "nix/module/instance.nix"))
+    options = nix.find().evaluate(f"""
+        let pkgs = import {nixpkgs} {{ }}; in with pkgs.lib; optionAttrSetToDocList
+          (evalModules {{ modules = [ {module} ]; specialArgs = {{ inherit pkgs; }}; }}).options""")
+    yield "option", "default", "meaning"
+    for option in options:
+        if not option["name"].startswith("_"):
+            default = option.get("default", {"_type": "literalMD", "text": "required"})
+            text = default["text"] if default["_type"] == "literalMD" else code(default["text"])
+            yield code(option["name"]), text, option["description"]
+
+
+TABLES: dict[str, Callable[[], Rows]] = {
+    make.__name__: make
+    for make in (support, compatible_chips, failures, patches, omitted, commands, module_options)
+}
+
+
+def table(name: str) -> str:
+    headings, *rows = TABLES[name]()
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
+
+
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def rewrite() -> None:
+    for page in pages():
+        page.write_text(BLOCK.sub(lambda old: f"<!-- table: {old[1]} -->\n{table(old[1])}", page.read_text()))
