@@ -68,6 +68,7 @@ runCommand name
     env = {
       VLLM_GFX_DOWNLOADS = "${downloads}";
       VLLM_GFX_LLVM_BIN = "${rocmPackages.clr}/llvm/bin";
+      VLLM_GFX_LLVM_LIB = "${lib.getLib rocmPackages.llvm.llvm}/lib";
       VLLM_GFX_HIP_FLAGS = toString (map (package: "-isystem ${lib.getInclude package}/include") headers);
       ROCM_PATH = "${rocmPackages.clr}";
       HIP_DEVICE_LIB_PATH = "${rocmPackages.rocm-device-libs}/amdgcn/bitcode";

@@ -2,6 +2,7 @@
 final: _prev:
 let
   inherit (final) pkgs gfx;
+  inherit (pkgs) lib;
 
   # What the public cache has built. Nothing in it may be overridden.
   cached = if pkgs.config.rocmSupport or false then pkgs else pkgs.pkgsRocm;
@@ -19,6 +20,15 @@ let
   );
 
   inherit (final.platform) python3Packages;
+
+  # nixpkgs has had this pair, which does not compile: see its issue 560210.
+  torchLacksAotriton =
+    final.onGpu
+    && lib.versionAtLeast python3Packages.torch.version "2.13"
+    && lib.versionOlder (final.platform.rocmPackages.aotriton.version or "0.12") "0.12";
+  aotritonAdvice = ''
+    vllm-gfx: this nixpkgs has torch ${python3Packages.torch.version} and an AOTriton below 0.12. Such a torch may be in
+    no cache, and fail after hours. Try `nix flake update nixpkgs`, or a revision with torch 2.12.'';
 in
 {
   platform =
@@ -42,9 +52,9 @@ in
     name = "torch";
     from = "2.11";
     below = "3";
-  } python3Packages.torch;
+  } (lib.warnIf torchLacksAotriton aotritonAdvice python3Packages.torch);
 
   inherit (python3Packages) torchvision torchaudio amdsmi;
 
-  aiter = if final.anyTarget "aiter" then python3Packages.amd-aiter else null;
+  aiter = if final.anyTarget "aiter" then import ../pkgs/aiter python3Packages.amd-aiter else null;
 }

@@ -47,7 +47,19 @@ def run_towers():
                 )
 
 
-CASES = {name: partial(run_model, name) for name in MODELS} | {VISION: run_towers}
+def run_encoders():
+    import torch
+    from vllm.v1.attention.ops.triton_prefill_attention import context_attention_fwd
+
+    from harness import triton_dry_run
+
+    with triton_dry_run.load(MODELS["Qwen3-0.6B"]):
+        tensors = torch.empty(4, 1024, 12, 64, dtype=torch.float16, device="cuda")  # BERT's heads.
+        starts, lengths = (torch.empty(2, dtype=torch.int32, device="cuda") for _ in range(2))
+        context_attention_fwd(*tensors, starts, lengths, 512, is_causal=False)
+
+
+CASES = {name: partial(run_model, name) for name in MODELS} | {VISION: run_towers, "encoders": run_encoders}
 
 
 def outcome(case):

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from itertools import product
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 
@@ -53,8 +54,8 @@ def on(target, function, *arguments, tree=None, env=None):
     return rocm_platform.run(tree or source.patched([target]), target, offline, env=env)
 
 
-def error(batch):
-    attend, out = batch.prepare("cpu")
+def error(batch, **options):
+    attend, out = batch.prepare("cpu", **options)
     with triton_offline.capture(execute) as launches:
         attend()
     assert STOCK_KERNEL not in [launch.name for launch in launches]
@@ -106,6 +107,7 @@ def gfx906():
         errors = {name: error(batch) for name, batch in CASES.items()}
         with patch("vllm.v1.attention.ops.gfx_attention.launch.DECODE_WAVES", 2):
             errors["many-tiles-a-segment"] = error(replace(MIXED, lengths=((1, 400),)))
+        errors["numpy-length"] = error(replace(MIXED, lengths=((1, 9),)), max_seqlen_q=np.int32(1))
         stock = {name: goes_to_stock(MIXED, **options) for name, options in UNSUPPORTED.items()}
         stock["head 96"] = goes_to_stock(replace(MIXED, head_size=96))
         stock["fp32"] = goes_to_stock(replace(MIXED, dtype=torch.float32))
@@ -122,7 +124,7 @@ def gfx906():
     return on("gfx906", observe)
 
 
-@pytest.mark.parametrize("case", [*CASES, "many-tiles-a-segment"])
+@pytest.mark.parametrize("case", [*CASES, "many-tiles-a-segment", "numpy-length"])
 def test_matches_float64(gfx906, case):
     assert gfx906["errors"][case] < reference.limit(CASES.get(case, MIXED).dtype)
 

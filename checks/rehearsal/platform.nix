@@ -45,6 +45,7 @@ in
         printf '#!/bin/sh\nexec %s "$@"\n' ${lib.escapeShellArg host.hip.compiler} > $out/llvm/bin/clang++
         chmod +x $out/llvm/bin/clang++
       '';
+      llvm.llvm = empty "llvm";
       rocm-device-libs = standIn "rocm-device-libs" "0" ''
         mkdir $out/amdgcn
         ln -s ${host.hip.deviceLibraries} $out/amdgcn/bitcode

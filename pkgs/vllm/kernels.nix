@@ -23,7 +23,7 @@ let
   inherit (torch) stdenv;
 
   # The HIP compiler's own path does not have these.
-  includes = lib.concatMapStringsSep " " (package: "-I${lib.getInclude package}/include") [
+  includes = lib.concatMapStringsSep " " (package: "-isystem ${lib.getInclude package}/include") [
     rocmPackages.hipcub
     rocmPackages.rocprim
     rocmPackages.rocthrust

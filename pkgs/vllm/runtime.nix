@@ -3,6 +3,7 @@
   lib,
   symlinkJoin,
   coreutils,
+  gnumake,
   libdrm,
   numactl,
   util-linux,
@@ -34,7 +35,8 @@ in
     util-linux # lscpu
     which
   ]
-  ++ lib.optional onGpu clr;
+  ++ lib.optional onGpu clr
+  ++ lib.optional (aiter != null) gnumake;
 
   variables = {
     CC = "${cc}/bin/cc";

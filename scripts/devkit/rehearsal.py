@@ -21,7 +21,7 @@ SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64", "/bin")
 # A nixpkgs attribute, and the one command of it that is needed.
 SYSTEM_PROGRAMS = {
     **{name: name for name in ("bash", "gzip", "unzip", "which")},
-    **{"gnupatch": "patch", "gnutar": "tar"},
+    **{"gnumake": "make", "gnupatch": "patch", "gnutar": "tar"},
     **{
         "coreutils": "uname",
         "gitMinimal": "git",

@@ -1,7 +1,7 @@
 {
   description = "vLLM for our GPUs, with a patch of our own";
 
-  # Put vllm-gfx's address here, or name it once with: nix registry add vllm-gfx ADDRESS
+  # Put vllm-gfx's address here, such as "git+file:///home/you/vllm-gfx".
   inputs.vllm-gfx.url = "flake:vllm-gfx";
 
   outputs =

@@ -1,11 +1,12 @@
 """The HIP audit of checks/audit fails where it should."""
 
+import json
 from dataclasses import replace
 
 import pytest
 
 from devkit import hip_build, series, source
-from harness import hip_audit, hip_budgets, hip_dispatch
+from harness import hip_audit, hip_budgets, hip_dispatch, triton_budgets
 from harness.hip_budgets import Budget, Spills
 from vllm_gfx import codeobject, targets
 
@@ -98,4 +99,5 @@ def test_a_kernel_that_spills_fails_until_it_is_recorded(compiled, tmp_path, mon
 
 
 def test_each_target_has_a_budget():
-    assert set(hip_budgets.load()) == {name for name, target in targets.table().items() if target.is_gpu}
+    triton = json.loads(triton_budgets.BUDGETS.read_text())
+    assert set(hip_budgets.load()) == set(triton) == set(targets.gpu_targets())

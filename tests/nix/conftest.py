@@ -27,12 +27,13 @@ def nixpkgs():
 def evaluate(nix, nixpkgs):
     """Evaluate an expression in which `pkgs`, `lib`, `flake` and `flakeAt PATH` are bound."""
 
-    def evaluate(expression):
+    def evaluate(expression, *flags):
         outputs = json.dumps(str(Path(__file__).with_name("outputs.nix")))
         return nix.evaluate(
             f"with import {outputs} {json.dumps(str(nixpkgs))}; {expression}",
             "--read-only",
             *("--option", "allow-import-from-derivation", "false"),
+            *flags,
         )
 
     return evaluate

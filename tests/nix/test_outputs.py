@@ -1,5 +1,7 @@
 """The flake, evaluated against a nixpkgs checkout. Nothing is built."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from devkit.workspace import PINS, Failure
@@ -97,6 +99,16 @@ def test_the_manifest_and_aiter(evaluate):
     assert "skinny-gemm-kernels" in [patch["name"] for patch in mi50["patches"]]
     assert set(mi300["versions"]) - set(mi50["versions"]) == {"aiter", "flydsl"}
     assert mixed["targets"] == ["cpu", "gfx1100"]
+
+
+@pytest.mark.parametrize(("aotriton", "warns"), [("0.11.1b", True), ("0.12b", False)])
+def test_a_torch_that_needs_a_newer_aotriton_is_warned_of(evaluate, aotriton, warns):
+    made = f"""((stack {{ targets = [ "gfx906" ]; }}).overrideScope (_: _: {{
+        platform.python3Packages.torch.version = "2.13.0";
+        platform.rocmPackages.aotriton.version = "{aotriton}";
+    }})).torch.version"""
+    with pytest.raises(Failure, match="AOTriton below") if warns else nullcontext():
+        assert evaluate(made, "--option", "abort-on-warn", "true") == "2.13.0"
 
 
 @pytest.mark.parametrize(

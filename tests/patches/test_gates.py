@@ -13,7 +13,7 @@ GPUS = {name: target for name, target in targets.table().items() if target.is_gp
 PATCHES = (
     "cdna-gate",
     "skinny-gemm-dispatch",
-    "gfx906-attention-default",
+    "attention-default",
     "fp16-default",
     "refuse-flash-attn-backend",
 )
@@ -100,6 +100,10 @@ def observe():
 
     return {
         "fp8": current_platform.supports_fp8(),
+        "blackwell": [
+            current_platform.is_device_capability_family(100),
+            current_platform.is_device_capability((10, 3)),
+        ],
         "on_gfx9": rocm.on_gfx9(),
         "cdna version": rocm.get_cdna_version(),
         "custom attention": rocm.use_rocm_custom_paged_attention(torch.float16, 128, 16, 4, 4096, 0, "auto"),
@@ -148,7 +152,34 @@ def test_the_gates_of_wvsplitkq_and_of_the_triton_kernels_moe_stay_shut(target):
 def test_the_default_attention_backend(target):
     chosen = facts(target)["attention"]
     assert (chosen["TRITON_ATTN"], chosen["ROCM_ATTN"]) == ("TritonAttentionBackend", "RocmAttentionBackend")
-    assert chosen["default"] == chosen["TRITON_ATTN" if target == "gfx906" else "ROCM_ATTN"]
+    assert chosen["default"] == chosen["TRITON_ATTN" if GPUS[target].matrix == "none" else "ROCM_ATTN"]
+
+
+def aiter_is_a_candidate():
+    from vllm import _aiter_ops
+    from vllm.platforms import rocm
+
+    _aiter_ops.is_aiter_found_and_supported = lambda: True
+    return any("AITER" in backend.name for backend in rocm._get_backend_priorities(False, False))
+
+
+@pytest.mark.parametrize(
+    ("without", "switch", "expected"),
+    [([], "0", False), ([], "1", True), (["aiter-only-when-on"], "0", True)],
+)
+def test_an_aiter_that_is_off_is_not_chosen(without, switch, expected):
+    tree, env = source.patched(["gfx942"], without=without), {"VLLM_ROCM_USE_AITER": switch}
+    assert rocm_platform.run(tree, "gfx942", aiter_is_a_candidate, env=env) == expected
+
+
+@every_gpu
+def test_no_target_is_taken_for_blackwell(target):
+    assert facts(target)["blackwell"] == [False, False]
+
+
+def test_without_its_patch_gfx1030_is_taken_for_blackwell():
+    stock = rocm_platform.run(source.patched(["gfx1030"], without=["not-blackwell"]), "gfx1030", observe)
+    assert stock["blackwell"] == [True, True]
 
 
 @every_gpu

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +39,7 @@ def start(tmp_path):
     toolchain = hip.toolchain()
     libraries = toolchain.rocm.parent / debian.LIBRARIES
     folders = [
+        Path(os.environ.get("VLLM_GFX_LLVM_LIB", libraries)),  # In nixpkgs it is apart from the programs.
         libraries,
         toolchain.lld.resolve().parents[1] / "lib",
         toolchain.objdump.resolve().parents[1] / "lib",

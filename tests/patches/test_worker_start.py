@@ -1,7 +1,7 @@
-"""A text-only `vllm serve` of Qwen3-VL on an MI50, from the argument parser to the end of the warm-up.
+"""A text-only `vllm serve` of Qwen3-VL on a target, from the argument parser to the end of the warm-up.
 
 The model is narrowed and cut to one layer. Tensors are on the CPU and HIP operators do nothing. Each
-Triton kernel that is launched, the sampler's too, is compiled for gfx906 and not run. torch.compile and graph
+Triton kernel that is launched, the sampler's too, is compiled for it and not run. torch.compile and graph
 capture need a GPU, so they are configured and then turned off.
 """
 
@@ -14,6 +14,8 @@ import pytest
 
 from devkit import flash_attn, source
 from harness import rocm_platform, triton_offline
+from vllm_gfx import targets
+from vllm_gfx.launch import overrides
 
 FLAGS = """--max-model-len 4096 --gpu-memory-utilization 0.95 --limit-mm-per-prompt '{"image": 0, "video": 0}'
 --attention-backend TRITON_ATTN"""
@@ -85,12 +87,12 @@ def warm_up(config):
         worker.compile_or_warm_up_model()
 
 
-def start(folder):
+def start(target, folder):
     import torch
 
     from harness import triton_dry_run
 
-    triton_offline.install("gfx906")
+    triton_offline.install(target)
     sys.path.insert(0, str(flash_attn.patched()))
     triton_dry_run.DEVICE = torch.device("cpu")
     triton_dry_run.prepare_process()
@@ -107,10 +109,12 @@ def start(folder):
 
 
 @pytest.mark.slow
-def test_the_worker_starts_and_every_kernel_that_it_launches_compiles(tmp_path):
+def test_the_worker_starts_and_every_kernel_that_it_launches_compiles(target, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
-    env = {"HSA_OVERRIDE_GFX_VERSION": "9.0.6"}
-    started = rocm_platform.run(source.patched(["gfx906"]), "gfx906", start, str(tmp_path), env=env)
-    assert (started["dtype"], started["compiler"]) == ("torch.float16", "inductor")
+    env = {overrides.PLAIN: overrides.version(target)}
+    started = rocm_platform.run(source.patched([target]), target, start, target, str(tmp_path), env=env)
+    dtype = "torch.float16" if targets.table()[target].bf16 == "no" else "torch.bfloat16"
+    assert (started["dtype"], started["compiler"]) == (dtype, "inductor")
     assert started["fusions"] == ["eliminate_noops"]
-    assert {"kernel_unified_attention", "_topk_topp_kernel", "_gumbel_sample_kernel"} <= {*started["kernels"]}
+    assert {"_topk_topp_kernel", "_gumbel_sample_kernel"} <= {*started["kernels"]}
+    assert any("attention" in name for name in started["kernels"])
