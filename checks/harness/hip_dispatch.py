@@ -109,9 +109,10 @@ def sweep(torch: Any, operators: Collection[str]) -> Iterator[str]:
 
 def probe(operators: dict[str, str]) -> list[str]:
     torch = importlib.import_module("torch")
-    library = torch.library.Library("_rocm_C", "DEF")
+    library = torch.library.Library("_rocm_C", "FRAGMENT")
     for name, schema in operators.items():
-        library.define(schema)
+        if not hasattr(torch.ops._rocm_C, name):  # An earlier test may have loaded a source's host code.
+            library.define(schema)
         library.impl(name, partial(called, name), "CPU")
     variables = importlib.import_module("vllm.envs").environment_variables
     found: set[str] = set()

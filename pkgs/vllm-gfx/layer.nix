@@ -7,7 +7,7 @@ buildLayer {
     fileset = lib.fileset.unions [
       ../../LICENSE
       ../../pyproject.toml
-      ../../src
+      (lib.fileset.fileFilter (file: !file.hasExt "pyc") ../../src)
     ];
   };
   postPatch = "touch README.md"; # The metadata names it, and a change to it should rebuild nothing.

@@ -3,6 +3,7 @@
   lib,
   writeText,
   aiter,
+  cpu,
   flash-attn,
   gfx,
   onGpu,
@@ -19,7 +20,8 @@
 let
   content = {
     format = 1;
-    inherit targets profile;
+    targets = lib.optional (cpu != null) "cpu" ++ targets;
+    inherit profile;
 
     versions = {
       vllm = gfx.pins.vllm.version;

@@ -57,7 +57,7 @@ class Build:
         file = Path(source.file)
         text = re.sub(pattern, "", (self.folder / file).read_text())
         copy = step("hip-excerpts", digest(text), lambda out: (out / file.name).write_text(text)) / file.name
-        excerpt = Source(str(copy), (*source.flags, f"-I{file.parent}"))
+        excerpt = Source(str(copy), (*source.flags, f"-iquote{file.parent}"))
         return Build(self.folder, {**self.sources, name: excerpt})
 
     def content_key(self, name: str, target: str) -> str:

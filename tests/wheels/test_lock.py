@@ -72,8 +72,8 @@ def test_every_needed_library_is_bundled_or_named(python):
     compiled = [
         wheel for wheel in wheels.locked(SETTINGS["groups"], python) if "-any.whl" not in wheel["file"]
     ]
-    unbundled = set()
-    for wheel in compiled:
-        found = list(binaries(wheel))
+    files, unbundled = [(wheel["groups"], list(binaries(wheel))) for wheel in compiled], set()
+    for group in SETTINGS["groups"]:  # The wheels of a group are linked together.
+        found = [file for groups, some in files if group in groups for file in some]
         unbundled |= {library for _, needed in found for library in needed} - {name for name, _ in found}
     assert unbundled - wheels.C_LIBRARY == {*LIBRARIES["nixpkgs"], *LIBRARIES["absent"]}

@@ -6,7 +6,10 @@ import httpx
 
 POLL_SECONDS = 1
 # A server has only the routes that its model can serve.
-REQUESTS = {"/v1/completions": {"prompt": "Hello", "max_tokens": 1}, "/pooling": {"input": "Hello"}}
+REQUESTS: dict[str, dict[str, object]] = {
+    "/v1/completions": {"prompt": "Hello", "max_tokens": 1},
+    "/pooling": {"input": "Hello"},
+}
 
 
 def ask(http: httpx.Client) -> str:
