@@ -146,7 +146,9 @@ def start_as_one_worker(device: str) -> None:
     if torch.distributed.is_initialized():
         return
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", store=torch._C._distributed_c10d.HashStore(), rank=0, world_size=1)
+    torch.distributed.init_process_group(
+        "gloo", store=torch._C._distributed_c10d.HashStore(), rank=0, world_size=1
+    )
     vllm("distributed").init_distributed_environment(world_size=1, rank=0, local_rank=0, backend="gloo")
     vllm("distributed").initialize_model_parallel(backend="gloo")
     vllm("distributed").get_tp_group().device = torch.device(device)

@@ -11,7 +11,7 @@ AWQ_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)  # The output that each nibble of a word be
 
 def packed(values: torch.Tensor, order: tuple[int, ...] = tuple(range(8))) -> torch.Tensor:
     """Eight values along the last dimension in each int32."""
-    nibbles = values.unflatten(-1, (-1, 8)).long()[..., order]
+    nibbles: torch.Tensor = values.unflatten(-1, (-1, 8)).long()[..., order]
     return (nibbles << torch.arange(0, 32, 4)).sum(-1).int()
 
 

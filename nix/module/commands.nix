@@ -28,7 +28,7 @@ let
       secret=$(<"$CREDENTIALS_DIRECTORY/${credential}")
       secret=''${secret#$'\xef\xbb\xbf'}
       read -rd "" ${variable} <<<"''${secret//$'\r'/}"
-      if [[ ! $${variable} =~ ^[[:graph:]]+$ ]]; then
+      if [[ ! ${"$" + variable} =~ ^[[:graph:]]+$ ]]; then
         echo "${credential} must hold one word" >&2
         exit 2
       fi
