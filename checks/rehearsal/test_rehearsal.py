@@ -55,7 +55,7 @@ def output(nix, verb, *arguments):
 
 def build(nix, *installable):
     nix.supply(*installable)
-    path = output(nix, "build", "--no-link", "--print-out-paths", "--log-lines=80", *installable)
+    path = output(nix, "build", "--no-link", "--print-out-paths", "--log-lines", "80", *installable)
     return rehearsal.STORE / Path(path.strip()).relative_to("/")
 
 
