@@ -40,6 +40,8 @@ lib.mapAttrs (links "bin") host.programs
     };
   };
 
+  lndir = final.writeShellScriptBin "lndir" ''cp -rsn --no-preserve=mode "$2/." "$3"''; # After -silent.
+
   # nixpkgs' own hook and script.
   autoPatchelfHook = prev.autoPatchelfHook.override { bintools = final.patchelf; };
   auto-patchelf = final.writeShellScriptBin "auto-patchelf" ''

@@ -92,16 +92,18 @@ class Rehearsal:
         """Put what a derivation would download into the store: the sandbox cannot reach the index."""
         shown = json.loads(self.nix(*self.command("derivation show", "--recursive", *installable)[1:]))
         wanted = {
-            b64decode(output["hash"].removeprefix("sha256-")).hex()
+            b64decode(output["hash"].removeprefix("sha256-")).hex(): derivation["name"]
             for derivation in shown["derivations"].values()
             for output in derivation["outputs"].values()
             if "hash" in output
         }
         pins = [{"name": pin.removesuffix("-wheel"), **entry} for pin, entry in PINS.items()]
         for entry in [*json.loads(wheels.LOCK.read_text()), *pins]:
-            if entry.get("sha256") in wanted:
+            if wanted.pop(entry.get("sha256"), None):
                 file = pypi.download(entry["name"], entry["file"], entry["sha256"])
                 self.nix("store", "add", "--mode", "flat", file)
+        if wanted:
+            raise Failure(f"something needs a stand-in: it would download {', '.join(wanted.values())}")
 
 
 def start() -> Rehearsal:
