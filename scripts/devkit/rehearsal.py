@@ -99,7 +99,7 @@ class Rehearsal:
         }
         pins = [{"name": pin.removesuffix("-wheel"), **entry} for pin, entry in PINS.items()]
         for entry in [*json.loads(wheels.LOCK.read_text()), *pins]:
-            if wanted.pop(entry.get("sha256"), None):
+            if wanted.pop(entry.get("sha256", ""), None):
                 file = pypi.download(entry["name"], entry["file"], entry["sha256"])
                 self.nix("store", "add", "--mode", "flat", file)
         if wanted:

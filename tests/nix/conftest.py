@@ -43,8 +43,7 @@ def evaluate(nix, nixpkgs):
 def checkout(tmp_path):
     """A copy of the project that a test may change."""
     folder = tmp_path / "checkout"
-    shutil.copytree(
-        ROOT, folder, ignore=shutil.ignore_patterns(".git", ".*_cache", "__pycache__", ".venv", "result*")
-    )
+    ignore = shutil.ignore_patterns(".git", ".*_cache", "__pycache__", ".venv", "result", "result-*")
+    shutil.copytree(ROOT, folder, ignore=ignore)
     run("chmod", "-R", "u+w", folder)
     return folder
