@@ -102,7 +102,10 @@ def wait_until(condition, log):
 
 
 def session(leader):
-    """Every live process that a launcher started, even after its parent has gone."""
+    """Every live process that a launcher started, even after its parent has gone.
+
+    SPT_NOENV keeps a process that sets its title, as vLLM's do, from overwriting the mark.
+    """
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -119,7 +122,8 @@ def start(tmp_path, env):
 
     def launch(*words, **variables):
         log = tmp_path / f"{len(started)}.log"
-        variables |= {"STARTED_BY_TEST": str(log), "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+        variables |= {"STARTED_BY_TEST": str(log), "SPT_NOENV": "1"}
+        variables |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [ROOT / "scripts/serve", *map(str, words)],
