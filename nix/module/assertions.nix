@@ -19,6 +19,7 @@ let
   secretVariables = {
     HF_TOKEN = reserved.hf-token;
     HUGGING_FACE_HUB_TOKEN = reserved.hf-token;
+    RAY_AUTH_TOKEN = "use cluster.rayTokenFile, which keeps it out of the store";
     VLLM_API_KEY = reserved.api-key;
   };
 
@@ -62,6 +63,11 @@ let
         "cluster.rank must be below cluster.nodes" = cluster.rank >= cluster.nodes;
         "cluster.head is needed with several nodes" = cluster.nodes > 1 && cluster.head == null;
         "vLLM's CPU engine cannot use Ray" = onCpu && cluster.executor == "ray";
+        "Ray on several nodes needs cluster.rayTokenFile, or environment.RAY_AUTH_MODE = \"disabled\"" =
+          cluster.nodes > 1
+          && cluster.executor == "ray"
+          && cluster.rayTokenFile == null
+          && lib.toLower (instance.environment.RAY_AUTH_MODE or "") != "disabled";
       }
     )
     ++ misplaced "settings" reserved settings

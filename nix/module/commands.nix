@@ -5,6 +5,7 @@ name:
 { cluster, ... }@instance:
 let
   inherit (pkgs) lib;
+  credentials = import ./credentials.nix lib;
   tool = lib.getExe instance.package;
 
   settings =
@@ -24,7 +25,7 @@ let
   # Editors add line ends and byte-order marks. An empty key would leave the server open.
   secret =
     variable: credential:
-    lib.optionalString (instance.${credential} != null) ''
+    lib.optionalString (credentials instance ? ${credential}) ''
       secret=$(<"$CREDENTIALS_DIRECTORY/${credential}")
       secret=''${secret#$'\xef\xbb\xbf'}
       read -rd "" ${variable} <<<"''${secret//$'\r'/}"
@@ -48,6 +49,7 @@ in
 {
   serve = script "serve" ''
     ${secret "HF_TOKEN" "hfTokenFile"}
+    ${secret "RAY_AUTH_TOKEN" "rayTokenFile"}
     ${lib.concatLines (lib.mapAttrsToList (key: value: "export ${lib.escapeShellArg "${key}=${value}"}") instance.environment)}
     exec ${tool} serve ${lib.escapeShellArg "${instance.model}"} --config ${config}${lib.optionalString instance.probe " --probe"}
   '';

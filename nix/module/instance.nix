@@ -81,6 +81,7 @@ in
         "mp"
         "ray"
       ]) "mp" "vLLM's own executor, or Ray.";
+      rayTokenFile = option secretFile null "A file with the token that Ray's nodes share. Any long random word will do.";
       trustedInterfaces =
         option (types.listOf types.nonEmptyStr) [ ]
           "Interfaces on which the firewall lets everything in. Nodes use many ports, and authenticate none.";

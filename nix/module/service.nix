@@ -11,7 +11,7 @@ let
     gpu: if lib.hasPrefix "renderD" gpu then "/dev/dri/${gpu}" else "/dev/dri/by-path/pci-${lib.toLower gpu}-render";
   devices = [ "/dev/kfd" ] ++ (if instance.gpus == null then [ "char-drm" ] else map device instance.gpus);
 
-  credential = option: lib.optional (instance.${option} != null) "${option}:${lib.replaceStrings [ "%" ] [ "%%" ] instance.${option}}";
+  credential = option: file: "${option}:${lib.replaceStrings [ "%" ] [ "%%" ] file}";
   needs = [ "network-online.target" ] ++ lib.optional onGpu "modprobe@amdgpu.service";
 in
 {
@@ -51,7 +51,7 @@ in
     CacheDirectory = unit;
     CacheDirectoryMode = "0700";
     WorkingDirectory = "/var/lib/${unit}";
-    LoadCredential = credential "apiKeyFile" ++ credential "hfTokenFile";
+    LoadCredential = lib.mapAttrsToList credential (import ./credentials.nix lib instance);
 
     PrivateDevices = !onGpu;
     DevicePolicy = "closed";

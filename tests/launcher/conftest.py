@@ -98,8 +98,8 @@ def manifest(tmp_path, monkeypatch):
 def program(tmp_path):
     """Puts a made-up Python program on PATH."""
 
-    def install(name, source):
-        made_up_host.put(tmp_path / "bin" / name, f"#!{sys.executable}\n{source}")
+    def install(name, source, python=sys.executable):
+        made_up_host.put(tmp_path / "bin" / name, f"#!{python}\n{source}")
         (tmp_path / "bin" / name).chmod(0o755)
 
     return install

@@ -9,8 +9,6 @@ import socket
 import psutil
 import pytest
 
-from devkit import engine, wheels
-from devkit.workspace import digest, step
 from harness.made_up_host import MI50, RX_7900, RX_9070
 from launcher.private_network import private_network, set_loopback
 from vllm_gfx.smoke.server import free_port
@@ -18,12 +16,6 @@ from vllm_gfx.smoke.server import free_port
 ENGINE = """
 import json, os, sys, time
 print("engine", json.dumps([os.getpid(), sys.argv[1:], dict(os.environ)]), flush=True)
-time.sleep(600)
-"""
-RAY_ENGINE = """
-import ray, time
-ray.init()
-print("cluster", sorted(node["Resources"]["GPU"] for node in ray.nodes()), flush=True)
 time.sleep(600)
 """
 
@@ -125,39 +117,6 @@ def test_a_network_that_goes_silent_ends_both(node):
 )
 def test_wrong_calls(host, serve, line):
     assert serve(host(MI50), "gfx906", *line.split()).status == 2
-
-
-def test_ray_plans(host, serve):
-    ray = ["--distributed-executor-backend", "ray", "-tp", "16"]
-    assert serve(host(MI50, MI50, RX_7900), "gfx906,gfx1100", *ray).indices == [0, 1]
-    assert serve(host(), "cpu", *ray).ids("error") == ["ray-on-cpu"]
-
-
-@pytest.fixture(scope="module")
-def with_ray():
-    wanted, base = wheels.requirements(["ray"], less=engine.ENGINE_GROUPS), engine.dependencies()
-    return step("ray", digest(wanted, str(base)), lambda out: wheels.create_venv(out, wanted, [base]))
-
-
-@pytest.mark.slow
-@pytest.mark.network
-def test_a_real_ray_cluster_forms_and_fails_clearly(with_ray, node, tmp_path):
-    (tmp_path / "bin/vllm").write_text(f"#!{with_ray}/bin/python\n{RAY_ENGINE}")
-    (tmp_path / "bin/ray").symlink_to(with_ray / "bin/ray")
-    env = {
-        "PATH": f"{tmp_path}/bin:{os.defpath}",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "VLLM_HOST_IP": "127.0.0.2",
-    }
-    words = ["-tp", "2", "--distributed-executor-backend", "ray", "--master-addr", "127.0.0.2"]
-    with private_network():
-        head, worker = node(0, *words, **env), node(1, *words, **env | {"VLLM_HOST_IP": "127.0.0.3"})
-        head.says("cluster [2.0, 2.0]")
-        started = [child for each in (head, worker) for child in psutil.Process(each.pid).children(True)]
-        (raylet,) = [child for child in psutil.Process(worker.pid).children(True) if child.name() == "raylet"]
-        raylet.kill()
-        assert all(each.fails_with("error: ray on node 1 exited") for each in (head, worker))
-        assert not psutil.wait_procs(started, timeout=120)[1]
 
 
 def test_the_probe_really_reduces_and_then_starts(spawn, program):

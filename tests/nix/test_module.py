@@ -24,7 +24,13 @@ INSTANCES = {
     "worker": {
         "targets": "gfx906",
         "model": "made-up/big",
-        "cluster": {"nodes": 2, "rank": 1, "head": "192.0.2.1"},
+        "cluster": {
+            "nodes": 2,
+            "rank": 1,
+            "head": "192.0.2.1",
+            "executor": "ray",
+            "rayTokenFile": "/run/ray",
+        },
     },
     "off": {"enable": False},
 }
@@ -80,11 +86,11 @@ def test_only_a_head_waits_for_an_answer(system):
     assert [len(values(system, name, "ExecStartPost")) for name in ("chat", "worker")] == [1, 0]
 
 
-def start(system, tmp_path, key):
+def start(system, tmp_path, key, instance="chat"):
     """Runs the start script, with `env` in the launcher's place."""
     (tmp_path / "apiKeyFile").write_bytes(key)
     (tmp_path / "hfTokenFile").write_text("made-up-token\n")
-    script = re.sub(r"(?m)^exec .*", "exec env", system["scripts"]["vllm-gfx-chat"])
+    script = re.sub(r"(?m)^exec .*", "exec env", system["scripts"][f"vllm-gfx-{instance}"])
     return subprocess.run(
         ["bash", "-c", script], env={"CREDENTIALS_DIRECTORY": tmp_path}, capture_output=True, text=True
     )
@@ -96,6 +102,12 @@ def test_secrets_and_text_reach_the_launcher_as_they_were_meant(system, tmp_path
         start(system, tmp_path, key).stdout.split("\n")
     )
     assert "apiKeyFile:/run/secrets/100%% key" in values(system, "chat", "LoadCredential")
+
+
+def test_rays_token_is_a_credential(system, tmp_path):
+    (tmp_path / "rayTokenFile").write_bytes(b"made-up\r\n")
+    assert "RAY_AUTH_TOKEN=made-up" in start(system, tmp_path, b"", "worker").stdout.split("\n")
+    assert values(system, "worker", "LoadCredential") == ["rayTokenFile:/run/ray"]
 
 
 @pytest.mark.parametrize("key", [b"", b"\n", b"two\nkeys\n"])
@@ -134,6 +146,10 @@ MISTAKES = {
     "no - in front": {"settings": {"--dtype": "half"}},
     "cluster.rank must be below": {"cluster": {"rank": 1}},
     "cluster.head is needed": {"cluster": {"nodes": 2}},
+    "needs cluster.rayTokenFile": {
+        "targets": "gfx906",
+        "cluster": {"nodes": 2, "rank": 1, "executor": "ray"},
+    },
 }
 
 

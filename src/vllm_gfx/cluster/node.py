@@ -8,14 +8,12 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping
 from typing import NoReturn
 
-from vllm_gfx.cluster import probe
+from vllm_gfx.cluster import probe, ray
 from vllm_gfx.cluster.children import guarded
 from vllm_gfx.cluster.group import Group, say
 from vllm_gfx.cluster.layout import Failure, Layout, identity
 from vllm_gfx.cluster.link import interface
 from vllm_gfx.launch.plan import Plan
-
-RAY_IS_UP = b"Ray runtime started"
 
 
 def network(address: str, layout: Layout, uses_ray: bool) -> dict[str, str]:
@@ -24,20 +22,6 @@ def network(address: str, layout: Layout, uses_ray: bool) -> dict[str, str]:
     if name := interface(address):
         settings |= {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"}
     return settings | ({"RAY_ADDRESS": layout.master} if uses_ray else {})
-
-
-def ray_start(layout: Layout, address: str, gpus: int) -> list[str]:
-    head = ["--head", f"--port={layout.master_port}", "--include-dashboard=false"]
-    role = [f"--address={layout.master}"] if layout.rank else head
-    return [
-        "ray",
-        "start",
-        *role,
-        f"--node-ip-address={address}",
-        f"--num-gpus={gpus}",
-        "--disable-usage-stats",
-        "--block",
-    ]
 
 
 async def outlive(process: Process, name: str) -> NoReturn:
@@ -49,7 +33,7 @@ async def relay(process: Process, is_up: asyncio.Event) -> None:
     async for line in process.stdout:
         sys.stderr.buffer.write(line)
         sys.stderr.flush()
-        if RAY_IS_UP in line:
+        if ray.IS_UP in line:
             is_up.set()
 
 
@@ -73,7 +57,7 @@ async def work(
             return process
 
         async def start_ray() -> None:
-            argv = ray_start(layout, env["VLLM_HOST_IP"], len(plan.choice.gpus))
+            argv = ray.command(layout, env["VLLM_HOST_IP"], len(plan.choice.gpus))
             process, is_up = await start(argv, env | {"PYTHONUNBUFFERED": "1"}, PIPE), asyncio.Event()
             tasks.create_task(relay(process, is_up))
             await is_up.wait()

@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 from click.shell_completion import CompletionItem
 
-from vllm_gfx.cluster import layout
+from vllm_gfx.cluster import layout, ray
 from vllm_gfx.launch import (
     build,
     checkpoint,
@@ -130,7 +130,7 @@ def command(
         if address := listener.address(asked):
             made = made.noting(*listener.availability(*address))
         if place:
-            made = made.noting(*layout.findings(place))
+            made = made.noting(*layout.findings(place), *ray.findings(asked, os.environ))
     if not dry_run:
         made = made.noting(*program_findings(made))
     if not skip_model_check:
