@@ -49,7 +49,8 @@ def variables(nix):
 
 def output(nix, verb, *arguments):
     done = subprocess.run(nix.command(verb, *arguments), env=variables(nix), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
     return done.stdout
 
 

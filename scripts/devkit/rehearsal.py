@@ -107,6 +107,7 @@ class Rehearsal:
 
 
 def start() -> Rehearsal:
+    flake = stand_in_flake()  # First, since it sets up folders that the sandbox must see.
     cached = [folder for folder in CACHE.iterdir() if folder != STORE]
     visible = [f"{path}?" for path in (*SYSTEM_FOLDERS, sys.base_prefix, *cached)]
     # Debian's awk is a link to a link. The sandbox gets the program itself where the first one points.
@@ -117,5 +118,5 @@ def start() -> Rehearsal:
         nix.private(
             STORE, "sandbox = true", "sandbox-fallback = false", f"sandbox-paths = {' '.join(visible)}"
         ),
-        (*flags, f"path:{stand_in_flake()}"),
+        (*flags, f"path:{flake}"),
     )
