@@ -7,6 +7,7 @@ from functools import cache
 
 import torch
 
+from card.layers import LAYERS
 from counts.figures import Figures, Row, compiled, executed
 from devkit import hip_build, source
 from execute.hip_host import HostCode, Launch
@@ -18,16 +19,6 @@ NOTE = (
     "The first workgroup of each launch is run, against the weights of the outputs that it writes. "
     "Stock gfx1030 calls rocBLAS, which is not counted."
 )
-# Outputs and inputs.
-LAYERS = {
-    "Qwen3-4B qkv": (6144, 2560),
-    "Qwen3-4B o": (2560, 4096),
-    "Qwen3-4B gate_up": (19456, 2560),
-    "Qwen3-4B down": (2560, 9728),
-    "Qwen3-30B-A3B qkv": (5120, 2048),
-    "Qwen3-30B-A3B o": (2048, 4096),
-    "Qwen3-30B-A3B router": (128, 2048),
-}
 BATCHES = (1, 2, 3, 4, 5)
 COMPUTE_UNITS = {"gfx906": 60, "gfx908": 120}  # An MI50 and an MI100.
 

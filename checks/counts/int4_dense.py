@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from card.int4_models import vllm
+from card.layers import QUANTISABLE
 from counts import int4_launches
 from counts.figures import Figures, Row
 from devkit import source
@@ -22,23 +23,18 @@ NOTE = (
     "are more than memory has to deliver."
 )
 GROUP = 128
-# Outputs and inputs.
-LAYERS = {
-    "Qwen3-4B qkv": (6144, 2560),
-    "Qwen3-4B o": (2560, 4096),
-    "Qwen3-4B gate_up": (19456, 2560),
-    "Qwen3-4B down": (2560, 9728),
-    "Qwen3-30B-A3B qkv": (5120, 2048),
-    "Qwen3-30B-A3B o": (2048, 4096),
-}
 CASES = {
-    "gfx906": [*(("AWQ", name) for name in LAYERS), ("GPTQ", "Qwen3-4B qkv"), ("GPTQ", "Qwen3-30B-A3B qkv")],
+    "gfx906": [
+        *(("AWQ", name) for name in QUANTISABLE),
+        ("GPTQ", "Qwen3-4B qkv"),
+        ("GPTQ", "Qwen3-30B-A3B qkv"),
+    ],
     "gfx1030": [("AWQ", "Qwen3-4B qkv"), ("GPTQ", "Qwen3-4B qkv")],
 }
 
 
 def stock(target: str, method: str, layer: str) -> dict[str, Any]:
-    outputs, inputs = LAYERS[layer]
+    outputs, inputs = QUANTISABLE[layer]
     x = torch.zeros(1, inputs, dtype=torch.float16)
     weights, zeros = (
         torch.empty(rows, outputs // 8, dtype=torch.int32) for rows in (inputs, inputs // GROUP)
@@ -62,7 +58,7 @@ def rows() -> Iterator[Row]:
     for target, cases in CASES.items():
         found = rocm_platform.run(source.patched([target]), target, all_stock, target)
         for (method, layer), figures in zip(cases, found, strict=True):
-            stored = int4_launches.unfilled(*LAYERS[layer], group=GROUP, zeros=method == "AWQ")
-            x = torch.zeros(1, LAYERS[layer][1], dtype=torch.float16)
+            stored = int4_launches.unfilled(*QUANTISABLE[layer], group=GROUP, zeros=method == "AWQ")
+            x = torch.zeros(1, QUANTISABLE[layer][1], dtype=torch.float16)
             ours = int4_launches.ours(target, "gfx_int4_gemm", x, stored, None)
             yield Row(f"{method}, {layer}", target, Figures(**figures), ours)

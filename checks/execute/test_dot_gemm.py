@@ -6,6 +6,7 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from card.layers import LAYERS
 from card.reference import normal
 from counts import gemm
 from devkit import hip_build, source
@@ -13,7 +14,7 @@ from execute.linear import assert_rounded_once, operands
 from vllm_gfx import codeobject, targets
 
 TUNED = ("gfx906", "gfx908", "gfx1030")
-SHAPES = gemm.LAYERS | {
+SHAPES = LAYERS | {
     "Qwen3-4B lm_head": (151936, 2560),
     "Qwen3-30B-A3B lm_head": (151936, 2048),
     "Qwen3-30B-A3B expert gate_up": (1536, 2048),
@@ -67,7 +68,7 @@ def test_large_activations_whose_partial_sums_pass_the_range_of_fp16(dtype):
 
 
 def test_every_weight_of_a_whole_layer_is_read_once():
-    weight, x = operands(*gemm.LAYERS["Qwen3-30B-A3B router"], 5, torch.float16)
+    weight, x = operands(*LAYERS["Qwen3-30B-A3B router"], 5, torch.float16)
     assert check(weight, x).traffic(weight).read == weight.nbytes
 
 

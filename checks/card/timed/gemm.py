@@ -5,17 +5,10 @@ from functools import partial
 
 import torch
 
+from card.layers import LAYERS
+
 SWITCH = "VLLM_GFX_STOCK_GEMM"
 TARGETS = ("gfx906", "gfx908", "gfx1030")
-# Outputs and inputs.
-LAYERS = {
-    "4B qkv": (6144, 2560),
-    "4B o": (2560, 4096),
-    "4B gate_up": (19456, 2560),
-    "4B down": (2560, 9728),
-    "30B qkv": (5120, 2048),
-    "30B router": (128, 2048),
-}
 
 
 def linear(batch: int, outputs: int, inputs: int) -> Callable[[], object]:
