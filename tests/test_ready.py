@@ -58,6 +58,13 @@ def test_a_server_that_listens_but_cannot_answer_is_not_ready(server, routes, me
     assert outcome.exit_code == 1 and message in outcome.output
 
 
+def test_it_reads_an_address_as_smoke_does_and_prints_no_secret(server):
+    server.routes = MODELS | {"/v1/completions": (500, "bad made-up-key")}
+    url = server.url.replace("http://", "me:made-up-password@") + "/v1"
+    said = ready("--url", url, VLLM_API_KEY="made-up-key").output
+    assert "answered 500" in said and "made-up-" not in said
+
+
 def test_it_gives_up_at_the_timeout_or_when_the_server_has_ended():
     url = f"http://{LOOPBACK}:{free_port()}"
     assert "did not answer in 0.1 s" in ready("--url", url, "--timeout", 0.1).output

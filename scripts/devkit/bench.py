@@ -1,6 +1,5 @@
 """What the tool needs beside the CPU engine: a manifest, and lm-eval for benchmarks."""
 
-import hashlib
 import json
 import platform
 from pathlib import Path
@@ -14,10 +13,7 @@ def manifest() -> Path:
     versions = {name: PINS[name]["version"] for name in ("vllm", "torch")} | {
         "python": platform.python_version()
     }
-    patches = [
-        {"name": patch.name, "sha256": hashlib.sha256(patch.diff.read_bytes()).hexdigest()}
-        for patch in series.select(["cpu"])
-    ]
+    patches = [{"name": patch.name, "sha256": patch.sha256} for patch in series.select(["cpu"])]
     text = json.dumps(
         {"format": 1, "targets": ["cpu"], "profile": "wheels", "versions": versions, "patches": patches}
     )

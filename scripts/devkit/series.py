@@ -1,5 +1,6 @@
 """The patch series. nix/lib/selectPatches.nix makes the same selection for the flake."""
 
+import hashlib
 import shutil
 import tomllib
 from collections.abc import Collection, Iterable
@@ -33,6 +34,13 @@ class Patch:
     def new_files(self) -> dict[str, Path]:
         """Each whole file's path in vLLM's tree, and where we keep it."""
         return {path: self.folder.parent / "files" / path for path in self.files}
+
+    @property
+    def sha256(self) -> str:
+        """Of the diff and then its whole files."""
+        return hashlib.sha256(
+            b"".join(map(Path.read_bytes, (self.diff, *self.new_files.values())))
+        ).hexdigest()
 
     def is_for(self, target: str) -> bool:
         return target in self.targets or ("gpu" in self.targets and target_table.table()[target].is_gpu)

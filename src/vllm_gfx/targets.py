@@ -88,6 +88,8 @@ def search(text: str) -> list[Target]:
 
     wanted = words(text)
     names = [(words(name), found) for found in chips().values() for name in (found.name, *found.products)]
+    if "ryzen" in wanted:  # A Ryzen 7600 is no RX 7600.
+        names = [(name, found) for name, found in names if found.integrated]
     matches = (
         [found for name, found in names if name == wanted]
         or [found for name, found in names if within(name, wanted) and not is_laptop_variant(name, wanted)]

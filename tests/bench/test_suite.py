@@ -17,7 +17,12 @@ CASE = '[[case]]\nname = "one"\nconfig = "model.yaml"\n'
 
 @pytest.fixture
 def path(tmp_path):
-    files = {"model": "model: made-up/model", "no-model": "dtype: half", "list": "- a", "broken": "a: ["}
+    files = {
+        "model": "model: made-up/model",
+        "no-model": "dtype: half",
+        "list": "- a",
+        "broken": 'api-key: "made-up-key',
+    }
     for name, text in files.items():
         (tmp_path / f"{name}.yaml").write_text(text)
     return tmp_path / "suite.toml"
@@ -52,7 +57,7 @@ def path(tmp_path):
         (CASE.replace("model.", "missing."), "missing.yaml: No such file"),
         (CASE.replace("model.", "no-model."), "model: is needed, here or in no-model.yaml"),
         (CASE.replace("model.", "list."), "list.yaml must have a line `flag: value`"),
-        (CASE.replace("model.", "broken."), "broken.yaml is not YAML"),
+        (CASE.replace("model.", "broken."), "broken.yaml is not valid YAML at line 1"),
     ],
 )
 def test_a_mistake_names_the_file_the_key_and_what_is_allowed(path, text, message):
@@ -60,7 +65,7 @@ def test_a_mistake_names_the_file_the_key_and_what_is_allowed(path, text, messag
     result = CliRunner().invoke(main, ["bench", str(path)], catch_exceptions=False)
     assert result.exit_code == 2
     assert result.stderr.startswith(f"Error: {path}: ")
-    assert message in result.stderr
+    assert message in result.stderr and "made-up-key" not in result.stderr
 
 
 def test_files_saved_on_windows_read_the_same(path):

@@ -55,6 +55,21 @@ def test_a_known_failure_is_found_alone_and_in_a_long_log(name, log):
         assert [each for each, _ in found(whole)] == [name]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "HW Exception by GPU node-1 (Agent handle: 0x55) reason :GPU Hang",
+        ":0:rocdevice.cpp :1: Callback: Queue 0x7f aborting with error : HSA_STATUS_ERROR_EXCEPTION",
+        "terminate called after throwing an instance of 'std::bad_alloc'",
+        "systemd[1]: vllm-gfx-chat.service: Main process exited, code=killed, status=9/KILL",
+        "systemd[1]: vllm-gfx-chat.service: Failed with result 'oom-kill'.",
+        "bash: vllm: command not found",
+    ],
+)
+def test_an_end_with_no_traceback_is_an_error(line):
+    assert explain(log=HEALTHY + line).exit_code == 1
+
+
 def test_a_real_healthy_log_raises_no_alarm():
     result = explain(str(HERE / "healthy.log"))
     assert (result.exit_code, result.output) == (0, f"No error found in {HEALTHY.count(chr(10))} line(s).\n")

@@ -87,6 +87,7 @@ def test_a_bad_config_file(root, serve, tmp_path, content, cause):
         "--config a.json",
         "--device-ids 0,0",
         "-cc.mode",
+        "--served-model-name a made-up/model",
     ],
 )
 def test_wrong_calls(root, serve, line):
@@ -101,6 +102,7 @@ def test_wrong_calls(root, serve, line):
         (["--host", ""], {}, True),
         (["--host", "0.0.0.0"], {"VLLM_API_KEY": "k"}, False),
         (["--host", "0.0.0.0", "--api_key=k"], {}, False),
+        (["--host", "0.0.0.0", "--api-key", ""], {"VLLM_API_KEY": "k"}, True),
         (["--host", "::1"], {}, False),
         (["--uds", "server.sock"], {}, False),
     ],
@@ -140,10 +142,24 @@ def test_doctor_is_fit_to_paste(root, run):
         "HF_TOKEN": SECRET,
         "NCCL_SOME_TOKEN": SECRET,
         "HIP_PATH": f"/home/{SECRET}",
+        "HSA_TOOLS_LIB": f"/home/{SECRET}/lib.so",
+        "ROCR_VISIBLE_DEVICES": "GPU-0123456789abcdef",
         "NCCL_DEBUG": "[b]INFO",
     }
     report = run("doctor", "--sysroot", root, "--targets", "gfx906", **env).text
     assert SECRET not in report and "[b]INFO" in report and "\x1b" not in report
+    assert "no GPU is visible" in report and "0123456789" not in report
+
+
+def test_a_flag_and_its_value_in_one_word(root, serve):
+    outcome = serve(root, "gfx906", "m", f"--api-key {SECRET}")
+    assert outcome.status == 2 and "came as one word" in outcome.text and SECRET not in outcome.text
+
+
+def test_a_false_setting_spelt_with_underscores_takes_effect(host, serve, tmp_path):
+    (config := tmp_path / "a.yaml").write_text("enforce_eager: false\nenable_prefix_caching: false\n")
+    argv = serve(host(), "cpu", "--config", config, "--enable-prefix-caching")["argv"]
+    assert "--no-enforce-eager" in argv and not {"--enforce-eager", "--no-enable-prefix-caching"} & set(argv)
 
 
 def test_the_cpu_engines_defaults_give_way(host, serve):

@@ -76,6 +76,12 @@ def test_two_different_cards_are_never_mixed(host, serve):
     assert serve(host(RX_7900, MI50, RX_7900), "gfx906,gfx1100", "-tp", "2").indices == [0, 2]
 
 
+def test_device_ids_are_renumbered_where_the_engine_would_see_another_kind(host, serve):
+    plan = serve(host(RX_7900, MI50, MI50), "gfx906,gfx1100", "m", "-tp", "2", "--device-ids", "2,1")
+    assert plan["env"]["HIP_VISIBLE_DEVICES"] == "2,1"
+    assert " --device-ids 2,1 --device-ids 0,1" in " ".join(plan["argv"])
+
+
 def test_device_ids_count_among_the_visible(host, serve):
     root = host(RX_7900, MI50, MI50, MI50)
     plan = serve(root, "gfx906", "-tp", "2", "--device-ids", "0,2", ROCR_VISIBLE_DEVICES="3,2,1")

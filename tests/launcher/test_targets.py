@@ -19,6 +19,9 @@ from vllm_gfx import cli, targets
         ("Radeon AI PRO R9700", "gfx1201"),
         ("strix-halo", "gfx1151"),
         ("GFX90A", "gfx90a"),
+        ("AMD Ryzen 7 7840HS w/ Radeon 780M Graphics", "gfx1103"),
+        ("AMD Ryzen 7 6800H with Radeon Graphics", ""),
+        ("Ryzen 5 7600X", ""),
         ("mi500", ""),
         ("RX 6800M", ""),
         ("RTX 4090", ""),
@@ -46,10 +49,16 @@ def test_the_command(run):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("do", "doctor"),
-        ("serve --dry", "--dry-run"),
-        ("serve a/b -tp 2 --max-model-l", "--max-model-len"),
-        ("doctor --targets gfx906,gfx103", "gfx906,gfx1030"),
+        ("do", "plain,doctor"),
+        ("serve --dry", "plain,--dry-run"),
+        ("serve a/b -tp 2 --max-model-l", "plain,--max-model-len"),
+        ("doctor --targets gfx906,gfx103", "plain,gfx906,gfx1030"),
+        ("audit --targets gfx94", "plain,gfx942"),
+        ("targets gfx94", "plain,gfx942"),
+        ("smoke --targ", "plain,--targets"),
+        ("smoke --max-model-l", "plain,--max-model-len"),
+        ("serve --config rec", "file,rec"),
+        ("compare a.js", "file,a.js"),
     ],
 )
 def test_shell_completion(monkeypatch, capsys, line, expected):
@@ -58,4 +67,4 @@ def test_shell_completion(monkeypatch, capsys, line, expected):
     monkeypatch.setenv("COMP_CWORD", str(len(line.split())))
     with pytest.raises(SystemExit):
         cli.main(prog_name="vllm-gfx")
-    assert capsys.readouterr().out.split() == [f"plain,{expected}"]
+    assert capsys.readouterr().out.split() == [expected]

@@ -29,3 +29,12 @@ def test_a_change_rebuilds_only_what_it_must(evaluate, checkout, target, changed
           (name: (each.lib.mkStack {{ inherit pkgs; targets = [ "{target}" ]; }}).${{name}}.drvPath))
           [ flake (flakeAt {json.dumps(str(checkout))}) ]""")
     assert {name for name in before if before[name] != after[name]} == rebuilt
+
+
+def test_the_manifest_tells_builds_apart_by_a_patchs_whole_files_too(evaluate):
+    patches = series.select(["gfx906"])
+    listed = evaluate(
+        '(flake.lib.mkStack { inherit pkgs; targets = [ "gfx906" ]; }).manifest.content.patches'
+    )
+    assert any(patch.files for patch in patches)
+    assert listed == [{"name": patch.name, "sha256": patch.sha256} for patch in patches]

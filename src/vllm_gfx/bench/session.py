@@ -94,6 +94,8 @@ async def run(
         raise Invalid(f"{sides[0].path} is finished; more --repeats add to it, {START_AGAIN}")
     if len(plan) < whole:
         say(f"Resuming: {whole - len(plan)} of {whole} runs are done.")
+        if not all(side.results.build.manifest for side in sides):
+            say("With no manifest, a change to the build cannot be seen. If there was one, use --fresh.")
     for side in sides:
         side.path.parent.mkdir(parents=True, exist_ok=True)
         results.save(side.results, side.path)

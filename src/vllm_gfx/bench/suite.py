@@ -13,6 +13,7 @@ import yaml
 from vllm_gfx.bench.schema import Invalid, convert, parse
 from vllm_gfx.launch import redaction
 from vllm_gfx.launch.build import release
+from vllm_gfx.launch.flags import not_yaml
 
 NAME = re.compile(r"\w[\w.+-]{0,99}")
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
@@ -94,8 +95,8 @@ def read_flags(path: Path) -> dict[str, Any]:
         flags = yaml.safe_load(path.read_bytes())
     except OSError as error:
         raise Invalid(f"config: {path}: {error.strerror}") from error
-    except yaml.YAMLError as error:
-        raise Invalid(f"config: {path} is not YAML: {error}") from error
+    except (yaml.YAMLError, ValueError) as error:
+        raise Invalid(f"config: {path} {not_yaml(error)}") from None
     if not isinstance(flags, dict):
         raise Invalid(f"config: {path} must have a line `flag: value` for each of vLLM's flags")
     spelt = {str(key).replace("_", "-"): value for key, value in flags.items()}

@@ -89,7 +89,7 @@ def identity(plan: Plan) -> dict[str, str]:
         "targets": ",".join(build.targets),
         **build.versions,
         **{key: str(manifest[key]) for key in ("profile", "triton_from", "files") if key in manifest},
-        **{f"patch {patch['name']}": str(patch["sha256"]) for patch in manifest.get("patches", ())},
+        **{f"patch {name}": sha256 for name, sha256 in build.patches.items()},
         "architecture": plan.choice.runs_as or "cpu",
         "model": redaction.text(request.model),
         "executor": "ray" if request.uses_ray else "mp",

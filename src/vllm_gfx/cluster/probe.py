@@ -11,6 +11,7 @@ from pathlib import Path
 from vllm_gfx.cluster.children import guarded
 from vllm_gfx.cluster.group import say
 from vllm_gfx.cluster.layout import Failure, Layout
+from vllm_gfx.launch import masks
 from vllm_gfx.launch.build import program
 from vllm_gfx.launch.plan import Plan
 
@@ -40,7 +41,8 @@ async def run(plan: Plan, env: Mapping[str, str], seconds: float, layout: Layout
     if world < 2:
         return say("the probe is skipped: there is only one rank")
     on_gpus = bool(plan.choice.gpus)
-    devices = [f"cuda:{place}" if on_gpus else "cpu" for place in plan.request.device_ids or range(local)]
+    mask = env.get(masks.HIP, "").split(",")
+    devices = [f"cuda:{mask.index(str(gpu.index))}" for gpu in plan.choice.gpus] or ["cpu"] * local
     script = [engine_python(plan.engine), "-P", str(Path(__file__).with_name("allreduce.py"))]
     say(f"probing an all-reduce over {world} ranks, for at most {seconds:g} s")
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "ab") as log:
@@ -49,7 +51,7 @@ async def run(plan: Plan, env: Mapping[str, str], seconds: float, layout: Layout
         async with contextlib.AsyncExitStack() as stack:
             ranks = [
                 await stack.enter_async_context(guarded([*common, str(first + place), device], env, log))
-                for place, device in enumerate(devices[:local])
+                for place, device in enumerate(devices)
             ]
             try:
                 for done in asyncio.as_completed([rank.wait() for rank in ranks], timeout=seconds):

@@ -7,15 +7,17 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from vllm_gfx import targets
 from vllm_gfx.codeobject import display, instructions, report
+from vllm_gfx.launch import options
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command("audit")
 @click.argument("files", type=FILE, nargs=-1, required=True)
-@click.option("--targets", "target_list", metavar="LIST", help="Only these targets; each must have kernels.")
+@click.option(
+    "--targets", "chosen", type=options.TargetList(), help="Only these targets; each must have kernels."
+)
 @click.option(
     "--kernel", metavar="TEXT", default="", help="List each kernel with TEXT in its name; none may be a stub."
 )
@@ -24,7 +26,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON, with every kernel.")
 def command(
-    files: tuple[Path, ...], target_list: str | None, kernel: str, objdump: Path | None, as_json: bool
+    files: tuple[Path, ...], chosen: tuple[str, ...] | None, kernel: str, objdump: Path | None, as_json: bool
 ) -> None:
     """Report on the AMD GPU kernels in compiled files.
 
@@ -32,11 +34,7 @@ def command(
     function it shows how many variants are real and how many are stubs, the most registers, spilled VGPRs and
     bytes of LDS that one takes, and which kinds of instruction they use.
     """
-    try:
-        chosen = () if target_list is None else targets.parse_list(target_list)
-    except targets.UnknownTarget as error:
-        raise click.BadParameter(str(error), param_hint="--targets") from error
-    selection = report.Selection(chosen, kernel.strip())
+    selection = report.Selection(chosen or (), kernel.strip())
     result = report.audit(list(dict.fromkeys(files)), selection, objdump or instructions.find_objdump())
     if as_json:
         click.echo(json.dumps(display.as_json(result), indent=2))

@@ -25,8 +25,8 @@ def read(files: list[str], for_builds: list[str]) -> list[results.Results]:
 
 
 @click.command("compare")
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", type=click.Path(readable=False))
+@click.argument("b", type=click.Path(readable=False))
 @click.argument("suite", type=click.Path(path_type=Path), required=False)
 @click.option(
     "--threshold",

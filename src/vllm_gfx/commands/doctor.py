@@ -15,13 +15,12 @@ from vllm_gfx.launch.findings import Finding, gib, has_error, worst_first
 RELEVANT = re.compile(
     r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|PYTORCH_ROCM_ARCH"
 )
-PATHS = re.compile(r"_(PATH|DIR|FILE)$")
 
 
 def variables(environ: Mapping[str, str]) -> dict[str, str]:
     """Those that bear on the GPUs. Paths are left out, since they can name the user."""
-    names = sorted(name for name in environ if RELEVANT.fullmatch(name) and not PATHS.search(name))
-    return dict(redaction.data({name: environ[name] for name in names}))
+    names = sorted(name for name in environ if RELEVANT.fullmatch(name) and "/" not in environ[name])
+    return dict(redaction.data({name: redaction.serials(environ[name]) for name in names}))
 
 
 def examine(machine: host.Host, built: build.Build, chosen: choice.Choice) -> Iterator[Finding]:
@@ -43,8 +42,7 @@ def lines(
     if built.versions:
         yield report.row("", ", ".join(f"{name} {version}" for name, version in built.versions.items()))
     if built.manifest:
-        patches = len(built.manifest.get("patches", ()))
-        yield report.row("", f"profile {built.manifest.get('profile')}, {patches} patches")
+        yield report.row("", f"profile {built.manifest.get('profile')}, {len(built.patches)} patches")
     for gpu in machine.gpus:
         products = "/".join(targets.chip(gpu.target).products[:3])
         hidden = "" if gpu in chosen.visible else ", hidden by a mask"

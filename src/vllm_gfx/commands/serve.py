@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import NoReturn
 
 import click
-from click.shell_completion import CompletionItem
 
 from vllm_gfx.cluster import layout, ray
 from vllm_gfx.launch import (
     build,
     checkpoint,
-    flags,
     host,
     listener,
     model,
@@ -26,19 +24,13 @@ from vllm_gfx.launch.plan import Plan, plan
 SECONDS = click.IntRange(1, 10**6)
 
 
-class Serve(click.Command):
+class Serve(options.TakesVllmFlags):
     """Handles -h, which click would find inside vLLM's -dph, and --help=TOPIC, which it would refuse."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and (topics := [word for word in args if word.startswith("--help=")]):
             execute(["vllm", "serve", topics[0]], os.environ)
         return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args])
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        if not incomplete.startswith("-"):
-            return []
-        theirs = [name for name in flags.known() if name.startswith(incomplete) and name != "--help"]
-        return [*super().shell_complete(ctx, incomplete), *map(CompletionItem, theirs)]
 
 
 def execute(argv: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
@@ -104,7 +96,13 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
 @click.option("--probe-timeout", type=SECONDS, default=120, show_default=True, help="Seconds for the probe.")
 @click.option("--join-port", type=click.IntRange(1, 65535), help="Where the nodes meet: --master-port + 1.")
 @click.option("--join-timeout", type=SECONDS, default=600, show_default=True, help="Seconds for all to join.")
-@click.argument("words", metavar="[MODEL] [VLLM FLAGS]...", nargs=-1, type=click.UNPROCESSED)
+@click.argument(
+    "words",
+    metavar="[MODEL] [VLLM FLAGS]...",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    shell_complete=options.a_file,
+)
 def command(
     dry_run: bool,
     as_json: bool,

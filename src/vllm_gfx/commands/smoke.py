@@ -9,27 +9,16 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 import click
-import httpx
 
 from vllm_gfx.explain.diagnose import describe
+from vllm_gfx.launch import options
+from vllm_gfx.smoke import typed
 from vllm_gfx.smoke.interrupt import interruptible
 from vllm_gfx.smoke.run import Result, Run
 
 SECONDS = click.FloatRange(min=0, min_open=True)
 ADDRESS_FLAGS = ("--host", "--port", "--uds")
 COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
-
-
-def base_url(typed: str) -> str:
-    """The server's root, from an address with or without a scheme, /v1 or an endpoint."""
-    try:
-        url = httpx.URL(typed.strip() if "://" in typed else f"http://{typed.strip()}")
-        if url.scheme in ("http", "https") and url.host and (url.port or 0) in range(1 << 16):
-            root = f"{url.path}/".partition("/v1/")[0].rstrip("/")
-            return str(url.copy_with(path=root, query=None, fragment=None))
-    except httpx.InvalidURL:
-        pass
-    raise click.BadParameter("give an address such as http://127.0.0.1:8000", param_hint="--url")
 
 
 def open_log(path: Path | None) -> BinaryIO:
@@ -70,8 +59,18 @@ def conclude(run: Run, log: Path | None, as_json: bool) -> None:
 
 
 # With -h as an option, Click would find it inside vLLM's -cc.cudagraph_mode=NONE.
-@click.command("smoke", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@click.argument("arguments", metavar="[MODEL] [VLLM FLAGS]...", nargs=-1, type=click.UNPROCESSED)
+@click.command(
+    "smoke",
+    cls=options.TakesVllmFlags,
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
+)
+@click.argument(
+    "arguments",
+    metavar="[MODEL] [VLLM FLAGS]...",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    shell_complete=options.a_file,
+)
 @click.option("--url", help="Check the server at this address, and start none.")
 @click.option("--api-key", envvar="VLLM_API_KEY", show_envvar=True, help="The key of the server at --url.")
 @click.option("--startup-timeout", type=SECONDS, default=1800, show_default=True, help="Seconds to start in.")
@@ -99,17 +98,14 @@ def command(
     if "-h" in arguments:
         click.echo(context.get_help())
         return
-    api_key = (api_key or "").strip()
-    if not (api_key.isascii() and api_key.isprintable()):
-        raise click.BadParameter("a key has only printable ASCII characters", param_hint="--api-key")
     flags = [word.partition("=")[0] for word in arguments if word.startswith("-")]
-    run = Run((lambda _: None) if as_json else announce, request_timeout, api_key)
+    run = Run((lambda _: None) if as_json else announce, request_timeout, typed.api_key(api_key))
     if url is not None:
         if flags or log or len(arguments) > 1:
             raise click.UsageError(
                 "--url starts no server, so it takes one MODEL at most, and no flags for one"
             )
-        received = asyncio.run(interruptible(run.against(base_url(url), next(iter(arguments), None))))
+        received = asyncio.run(interruptible(run.against(typed.base_url(url), next(iter(arguments), None))))
     else:
         if refused := [flag for flag in flags if flag in ADDRESS_FLAGS]:
             raise click.UsageError(

@@ -39,7 +39,7 @@ def answer(chip: Target) -> Iterator[str]:
 
 @click.command("targets")
 @options.as_json
-@click.argument("product", nargs=-1)
+@click.argument("product", nargs=-1, shell_complete=options.TargetList().shell_complete)
 def command(as_json: bool, product: tuple[str, ...]) -> None:
     """List the targets, or find the one for a card such as RX 7900 XTX."""
     name = " ".join(product)

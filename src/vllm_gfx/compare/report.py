@@ -45,7 +45,7 @@ def rows(comparison: Comparison) -> list[list[str]]:
 
 
 def build(results: Results) -> str:
-    version = (results.build.manifest or {}).get("versions", {}).get("vllm")
+    version = ((results.build.manifest or {}).get("versions") or {}).get("vllm")
     return results.build.command + (f" (vLLM {version})" if version else "")
 
 

@@ -20,6 +20,14 @@ CRASH_WORDS = (
     "Killed",
     "LLVM ERROR",
     "died unexpectedly",
+    "HW Exception by GPU",
+    "aborting with error",
+    "terminate called",
+    "command not found",
+    # systemd's words.
+    "status=9/KILL",
+    "code=dumped",
+    "'oom-kill'",
 )
 TRACEBACK = "Traceback (most recent call last)"
 ERROR_WORDS = ("Error", "error", "ERROR", "CRITICAL", "Exception", TRACEBACK, *CRASH_WORDS)

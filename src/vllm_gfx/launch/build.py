@@ -28,6 +28,8 @@ class Build:
     """Where the list of targets came from."""
     versions: Mapping[str, str] = field(default_factory=dict)
     manifest: Mapping[str, Any] | None = None
+    patches: Mapping[str, str] = field(default_factory=dict)
+    """Each one's hash, by name."""
 
     @property
     def gpu_targets(self) -> tuple[str, ...]:
@@ -73,7 +75,9 @@ def from_manifest(path: Path) -> Build:
         if manifest["format"] != 1:
             raise ValueError(f"it has format {manifest['format']!r}, and this vllm-gfx reads format 1")
         versions = {name: str(version) for name, version in manifest.get("versions", {}).items() if version}
-        return Build(targets.parse_list(",".join(manifest["targets"])), "the manifest", versions, manifest)
+        patches = {patch["name"]: str(patch.get("sha256")) for patch in manifest.get("patches", ())}
+        names = targets.parse_list(",".join(manifest["targets"]))
+        return Build(names, "the manifest", versions, manifest, patches)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise click.UsageError(

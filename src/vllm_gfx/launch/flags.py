@@ -74,6 +74,11 @@ def scan(words: Sequence[str]) -> Iterator[Flag]:
         start = end
 
 
+def not_yaml(error: Exception) -> str:
+    """The error's own text quotes the line, which may hold a key."""
+    return " at ".join(["is not valid YAML", *re.findall(r"line \d+", str(error))[-1:]])
+
+
 def load_config(path: str) -> dict[Any, Any]:
     import yaml  # Slow to import, and most starts have no file.
 
@@ -83,9 +88,8 @@ def load_config(path: str) -> dict[Any, Any]:
         settings = yaml.safe_load(Path(path).read_text(encoding="utf-8-sig"))
         if not isinstance(settings, dict):
             raise ValueError("it must hold lines of `flag: value`")
-    except yaml.YAMLError as error:  # Its own text quotes the line, which may hold a key.
-        line = re.findall(r"line \d+", str(error))[-1:]
-        raise click.UsageError(" at ".join([f"--config {path} is not valid YAML", *line])) from None
+    except yaml.YAMLError as error:
+        raise click.UsageError(f"--config {path} {not_yaml(error)}") from None
     except UnicodeDecodeError:
         raise click.UsageError(f"cannot use --config {path}: save it as UTF-8") from None
     except (OSError, ValueError) as error:
@@ -93,14 +97,22 @@ def load_config(path: str) -> dict[Any, Any]:
     return settings
 
 
-def config_words(path: str) -> Iterator[str]:
+def switch_off(key: object) -> set[str]:
+    """The flag that turns a setting off, if it has one."""
+    return {f"--no-{key}".replace("_", "-")} & known().keys()
+
+
+def config_words(settings: dict[Any, Any]) -> Iterator[str]:
     """The words that vLLM puts in place of a --config file."""
-    for key, value in load_config(path).items():
+    for key, value in settings.items():
         if value is True:
             yield f"--{key}"
         elif value is False:
-            yield from {f"--no-{key}"} & known().keys()
+            yield from switch_off(key)
         elif isinstance(value, list):
             yield from [f"--{key}", *map(str, value)] if value else []
         else:
-            yield from [f"--{key}", json.dumps(value, default=str) if isinstance(value, dict) else str(value)]
+            yield from [
+                f"--{key}",
+                json.dumps(value, default=str, skipkeys=True) if isinstance(value, dict) else str(value),
+            ]

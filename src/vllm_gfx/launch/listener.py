@@ -32,7 +32,12 @@ def is_loopback(host: str) -> bool:
 
 def exposure(request: Request, environ: Mapping[str, str]) -> Iterator[Finding]:
     where = address(request)
-    if where and not is_loopback(where[0]) and not (request.text("--api-key") or environ.get("VLLM_API_KEY")):
+    typed = request.last("--api-key")  # Even an empty one beats the variable.
+    keys = typed.values if typed else [environ.get("VLLM_API_KEY", "")]
+    if typed and not any(keys):
+        message = "--api-key is empty, so vLLM will ask for no key, whatever VLLM_API_KEY holds."
+        yield Finding("empty-api-key", "warning", message, "# drop --api-key, or give it a value")
+    if where and not is_loopback(where[0]) and not any(keys):
         message = f"With no API key, anyone who reaches {where[0] or 'this machine'} can use the server."
         yield Finding("no-api-key", "warning", message, 'export VLLM_API_KEY="$(openssl rand -hex 24)"')
 

@@ -1,4 +1,4 @@
-"""The options that `serve` and `doctor` share."""
+"""The options that several commands share, and their completion."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from vllm_gfx import targets
+from vllm_gfx.launch import flags
 
 
 class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic only in recent releases.
@@ -24,6 +25,19 @@ class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic on
     ) -> list[CompletionItem]:
         done, comma, last = incomplete.rpartition(",")
         return [CompletionItem(done + comma + name) for name in targets.table() if name.startswith(last)]
+
+
+class TakesVllmFlags(click.Command):
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        ours = {item.value: item for item in super().shell_complete(ctx, incomplete)}
+        theirs = [
+            name for name in (*flags.known(), "--targets") if incomplete and name.startswith(incomplete)
+        ]
+        return list(({name: CompletionItem(name) for name in theirs} | ours).values())
+
+
+def a_file(_ctx: click.Context, _param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+    return [CompletionItem(incomplete, type="file")]
 
 
 sysroot = click.option(

@@ -61,7 +61,12 @@ def on_gpus(host: Host, build: Build, request: Request, environ: Mapping[str, st
     if choice.runs_as is None:
         return Plan(build, request, choice, findings=choice.findings)
     # HIP's mask is the one that vLLM, torch and Ray all read. --device-ids counts within it.
-    shown = choice.visible if request.device_ids else choice.gpus
+    is_one_kind = len({gpu.target for gpu in choice.visible}) == 1
+    shown = choice.visible if request.device_ids and is_one_kind else choice.gpus
+    places = ",".join(map(str, range(len(shown))))
+    renumbered = Addition(
+        ("--device-ids", places), "the mask hides GPUs of another kind, which would mislead vLLM"
+    )
     mask = Setting(masks.HIP, masks.indices(shown), "the one mask that the engine sees")
     wanted = defaults.gpu_settings(choice.runs_as, build, request.world_size)
     return Plan(
@@ -73,6 +78,7 @@ def on_gpus(host: Host, build: Build, request: Request, environ: Mapping[str, st
             *overrides.settings(host, choice.routes),
             *(s for s in wanted if s.name not in environ),
         ),
+        additions=(renumbered,) if request.device_ids and not is_one_kind else (),
         unset=tuple(name for name in (masks.ROCR, masks.CUDA) if name in environ),
         findings=(*choice.findings, *defaults.gpu_findings(choice.runs_as, build, environ)),
     )
@@ -86,6 +92,9 @@ def plan(
     else:
         made = on_cpu(host, build, request, environ)
     additions = [*made.additions, *defaults.node_flags(request)]
+    additions += [
+        Addition((flag,), "vLLM overlooks a false setting spelt with _") for flag in request.overlooked
+    ]
     if listener.address(request) and not request.has("--host"):
         additions.append(Addition(("--host", listener.LOOPBACK), "vLLM would listen on every address"))
     return replace(made, additions=tuple(additions)).noting(*listener.exposure(request, environ))

@@ -19,6 +19,11 @@ def text(content: str) -> str:
     return IN_ADDRESS.sub(HIDDEN, content)
 
 
+def serials(content: str) -> str:
+    """A GPU's UUID is its serial number."""
+    return re.sub(r"(?i)(?<=GPU-)[0-9a-f]+", HIDDEN, content)
+
+
 def data(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: HIDDEN if SECRET_NAME.search(key) else data(item) for key, item in value.items()}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ SERVER_ON_EVERY_NODE = (
     "--data-parallel-hybrid-lb",
     "--data-parallel-multi-port-external-lb",
 )
+LIKE_A_MODEL = re.compile(r"[\w.~-]*(/[\w.-]*)+")
 MAX_INTEGER = 65535
 """The highest port, and more than any parallel size."""
 
@@ -32,6 +34,8 @@ class Request:
     """For vLLM: what was typed, after the default model if none was named."""
     flags: tuple[Flag, ...]
     """The file's and then the command line's, so that the last one wins."""
+    overlooked: tuple[str, ...] = ()
+    """Flags for the file's settings such as `some_switch: false`, which vLLM would drop in silence."""
 
     def last(self, name: str) -> Flag | None:
         return next((flag for flag in reversed(self.flags) if flag.name == name), None)
@@ -130,23 +134,39 @@ def loose_json(text: str) -> Any:
         return text
 
 
+def default_model(typed: Sequence[Flag], environ: Mapping[str, str]) -> str:
+    for flag in typed:
+        if len(flag.values) > 1 and LIKE_A_MODEL.fullmatch(flag.values[-1]):
+            raise click.UsageError(f"name the model first: {flag.name} takes every word that follows it")
+    return environ.get(MODEL_VARIABLE) or DEFAULT_MODEL
+
+
 def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
     typed = list(flags.scan(words))
     files = [flag for flag in typed if flag.name == "--config"]
     if len(files) > 1:
         raise click.UsageError("vLLM takes only one --config file")
-    stored = [
-        flag for file in files for path in file.values for flag in flags.scan(list(flags.config_words(path)))
-    ]
-    for flag in (*stored, *typed):
+    settings = flags.load_config(files[0].values[0]) if files and files[0].values else {}
+    both = (*flags.scan(list(flags.config_words(settings))), *typed)
+    for flag in both:
         if not flag.values and (flag.key or flags.resolve(flag.name)[1] == "1"):
             raise click.UsageError(f"{flag.name} needs a value")
+        if not flag.name and (joined := re.match(r"(-\S+)\s", flag.values[0])):
+            raise click.UsageError(f"{joined[1]} and its value came as one word; pass them as two")
+    named = {flag.name.replace("--no-", "--") for flag in typed}
+    overlooked = tuple(
+        name
+        for key, value in settings.items()
+        if value is False and "_" in str(key)
+        for name in flags.switch_off(key)
+        if name.replace("--no-", "--") not in named
+    )
     # vLLM accepts --config=FILE and then ignores the file, so that one spelling is changed.
     words = [word for flag in typed for word in (("--config", *flag.values) if flag in files else flag.words)]
     models = [flag for flag in typed if not flag.name] or [
-        flag for flag in reversed((*stored, *typed)) if flag.name == "--model"
+        flag for flag in reversed(both) if flag.name == "--model"
     ]
     if models:
-        return Request(models[0].values[0], tuple(words), (*stored, *typed))
-    model = environ.get(MODEL_VARIABLE) or DEFAULT_MODEL
-    return Request(model, (model, *words), (*stored, *typed))
+        return Request(models[0].values[0], tuple(words), both, overlooked)
+    model = default_model(typed, environ)
+    return Request(model, (model, *words), both, overlooked)
