@@ -77,6 +77,7 @@ runCommand name
   }
   ''
     export HOME=$NIX_BUILD_TOP
+    unset SSL_CERT_FILE # stdenv names a file that is not there, and httpx opens it even for plain HTTP.
     cp -r ${tree} tree
     chmod -R u+w tree
     cd tree
