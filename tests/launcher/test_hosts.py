@@ -249,3 +249,10 @@ def test_real_old_kernel(captures, doctor):
     report = doctor(captures / "old-kernel", "gfx906")
     assert [(gpu["target"], gpu["memory_bytes"]) for gpu in report["gpus"]] == [("gfx900", 17163091968)] * 2
     assert report.ids("error") == ["target-unsupported"]
+
+
+@pytest.mark.parametrize(("features", "expected"), [("sse4_2 avx", ["no-avx2"]), ("avx avx2 fma", [])])
+def test_an_old_cpu(host, doctor, features, expected):
+    root = host(MI50)
+    (root / "proc/cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {features}\n")
+    assert doctor(root, "gfx906").ids("warning") == expected

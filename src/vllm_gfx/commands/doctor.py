@@ -64,7 +64,7 @@ def command(as_json: bool, names: tuple[str, ...] | None, sysroot: Path) -> None
     """
     machine, built = host.read(sysroot), build.read(names, os.environ)
     chosen = choice.choose(machine, built, choice.Demand(count=1), os.environ)
-    findings = worst_first(examine(machine, built, chosen))
+    findings = worst_first([*examine(machine, built, chosen), *diagnosis.processor(sysroot)])
     if as_json:
         report.show_json(
             {

@@ -2,12 +2,14 @@
 
 import errno
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from vllm_gfx.launch.build import release
 from vllm_gfx.launch.findings import Finding, Severity, gib, listing
-from vllm_gfx.launch.host import KFD, NODES, Barrier, Gpu, Host
+from vllm_gfx.launch.host import KFD, NODES, Barrier, Gpu, Host, text
 
 SERVE_CPU = "nix run .#serve-cpu"
 PASS_DEVICES = "# start the container with: --device /dev/kfd --device /dev/dri"
@@ -15,6 +17,16 @@ STRIX_HALO = "gfx1151"
 STRIX_HALO_KERNEL = "6.18.4"
 GENEROUS_SHARE = 0.7
 PAGE_BYTES = 4096
+
+
+def processor(root: Path) -> Iterator[Finding]:
+    """Apart from `Host`, since this file is slow to read on a large machine."""
+    features = re.search(r"^flags\s*:(.*)", text(root / "proc/cpuinfo"), re.MULTILINE)
+    if features and "avx2" not in features[1].split():
+        message = "This CPU has no AVX2, which nixpkgs' ROCm compiler and vLLM's CPU engine both need."
+        yield Finding(
+            "no-avx2", "warning", message, "# in a virtual machine, pass the host's CPU type through"
+        )
 
 
 def presence(host: Host) -> Iterator[Finding]:
