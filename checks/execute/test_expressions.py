@@ -143,6 +143,7 @@ def native():
         run(*command, cwd=out)
         run(toolchain.lld, "-shared", "native.o", "-o", "native.so", cwd=out)
 
+    ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # clang 22 calls it to round a double to a half.
     return ctypes.CDLL(str(step("native-expressions", digest(text, str(command)), make) / "native.so"))
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+LITERAL = re.compile(r"\blit\((\w+)\)")  # LLVM 22 marks a literal that could have been an inline constant.
 LINE = re.compile(r"^\s+(\S.*?)\s*// ([0-9A-F]+):((?: [0-9A-F]{8})+)", re.MULTILINE)
 ENCODING = re.compile(r"_(e32|e64|sdwa|dpp)$")
 
@@ -32,4 +33,6 @@ class Instruction:
 
 def parse(listing: str) -> Iterator[Instruction]:
     for text, address, words in LINE.findall(listing):
-        yield Instruction(int(address, 16), tuple(int(word, 16) for word in words.split()), text)
+        yield Instruction(
+            int(address, 16), tuple(int(word, 16) for word in words.split()), LITERAL.sub(r"\1", text)
+        )
