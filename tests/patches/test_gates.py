@@ -131,6 +131,19 @@ def test_custom_paged_attention_is_used_only_where_it_is_built(target):
     assert facts(target)["custom attention"] == (target not in ("gfx906", "gfx908", "gfx1030"))
 
 
+def custom_attention_by_cache():
+    import torch
+    from vllm.platforms.rocm import use_rocm_custom_paged_attention as gate
+
+    return [gate(torch.half, 128, 16, 4, 1024, 0, cache) for cache in ("auto", "fp8")]
+
+
+@pytest.mark.parametrize(("without", "with_fp8"), [([], False), (["no-fp8-mfma"], True)])
+def test_gfx90a_is_kept_off_fp8_matrix_instructions(without, with_fp8):
+    tree, env = source.patched(["gfx90a"], without=without), {"VLLM_ROCM_FP8_MFMA_PAGE_ATTN": "1"}
+    assert rocm_platform.run(tree, "gfx90a", custom_attention_by_cache, env=env) == [True, with_fp8]
+
+
 @every_gpu
 def test_fp8_is_claimed_where_the_hardware_has_it(target):
     """And on gfx90a, where upstream chooses to emulate it."""
