@@ -25,12 +25,12 @@ def mirror() -> str:
     raise Failure("apt's settings name no Debian mirror; set DEBIAN_MIRROR to one")
 
 
-def private_apt(kind: str, scratch: Path) -> list[str]:
-    """An apt-get command with a state of our own in `scratch`, up to date for "deb" or "deb-src"."""
+def private_apt(scratch: Path) -> list[str]:
+    """An apt-get command with a state of our own in `scratch`, up to date."""
     for folder in ("lists/partial", "cache/archives/partial", "none"):
         (scratch / folder).mkdir(parents=True)
     (scratch / "status").touch()
-    line = f"{kind} [arch=amd64 signed-by={KEYRING}] {mirror()} {SUITE} main\n"
+    line = f"deb [arch=amd64 signed-by={KEYRING}] {mirror()} {SUITE} main\n"
     (scratch / "sources.list").write_text(line)
     places = {
         "State::Lists": "lists",
@@ -51,7 +51,7 @@ def private_apt(kind: str, scratch: Path) -> list[str]:
 
 def download(packages: Sequence[str], alone: Sequence[str], scratch: Path) -> list[Path]:
     """`packages` with all that they depend on, and `alone` without."""
-    apt = private_apt("deb", scratch)
+    apt = private_apt(scratch)
     run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
     if alone:
         run(*apt, "download", *alone, cwd=scratch / "cache/archives")
@@ -101,16 +101,3 @@ def unpack(name: str, packages: Sequence[str], programs: Sequence[str], alone: S
         relocate(root, programs)
 
     return step(name, digest(SUITE, packages, programs, *alone), make)
-
-
-def upstream_source(package: str) -> Path:
-    """The upstream archive of a source package, unpacked."""
-
-    def make(out: Path) -> None:
-        with tempfile.TemporaryDirectory() as name:
-            scratch = Path(name)
-            run(*private_apt("deb-src", scratch), "source", "--download-only", package, cwd=scratch)
-            archive = min(scratch.glob("*.orig.tar.*"))  # Its signature, if there is one, sorts after it.
-            run("tar", "-xf", archive, "--no-same-owner", "--strip-components=1", "-C", out)
-
-    return step(f"debian-sources/{package}", digest(SUITE), make)
