@@ -3,6 +3,7 @@
 Exits with 1 if it passes the limit. It uses the nixpkgs that scripts/test would, and no evaluation cache.
 """
 
+import json
 import statistics
 import sys
 import time
@@ -15,20 +16,25 @@ LIMIT_SECONDS = 15
 RUNS = 3
 
 
-def main() -> int:
-    target = targets.parse_list(" ".join(sys.argv[1:]) or "gfx906")[0]
-    flags = ["--no-eval-cache", "--offline", "--no-write-lock-file", "--override-input", "nixpkgs"]
-    words = ["eval", *flags, f"path:{nix.nixpkgs()}", f"{ROOT}#apps.x86_64-linux.serve-{target}.program"]
-    nix.find()(*words)  # The first run copies nixpkgs to the store.
+def measure(label: str, *words: str) -> float:
     seconds = []
     for _ in range(RUNS):
         start = time.perf_counter()
-        nix.find()(*words)
+        nix.find()("eval", "--no-eval-cache", "--offline", *words)
         seconds.append(time.perf_counter() - start)
-    print(
-        f"serve-{target}: {statistics.median(seconds):.1f} s, the median of {RUNS}; limit {LIMIT_SECONDS} s"
-    )
-    return int(statistics.median(seconds) > LIMIT_SECONDS)
+    print(f"{label:<52}{statistics.median(seconds):5.1f} s")
+    return statistics.median(seconds)
+
+
+def main() -> int:
+    target = targets.parse_list(" ".join(sys.argv[1:]) or "gfx906")[0]
+    app = f"apps.x86_64-linux.serve-{target}.program"
+    outputs, nixpkgs = (json.dumps(str(path)) for path in (ROOT / "tests/nix/outputs.nix", nix.nixpkgs()))
+    alone = measure(f"serve-{target}", "--impure", "--expr", f"(import {outputs} {nixpkgs}).flake.{app}")
+    override = ["--no-write-lock-file", "--override-input", "nixpkgs", f"path:{nix.nixpkgs()}"]
+    measure("with --override-input, which first hashes nixpkgs", *override, f"{ROOT}#{app}")
+    print(f"medians of {RUNS}; the limit for the first is {LIMIT_SECONDS} s")
+    return int(alone > LIMIT_SECONDS)
 
 
 if __name__ == "__main__":
