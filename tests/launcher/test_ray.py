@@ -93,6 +93,13 @@ def test_with_no_token_the_plans_fix_makes_a_cluster_form_and_a_killed_raylet_en
     assert not psutil.wait_procs(started, timeout=120)[1]
 
 
+@pytest.mark.slow
+@pytest.mark.network
+def test_a_cluster_forms_with_authentication_off(node):
+    head, _ = (node(rank, RAY_AUTH_MODE="disabled") for rank in (0, 1))
+    assert "no Ray token" not in head.says("cluster [2.0, 2.0]")
+
+
 @pytest.mark.network
 def test_two_tokens_end_both_nodes_and_are_explained(node, run):
     head, worker = (node(rank, RAY_AUTH_TOKEN=f"made-up-token-{rank}") for rank in (0, 1))
