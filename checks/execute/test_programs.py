@@ -11,6 +11,7 @@ KERNEL axpy(const f32* x, f32* y, f32 a, u32 n) {
   u32 i = GROUP * 96 + THREAD;
   if (i < n) y[i] += a * x[i];
 }
+KERNEL gather(u32* const* rows, u32* out) { out[THREAD] = rows[THREAD % 2][THREAD]; }
 KERNEL collatz(u32* x) {
   u32 steps = 0;
   for (u32 v = x[THREAD]; v != 1; steps++) v = v % 2 ? 3 * v + 1 : v / 2;
@@ -152,3 +153,12 @@ def test_past_a_buffer_resource_loads_give_zero_and_stores_are_dropped(program):
     source, sink = np.arange(1, 11, dtype=np.int32), np.full(30, -1, np.int32)
     wave64.launch(program, "masked_copy", grid=1, block=64, arguments=[source, sink])
     assert sink.tolist() == [*range(1, 11), *[0] * 10, *[-1] * 10]
+
+
+def test_pointers_in_memory_reach_only_the_arrays_that_are_named(program):
+    rows, out = [np.arange(64, dtype=np.uint32), np.full(64, 7, np.uint32)], np.zeros(64, np.uint32)
+    launch = {"grid": 1, "block": 64, "arguments": [np.array([row.ctypes.data for row in rows]), out]}
+    wave64.launch(program, "gather", **launch, reachable=rows)
+    assert out.tolist() == [7 if lane % 2 else lane for lane in range(64)]
+    with pytest.raises(wave64.OutOfBounds, match="in no buffer"):
+        wave64.launch(program, "gather", **launch, reachable=rows[:1])

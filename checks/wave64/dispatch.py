@@ -138,10 +138,12 @@ def launch(
     dynamic_lds: int = 0,
     groups: slice = slice(None),
     limit: int = 20_000_000,
+    reachable: Sequence[Array] = (),
 ) -> Counts:
     """Run the kernel `name` on `grid` workgroups of `block` threads. It changes its arrays in place.
 
     `groups` picks some of the workgroups, numbered with x fastest, to count a large launch by a sample.
+    The arrays in `reachable` lie at their addresses in this process, for a kernel that reads pointers.
     """
     kernel, geometry = (
         program.kernel(name),
@@ -150,6 +152,9 @@ def launch(
     if math.prod(geometry.block) > kernel.max_threads:
         raise ValueError(f"{name} was compiled for at most {kernel.max_threads} threads, not {block}")
     dispatch = Dispatch(program, kernel, geometry, arguments)
+    for array in reachable:
+        region = Region("an array that is reached by a pointer", bytes_of(array), Traffic())
+        dispatch.memory.at_host_addresses[array.ctypes.data] = region
     with np.errstate(all="ignore"):
         for z, y, x in list(itertools.product(*map(range, reversed(geometry.grid))))[groups]:
             dispatch.run_group((x, y, z), limit)

@@ -84,6 +84,7 @@ class AddressSpace:
 
     def __init__(self) -> None:
         self.slots: dict[int, tuple[int, Region]] = {}
+        self.at_host_addresses: dict[int, Region] = {}
 
     def place(self, region: Region, address: int) -> None:
         self.slots[address >> SLOT_BITS] = address, region
@@ -97,6 +98,7 @@ class AddressSpace:
         """What one wave's flat instructions see."""
         flat = AddressSpace()
         flat.slots.update(self.slots)
+        flat.at_host_addresses = self.at_host_addresses
         flat.place(lds, LDS_APERTURE)
         flat.place(scratch, SCRATCH_APERTURE)
         return flat
@@ -105,10 +107,16 @@ class AddressSpace:
         if not len(lanes):
             return []
         slots = addresses >> SLOT_BITS
-        if int(slots[0]) not in self.slots:
-            raise OutOfBounds(f"lane {lanes[0]} accesses {int(addresses[0]):#x}, which is in no buffer")
-        start, region = self.slots[int(slots[0])]
-        same = slots == slots[0]
+        if int(slots[0]) in self.slots:
+            start, region = self.slots[int(slots[0])]
+            same = slots == slots[0]
+        else:
+            for start, region in self.at_host_addresses.items():
+                same = (addresses >= start) & (addresses < start + region.size)
+                if same[0]:
+                    break
+            else:
+                raise OutOfBounds(f"lane {lanes[0]} accesses {int(addresses[0]):#x}, which is in no buffer")
         if same.all():
             return [(region, lanes, addresses - start)]
         return [(region, lanes[same], addresses[same] - start), *self.resolve(lanes[~same], addresses[~same])]
