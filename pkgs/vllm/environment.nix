@@ -1,4 +1,5 @@
-# The engine as users get it: bin/vllm, bin/python and the manifest. It does not depend on the launcher.
+# The engine as users get it: bin/vllm, bin/python and the manifest. Our own package is one of its layers,
+# since vLLM's hooks and our patches call it.
 {
   lib,
   mkEnvironment,
@@ -45,6 +46,8 @@ mkEnvironment {
     torch
     torchvision
     torchaudio
+    toolLayer
+    wheels.tool
   ]
   ++ lib.optionals onGpu [
     wheels.rocm
@@ -57,11 +60,7 @@ mkEnvironment {
     aiter
   ]
   ++ map group (lib.unique extraGroups)
-  ++ lib.optionals withTests [
-    wheels.test
-    wheels.tool
-    toolLayer
-  ];
+  ++ lib.optional withTests wheels.test;
 
   commands = [
     "vllm"

@@ -14,7 +14,7 @@ NOT_FOR_MI300 = next(patch for patch in series.load() if not patch.is_for("gfx94
     ("target", "changed", "rebuilt"),
     [
         ("gfx906", ["README.md", "docs/flake.md"], set()),
-        ("gfx906", ["src/vllm_gfx/cli.py"], {"serve"}),
+        ("gfx906", ["src/vllm_gfx/cli.py"], {"package", "serve"}),
         ("gfx942", [f"{PATCHES}/{NOT_FOR_MI300.name}.patch"], set()),
         ("gfx906", [f"{PATCHES}/skinny-gemm-dispatch.patch"], {"vllm", "package", "serve"}),
         ("gfx906", [f"{PATCHES}/skinny-gemm-kernels.patch"], {"kernels", "vllm", "package", "serve"}),
