@@ -1,6 +1,5 @@
 """The table of gfx targets. Imports only the standard library, since the set-up scripts use it."""
 
-import itertools
 import re
 import tomllib
 from collections.abc import Mapping
@@ -8,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-BRANDS = ("amd", "radeon", "instinct", "rx", "pro", "ai")
 
 
 class UnknownTarget(ValueError):
@@ -34,6 +31,8 @@ class Target:
     aiter: bool = False
     compatible: str | None = None
     compatibility: str = "safe"
+    other_names: tuple[str, ...] = ()
+    processors: tuple[str, ...] = ()
     device_ids: tuple[int, ...] = ()
     env: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
     multi_gpu_env: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
@@ -74,35 +73,6 @@ def chips() -> dict[str, Target]:
 
 def chip(name: str) -> Target:
     return chips().get(name) or Target(name, family="unknown", products=())
-
-
-def search(text: str) -> list[Target]:
-    """The chips that a name or a product means, however it is typed or `lspci` prints it."""
-
-    def words(name: str) -> list[str]:
-        found = re.findall(r"[a-z]+|[0-9]+", re.sub(r"\((tm|r)\)|\b\d+ ?gb?\b", " ", name.lower()))
-        return [word for word in found if word not in BRANDS]
-
-    def within(part: list[str], whole: list[str]) -> bool:
-        return bool(part) and f" {' '.join(part)} " in f" {' '.join(whole)} "
-
-    wanted = words(text)
-    names = [(words(name), found) for found in chips().values() for name in (found.name, *found.products)]
-    if "ryzen" in wanted:  # A Ryzen 7600 is no RX 7600.
-        names = [(name, found) for name, found in names if found.integrated]
-    matches = (
-        [found for name, found in names if name == wanted]
-        or [found for name, found in names if within(name, wanted) and not is_laptop_variant(name, wanted)]
-        or [
-            found for name, found in names if within(wanted, name) and (len(wanted) > 1 or len(wanted[0]) > 2)
-        ]
-    )
-    return list(dict.fromkeys(matches))
-
-
-def is_laptop_variant(name: list[str], wanted: list[str]) -> bool:
-    """An RX 6800M or 6800S is another chip than an RX 6800."""
-    return any(word == name[-1] and suffix in ("m", "s") for word, suffix in itertools.pairwise(wanted))
 
 
 def parse_list(text: str) -> tuple[str, ...]:

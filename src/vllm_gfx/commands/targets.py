@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from vllm_gfx import targets
+from vllm_gfx import card_names, targets
 from vllm_gfx.launch import options, overrides
 from vllm_gfx.targets import Target
 
@@ -43,7 +43,7 @@ def answer(chip: Target) -> Iterator[str]:
 def command(as_json: bool, product: tuple[str, ...]) -> None:
     """List the targets, or find the one for a card such as RX 7900 XTX."""
     name = " ".join(product)
-    chips = targets.search(name) if product else list(targets.table().values())
+    chips = card_names.search(name) if product else list(targets.table().values())
     if as_json:
         click.echo(
             json.dumps({"targets": [asdict(chip) | {"build": build_for(chip)} for chip in chips]}, indent=2)
