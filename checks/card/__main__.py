@@ -1,36 +1,39 @@
 """check-<target>: the kernel tests, the timings and the smoke-serve on this machine's card."""
 
-import getpass
 import json
 import os
 import platform
 import shutil
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from card import markdown, privacy, suite, timing, tool
-from vllm_gfx import targets
+from card import markdown, suite, timing, tool
+from vllm_gfx import redaction, targets
 
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 GPUS = click.Choice([name for name, each in targets.table().items() if each.is_gpu], case_sensitive=False)
 OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
+# Only our own words stand under these keys. A user called "test" must not blank them.
+OUR_WORDS = {"test", "outcome", "verdict", "status", "severity", "id", "path", "case", "target", "build"}
 
 
-def stand_ins() -> dict[str, str]:
-    names = {os.path.expanduser("~"): "~", platform.node(): "HOST", platform.node().partition(".")[0]: "HOST"}
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        names[getpass.getuser()] = "USER"
-    return names
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    """The checks use no network, so they need none of these, and what they never see they cannot print."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if not redaction.is_secret(name) and not name.lower().endswith("_proxy")
+    }
 
 
 def examine(target: str, source: Path, model: Path) -> dict[str, Any]:
-    environment = timing.without_switches(privacy.without_secrets(os.environ)) | OFFLINE
+    environment = timing.without_switches(without_secrets(os.environ)) | OFFLINE
     choice = tool.choose(target, model, environment)
     manifest = os.environ.get("VLLM_GFX_MANIFEST")
     report = {
@@ -78,7 +81,7 @@ def main(target: str, source: Path, model: Path, file: Path | None, as_json: boo
     if not shutil.which("vllm-gfx"):
         raise click.UsageError("vllm-gfx is not on PATH")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what we started is stopped too.
-    report = privacy.scrub(examine(target, source, model), stand_ins())
+    report = redaction.data(examine(target, source, model), redaction.anonymous, keep=OUR_WORDS)
     text = markdown.of_report(report)
     click.echo(json.dumps(report, indent=2) if as_json else text)
     file.write_text(f"{text}\n", encoding="utf-8")

@@ -126,8 +126,10 @@ def test_the_report_has_no_secret_and_no_name(run, seen, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(platform, "node", lambda: "attic.example")
     private = ["/home/ada", "ada@", "attic", "hunter2", "hf_abcdefghijklmnopq", "1f2e3d4c5b6a"]
+    private += ["_ada", "example", "192.0.2.7"]
     text = (
-        "/home/ada/x ada@attic https://me:hunter2@example.org hf_abcdefghijklmnopq GPU-1f2e3d4c5b6a faulted"
+        "/home/ada/x ada@attic https://me:hunter2@example.org hf_abcdefghijklmnopq GPU-1f2e3d4c5b6a faulted "
+        "in /tmp/torchinductor_ada/a.py at tcp://192.0.2.7:29500"
     )
     done = run("--json", results=[suite.Result("t", "failed", text, {})], smoke=SMOKED | {"log_tail": [text]})
     for report in (done.stdout, Path("check-gfx906.md").read_text()):

@@ -9,9 +9,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from vllm_gfx import redaction
 from vllm_gfx.bench.results import Build
 from vllm_gfx.bench.schema import Invalid
-from vllm_gfx.explain.quote import mask
 from vllm_gfx.smoke.server import LAUNCHER, free_port
 
 NIX_RUN = ("nix", "--extra-experimental-features", "nix-command flakes", "run")
@@ -25,20 +25,20 @@ def argv(typed: str | None) -> list[str]:
     try:
         words = shlex.split(typed)
     except ValueError as error:
-        raise Invalid(f"cannot split {mask(typed)!r} into words: {error}") from None
+        raise Invalid(f"cannot split {redaction.text(typed)!r} into words: {error}") from None
     if not words:
         raise Invalid("a build is a flake reference or a command, and this one is empty")
     first, *flags = words
     if "#" in first or FLAKE.match(first) or Path(first, "flake.nix").is_file():
         if "#" not in first:
-            raise Invalid(f"name the flake's app, as in {mask(first)}#serve-gfx906")
+            raise Invalid(f"name the flake's app, as in {redaction.text(first)}#serve-gfx906")
         words = [*NIX_RUN, first, "--", *(flag for flag in flags if flag != "--")]
     elif re.match(r"\w+=", first):
         words = ["env", *words]
     else:
         words[0] = os.path.expanduser(first)
     if not shutil.which(words[0]):
-        raise Invalid(f"{mask(typed)}: the command {words[0]} was not found")
+        raise Invalid(f"{redaction.text(typed)}: the command {words[0]} was not found")
     return words
 
 
@@ -54,4 +54,4 @@ def manifest(command: list[str]) -> dict[str, Any] | None:
 
 
 def describe(typed: str | None) -> Build:
-    return Build(mask(typed.strip()) if typed else "vllm-gfx serve", manifest(argv(typed)))
+    return Build(redaction.text(typed.strip()) if typed else "vllm-gfx serve", manifest(argv(typed)))

@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
+from vllm_gfx import redaction
 from vllm_gfx.bench.schema import Invalid, convert, parse
-from vllm_gfx.launch import redaction
 from vllm_gfx.launch.build import release
 from vllm_gfx.launch.flags import not_yaml
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import click
 
-from vllm_gfx.launch import listener, redaction
+from vllm_gfx import redaction
+from vllm_gfx.launch import listener
 from vllm_gfx.launch.findings import Finding
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.request import ENGINE_SIZES, MAX_INTEGER, Request

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from vllm_gfx import targets
-from vllm_gfx.launch import build, choice, defaults, diagnosis, host, options, redaction, report
+from vllm_gfx import redaction, targets
+from vllm_gfx.launch import build, choice, defaults, diagnosis, host, options, report
 from vllm_gfx.launch.findings import Finding, gib, has_error, worst_first
 
 RELEVANT = re.compile(
@@ -20,7 +20,7 @@ RELEVANT = re.compile(
 def variables(environ: Mapping[str, str]) -> dict[str, str]:
     """Those that bear on the GPUs. Paths are left out, since they can name the user."""
     names = sorted(name for name in environ if RELEVANT.fullmatch(name) and "/" not in environ[name])
-    return dict(redaction.data({name: redaction.serials(environ[name]) for name in names}))
+    return dict(redaction.data({name: environ[name] for name in names}))
 
 
 def examine(machine: host.Host, built: build.Build, chosen: choice.Choice) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ import time
 import click
 import httpx
 
-from vllm_gfx.launch import redaction
+from vllm_gfx import redaction
 from vllm_gfx.smoke import typed
 
 POLL_SECONDS = 1

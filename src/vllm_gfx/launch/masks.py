@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vllm_gfx.launch import redaction
+from vllm_gfx import redaction
 from vllm_gfx.launch.findings import Finding, listing
 from vllm_gfx.launch.host import Gpu
 
@@ -82,7 +82,7 @@ def visible(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> Visibility:
             "and a plain `vllm serve` refuses to start."
         )
         findings.append(Finding("masks-differ", "warning", message, f"unset {CUDA}"))
-    hidden = tuple(replace(each, message=redaction.serials(each.message)) for each in findings)
+    hidden = tuple(replace(each, message=redaction.text(each.message)) for each in findings)
     return Visibility(tuple(left), tuple(masks), hidden)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from vllm_gfx.launch import redaction
+from vllm_gfx import redaction
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import Finding, gib, has_error, listing
 from vllm_gfx.launch.host import Gpu
