@@ -17,7 +17,7 @@ SITE_PACKAGES = f"lib/python{PYTHON}/site-packages"
 # What any binary may link to without a recipe naming it.
 C_LIBRARY = {
     *("ld-linux-x86-64.so.2", "libc.so.6", "libdl.so.2", "libm.so.6"),
-    *("libpthread.so.0", "librt.so.1", "libutil.so.1"),
+    *("libmvec.so.1", "libpthread.so.0", "librt.so.1", "libutil.so.1"),
 }
 
 
