@@ -43,9 +43,10 @@ def compatible_chips() -> Rows:
 
 
 def failures() -> Rows:
-    yield "id", "what you see", "cause", "cure"
+    yield "what you see", "id", "cause", "cure"
     for each in catalogue().signatures:
-        yield each.id, each.symptom or ", ".join(map(code, each.text)), each.cause, each.cure
+        for place, cause in enumerate(each.causes):
+            yield "" if place else each.symptom or code(each.text[0]), cause.id, cause.why, cause.cure
 
 
 def patches() -> Rows:

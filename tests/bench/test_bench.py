@@ -77,7 +77,7 @@ def test_a_case_is_measured_and_recorded():
 
 
 FAILURES = {
-    "dies": (case("dies", fault="dies-at-start"), "invalid device function Cure: Build for the card"),
+    "dies": (case("dies", fault="dies-at-start"), "invalid device function Cure: (1) Build for the card"),
     "garbage": (case("garbage", fault="innumerate"), "1 + 1 is not '1 + 1 = 12'"),
     "blind": (case("blind", "vision = true", fault="blind"), "expected 'blue'"),
     "load": (case("load", figures={"crash": 1}), "vllm exited with status 1: ValueError: no tokenizer"),

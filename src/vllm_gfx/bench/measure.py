@@ -17,7 +17,7 @@ from vllm_gfx.bench import sanity, tools
 from vllm_gfx.bench.results import Run
 from vllm_gfx.bench.suite import Case
 from vllm_gfx.explain.diagnose import UNKNOWN, diagnose
-from vllm_gfx.explain.lines import Reader
+from vllm_gfx.explain.lines import read
 from vllm_gfx.explain.quote import quote
 from vllm_gfx.smoke import server
 from vllm_gfx.smoke.client import Client, Failure
@@ -40,7 +40,7 @@ def now() -> str:
 
 def runner(log: Path) -> str | None:
     with log.open("rb") as stream:
-        text = "".join(line.text for line in Reader(stream, RUNNERS))
+        text = "".join(line.text for line in read(stream) if any(words in line.text for words in RUNNERS))
     return next((name for words, name in RUNNERS.items() if words in text), None)
 
 

@@ -7,8 +7,24 @@ from typing import BinaryIO
 
 import click
 
-from vllm_gfx.explain.diagnose import describe, diagnose
-from vllm_gfx.explain.lines import Compressed
+from vllm_gfx.explain.diagnose import Diagnosis, describe, diagnose
+
+NOT_A_LOG = (
+    "this is not a log: no line that was read looks like a log's."
+    " If it is compressed, unpack it first, as in: zcat LOG | vllm-gfx explain"
+)
+
+
+def all_clear(diagnosis: Diagnosis) -> str:
+    if not diagnosis.lines:
+        return "The log is empty."
+    if not diagnosis.earlier_failure:
+        return f"No error found in {diagnosis.lines} line(s)."
+    error, last = diagnosis.earlier_failure
+    return (
+        f"No error found in the latest start. An earlier one failed on line {error}.\n"
+        f"To explain that one: head -n {last} LOG | vllm-gfx explain"
+    )
 
 
 @click.command("explain")
@@ -17,22 +33,20 @@ from vllm_gfx.explain.lines import Compressed
 def command(log: BinaryIO, as_json: bool) -> None:
     """Find the first real error in a log, with its cause and cure.
 
-    LOG is a file; without one, or with -, standard input is read. The exit status is 1 if there is an error.
+    LOG is a file; without one, or with -, standard input is read. Only the latest start in it counts.
+    The exit status is 1 if there is an error.
     """
     if log.isatty():
         raise click.UsageError("name a log file, or pipe one in: vllm serve ... 2>&1 | vllm-gfx explain")
     try:
         diagnosis = diagnose(log)
-    except Compressed:
-        raise click.UsageError("the log is compressed; try: zcat LOG | vllm-gfx explain") from None
     except OSError as error:
         raise click.UsageError(f"cannot read the log: {error.strerror}") from error
+    if diagnosis.lines and not diagnosis.is_log:
+        raise click.UsageError(NOT_A_LOG)
     if as_json:
-        click.echo(json.dumps(asdict(diagnosis), indent=2))
-    elif diagnosis.findings:
-        click.echo(describe(diagnosis.findings))
+        findings = [asdict(each) for each in diagnosis.findings]
+        click.echo(json.dumps({"lines": diagnosis.lines, "findings": findings}, indent=2))
     else:
-        click.echo(
-            f"No error found in {diagnosis.lines} line(s)." if diagnosis.lines else "The log is empty."
-        )
+        click.echo(describe(diagnosis.findings) or all_clear(diagnosis))
     sys.exit(1 if diagnosis.findings else 0)

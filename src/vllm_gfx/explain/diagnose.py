@@ -1,43 +1,33 @@
-"""Tells the first real error of a log from the noise before it and the tracebacks after it."""
+"""Finds what ended the latest start in a log, and says why and what to do."""
 
 import re
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from typing import BinaryIO
 
-from vllm_gfx.explain.lines import Line, Reader
+from vllm_gfx.explain import context, lines, statements
+from vllm_gfx.explain.life import Life, Suspect
+from vllm_gfx.explain.lines import Line
 from vllm_gfx.explain.quote import quote
-from vllm_gfx.explain.signatures import Signature, catalogue
+from vllm_gfx.explain.signatures import Cause, catalogue
 
-LEVEL = re.compile(r"(?<!NCCL )\b(DEBUG|INFO|WARNING|ERROR|CRITICAL)\b(?!=)|\w(Warning): ")
-LEVEL_WITHIN = 250
-EXCEPTION = re.compile(r"\b\w+(?:Error|Exception)(?:: +\S|\s*$)|\bException: ")
-MESSAGE = re.compile(r"\b(?:[Ee]rror|ERROR): ")
-CRASH_WORDS = (
-    "Segmentation fault",
-    "Illegal instruction",
-    "Bus error",
-    "core dumped",
-    "Killed",
-    "LLVM ERROR",
-    "died unexpectedly",
-    "HW Exception by GPU",
-    "aborting with error",
-    "terminate called",
-    "command not found",
-    # systemd's words.
-    "status=9/KILL",
-    "code=dumped",
-    "'oom-kill'",
+LOG_WITHIN = 16_000_000
+"""A file is given up on when this many characters have had no line like a log's."""
+LOG_LINE = re.compile(
+    r"\b(?:DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)[ :\]]|\d\d:\d\d:\d\d|\[ *\d+\.\d{6}\] |[Ww]arning: "
+    r"|amdgpu[ :]|gpus   \d|cpu    no|vllm-gfx: "
 )
-TRACEBACK = "Traceback (most recent call last)"
-ERROR_WORDS = ("Error", "error", "ERROR", "CRITICAL", "Exception", TRACEBACK, *CRASH_WORDS)
+REMEMBERED = 10_000
+LINES_AHEAD = 12
+"""How far a reason is looked for."""
 
-UNKNOWN = Signature(
+UNKNOWN = Cause(
     id="unknown",
-    text=("Error", "error", *CRASH_WORDS),
-    cause="No signature fits this error, so its own words are the best guide.",
-    cure="Read the log around this line, and run `vllm-gfx doctor` to check the host. If a process just died,"
-    " look in `dmesg` for the out-of-memory killer.",
+    why="No signature fits this error, so its own words are the best guide.",
+    cure="Read the log around this line, and run `vllm-gfx doctor` to check the host.",
 )
 
 
@@ -48,6 +38,7 @@ class Finding:
     message: str
     cause: str
     fix: str
+    """Where there are several causes, `cause` and `fix` number them alike, and `id` is the first one's."""
     severity: str = "error"
 
 
@@ -55,91 +46,88 @@ class Finding:
 class Diagnosis:
     lines: int
     findings: list[Finding]
-    """The first real error, then each other known failure once."""
+    """What ended the latest start, then each other known failure in it once."""
+    is_log: bool = True
+    earlier_failure: tuple[int, int] | None = None
+    """Of the last earlier start that failed: the line of its error, and its last line."""
 
 
-def level(text: str) -> str | None:
-    found = LEVEL.search(text, 0, LEVEL_WITHIN)
-    return (found[1] or found[2]).upper() if found else None
+def shape(text: str) -> bytes:
+    """Without its numbers, a line is nearly always one that has been seen before."""
+    return text.encode(errors="replace").translate(None, b"0123456789")
 
 
-def states_an_error(text: str) -> bool:
-    """Whether a line says what went wrong, as an exception, a crash or a program's last words do."""
-    if EXCEPTION.search(text) or any(word in text for word in CRASH_WORDS):
+@cache
+def telling_words() -> set[bytes]:
+    known = catalogue()
+    clues = (*known.starts, *known.events.values(), *known.facts.values(), *known.signatures, context.CLUE)
+    return {shape(word) for words in (statements.WORDS, *(clue.text for clue in clues)) for word in words}
+
+
+def may_matter(text: str, dull: set[int]) -> bool:
+    """Whether a line has any word that we know. `dull` remembers those that had none."""
+    line = shape(text)
+    if hash(line) in dull:
+        return False
+    if any(map(line.__contains__, telling_words())):
         return True
-    return MESSAGE.search(text) is not None and ("ERROR: " in text or level(text) is None)
+    if len(dull) == REMEMBERED:
+        dull.clear()
+    dull.add(hash(line))
+    return False
 
 
-@dataclass
-class Evidence:
-    """The first line of each kind, which is all that is kept of a log."""
-
-    errors: dict[str, Line] = field(default_factory=dict)
-    """By signature. Here and in `hints`, UNKNOWN stands for the lines that fit none."""
-    hints: dict[str, Line] = field(default_factory=dict)
-    """Known failures that were logged as less than errors, and errors that do not say what went wrong."""
-    consequence: Line | None = None
-    context: set[str] = field(default_factory=set)
-
-    def add(self, line: Line) -> None:
-        known, text = catalogue(), line.text
-        self.context.update(word for each in known.signatures for word in each.log_has if word in text)
-        if known.harmless.search(text):
-            return
-        if any(word in text for word in known.ready) and not self.consequence:
-            self.hints.clear()
-            self.errors.pop(UNKNOWN.id, None)
-        quiet = level(text) in ("DEBUG", "INFO", "WARNING")
-        fitting = [each for each in known.signatures if each.fits(text)]
-        for signature in fitting:
-            (self.hints if quiet else self.errors).setdefault(signature.id, line)
-        if quiet:
-            return
-        if any(word in text for word in known.consequences):
-            self.consequence = self.consequence or line
-        elif states_an_error(text):
-            self.errors.setdefault(UNKNOWN.id, line)
-        elif level(text) or TRACEBACK in text:
-            self.hints.setdefault(UNKNOWN.id, line)
-
-    def in_order(self, lines: dict[str, Line]) -> list[tuple[Signature, Line]]:
-        """Each line with the first signature that fits it and the rest of the log."""
-        best: dict[Line, Signature] = {}
-        for each in [*catalogue().signatures, UNKNOWN]:
-            if each.id in lines and (not each.log_has or self.context.intersection(each.log_has)):
-                best.setdefault(lines[each.id], each)
-        return [(best[line], line) for line in sorted(best, key=lambda line: line.number)]
-
-    def findings(self) -> list[Finding]:
-        hints = self.in_order(self.hints)
-        ranked = [
-            *self.in_order(self.errors),
-            *(hint for hint in hints if hint[0] is not UNKNOWN),
-            *([(UNKNOWN, self.consequence)] if self.consequence else []),
-            *hints,
-        ]
-        found: dict[str, Finding] = {}
-        for each, line in ranked:
-            if each.id not in found and (each is not UNKNOWN or not found):
-                found[each.id] = Finding(
-                    each.id, line.number, quote(line.text, each.text), each.cause, each.cure
-                )
-        return list(found.values())
+def follow(log: Iterator[Line]) -> Diagnosis:
+    known, life, ahead = catalogue(), Life(), deque[Line]()
+    dull: set[int] = set()
+    number, is_log = 0, False
+    while line := ahead.popleft() if ahead else next(log, None):
+        number, text, end = line
+        if not is_log:
+            if end > LOG_WITHIN:
+                break
+            if text.count(lines.UNREADABLE) > 4:
+                continue
+            is_log = bool(LOG_LINE.search(text))
+        if (life.latest.known or life.latest.unknown) and known.alive.search(text):
+            life.latest.survive()
+        elif may_matter(text, dull) and not known.harmless.search(text):
+            is_quiet = bool(known.quiet.search(text))
+            if not is_quiet:
+                ahead.extend(islice(log, LINES_AHEAD - len(ahead)))
+                line = Line(number, statements.with_reason(text, (each.text for each in ahead)))
+            life.add(line, is_quiet)
+            is_log = is_log or bool(life.latest.known or life.latest.unknown)
+        if life.latest.unknown and "INFO " in text and known.quiet.search(text):
+            life.latest.go_on(text)
+    facts = life.latest.context.facts()
+    return Diagnosis(number, [finding(each, facts) for each in life.latest.suspects()], is_log, life.failed)
 
 
 def diagnose(log: BinaryIO) -> Diagnosis:
-    known = catalogue()
-    words = {word for each in known.signatures for word in (*each.text, *each.log_has)}
-    reader = Reader(log, {*words, *known.ready, *known.consequences, *ERROR_WORDS})
-    evidence = Evidence()
-    for line in reader:
-        evidence.add(line)
-    return Diagnosis(reader.count, evidence.findings())
+    return follow(lines.read(log))
+
+
+def numbered(texts: Sequence[str]) -> str:
+    return (
+        texts[0] if len(texts) == 1 else " ".join(f"({place}) {text}" for place, text in enumerate(texts, 1))
+    )
+
+
+def finding(suspect: Suspect, facts: Set[str]) -> Finding:
+    signature, (number, text, _) = suspect.signature, suspect.line
+    causes = (signature.likely(facts) if signature else []) or [UNKNOWN]
+    message = quote(text, signature.text if signature else statements.WORDS)
+    why, cure = numbered([each.why for each in causes]), numbered([each.cure for each in causes])
+    return Finding(causes[0].id, number, message, why, cure)
 
 
 def describe(findings: list[Finding]) -> str:
+    def rows(text: str) -> str:
+        return re.sub(r" (?=\(\d\) )", "\n" + " " * len("  Cause: "), text)
+
     return "\n\n".join(
         f"{'Also' if index else 'First error'}{f', line {each.line}' if each.line else ''} ({each.id}):\n"
-        f"  {each.message}\n  Cause: {each.cause}\n  Cure:  {each.fix}"
+        f"  {each.message}\n  Cause: {rows(each.cause)}\n  Cure:  {rows(each.fix)}"
         for index, each in enumerate(findings)
     )

@@ -1,62 +1,65 @@
-"""Picks the lines that hold given words out of a log of any size, in bounded memory."""
+"""Reads a log of any size as the lines that the programs wrote, in bounded memory."""
 
+import io
+import json
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+from collections.abc import Iterator
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
-BLOCK_BYTES = 1 << 18
-LINE_BYTES = 1 << 12
-"""A longer line is read as overlapping pieces."""
+LINE_CHARACTERS = 1 << 16
+"""A longer line is read as pieces that overlap."""
+OVERLAP = 200
+UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 
-COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
-CONTROL_BYTES = bytes(byte for byte in [*range(32), 127] if byte not in b"\t\n\r")
-COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9", b"PK\x03\x04")
+# As a terminal gets them, as syslog, JSON, `less` and `cat -v` spell them, and as a paste leaves them.
+ESCAPE = re.compile(
+    r"(?:\x1b|#033|\\(?:033|x1[bB]|u001[bB]|e)|\^\[|␛|ESC)\[[0-9;?]*[A-Za-z]|\[\d[\d;]{0,12}m(?!s)"
+    r"|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
+)
+COLOUR = re.compile(r"\[[\d;]{0,16}m")
+CONTROLS = dict.fromkeys(range(32), UNREADABLE) | dict.fromkeys(b"\0\a\b\x1e", "") | {ord("\t"): "  "}
+MESSAGE_KEYS = ("MESSAGE", "log", "message", "msg")
 
 
-class Compressed(Exception):
-    """An archive, in which finding no error would mean nothing."""
-
-
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     number: int
     text: str
+    end: int = 0
+    """How many characters of the log have been read with it."""
 
 
-def spans(block: bytes, word: bytes) -> Iterator[tuple[int, int]]:
-    """Where the lines with this word start and end. A progress bar's carriage return ends one too."""
-    end = 0
-    while (at := block.find(word, end)) >= 0:
-        start, end = max(at - LINE_BYTES, 0), min(at + LINE_BYTES, len(block))
-        for separator in b"\n\r":
-            start = max(start, block.rfind(separator, start, at) + 1)
-            end = found if (found := block.find(separator, at, end)) >= 0 else end
-        yield start, end
-        if end == at + LINE_BYTES:
-            end -= len(word)  # The cut may have split the word's next occurrence.
+def unwrap(text: str) -> list[str]:
+    """The lines in a JSON record of the journal, of Docker or of a Python logger."""
+    try:
+        record = json.loads(text)
+        message = next(record[key] for key in MESSAGE_KEYS if key in record)
+        if isinstance(message, list):  # The journal's form for a message with a control character.
+            message = bytes(message).decode(errors="replace")
+        level = f"{record['levelname']}:    " if "levelname" in record else ""
+        return [level + line for line in f"{message}\n{record.get('exc_info') or ''}".splitlines()]
+    except (ValueError, TypeError, StopIteration, RecursionError):
+        return [text]
 
 
-class Reader:
-    """Iterates over the lines with any of `words`, less colour codes and control bytes, and counts all."""
+def plain(text: str) -> str:
+    if text.isprintable() and not COLOUR.search(text):
+        return text
+    return ESCAPE.sub("", text).translate(CONTROLS)
 
-    def __init__(self, stream: BinaryIO, words: Collection[str]) -> None:
-        self.stream = stream
-        self.words = [word.encode() for word in words if not any(w in word for w in words if w != word)]
-        self.count = 0
 
-    def __iter__(self) -> Iterator[Line]:
-        unfinished, number = b"", 1
-        while raw := self.stream.read(BLOCK_BYTES) + self.stream.readline(LINE_BYTES):
-            if not self.count and raw.startswith(COMPRESSED):
-                raise Compressed
-            coloured = unfinished + raw.replace(b"\0", b"")
-            block = COLOUR.sub(b"", coloured).translate(None, CONTROL_BYTES)
-            counted = 0
-            for start, end in sorted({span for word in self.words for span in spans(block, word)}):
-                number += block.count(b"\n", counted, start)
-                counted = start
-                yield Line(number, block[start:end].decode(errors="replace"))
-            number += block.count(b"\n", counted)
-            unfinished = coloured.rpartition(b"\n")[2][-LINE_BYTES:]
-            self.count = number if unfinished else number - 1
+def read(log: BinaryIO) -> Iterator[Line]:
+    """A carriage return, as in a progress bar, starts another line with the same number."""
+    stream = io.TextIOWrapper(log, encoding="utf-8-sig", errors="replace", newline="")
+    number, end, carried = 1, 0, ""
+    try:
+        for piece in iter(partial(stream.readline, LINE_CHARACTERS), ""):
+            body = piece.rstrip("\r\n")
+            text, end = carried + body, end + len(piece)
+            for each in unwrap(text) if text.startswith("{") else (text,):
+                yield Line(number, plain(each), end)
+            carried = text[-OVERLAP:] if body == piece else ""
+            number += piece.endswith("\n")
+    finally:
+        if not log.closed:
+            stream.detach()  # Or it would close the caller's file.

@@ -1,41 +1,81 @@
-"""The known failures of signatures.toml, which documents the fields."""
+"""What clues.toml and signatures.toml know. They document the fields."""
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Clue:
+    text: Sequence[str]
+    pattern: str = ""
+
+    def fits(self, line: str) -> bool:
+        return any(map(line.__contains__, self.text)) and re.search(self.pattern, line) is not None
 
 
 @dataclass(frozen=True)
-class Signature:
+class Cause:
     id: str
-    text: Sequence[str]
-    cause: str
+    why: str
     cure: str
-    pattern: str = ""
-    log_has: Sequence[str] = ()
-    symptom: str = ""
+    needs: Sequence[str] = ()
+    unless: Sequence[str] = ()
+    first_if: Sequence[str] = ()
 
-    def fits(self, line: str) -> bool:
-        return any(text in line for text in self.text) and re.search(self.pattern, line) is not None
+    def is_favoured(self, facts: Set[str]) -> bool:
+        return not facts.isdisjoint(self.first_if)
+
+    def is_possible(self, facts: Set[str]) -> bool:
+        is_called_for = not self.needs or not facts.isdisjoint(self.needs)
+        return is_called_for and (facts.isdisjoint(self.unless) or self.is_favoured(facts))
+
+
+@dataclass(frozen=True, eq=False)
+class Signature(Clue):
+    causes: Sequence[Cause] = ()
+    symptom: str = ""
+    kind: str = "error"
+
+    def likely(self, facts: Set[str]) -> list[Cause]:
+        """The causes that the rest of the log allows, the most likely first."""
+        possible = [cause for cause in self.causes if cause.is_possible(facts)]
+        return sorted(possible, key=lambda cause: not cause.is_favoured(facts))
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    ready: Sequence[str]
-    consequences: Sequence[str]
     harmless: re.Pattern[str]
+    quiet: re.Pattern[str]
+    alive: re.Pattern[str]
+    starts: Sequence[Clue]
+    events: Mapping[str, Clue]
+    facts: Mapping[str, Clue]
     signatures: Sequence[Signature]
+
+
+def load(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 
 
 @cache
 def catalogue() -> Catalogue:
-    data = tomllib.loads(Path(__file__).with_name("signatures.toml").read_text())
+    clues, entries = load("clues.toml"), load("signatures.toml")["signature"]
+    advice: dict[str, dict[str, str]] = {}
+
+    def cause(entry: dict[str, Any]) -> Cause:
+        if "why" in entry:
+            advice[entry["id"]] = {"why": entry["why"], "cure": entry["cure"]}
+        return Cause(**(advice[entry["id"]] | entry))
+
     return Catalogue(
-        ready=data["ready"],
-        consequences=data["consequences"],
-        harmless=re.compile("|".join(data["harmless"])),
-        signatures=[Signature(**entry) for entry in data["signature"]],
+        **{name: re.compile("|".join(patterns)) for name, patterns in clues["lines"].items()},
+        starts=[Clue(**entry) for entry in clues["start"]],
+        events={name: Clue(**entry) for name, entry in clues["event"].items()},
+        facts={name: Clue(**entry) for name, entry in clues["fact"].items()},
+        signatures=[Signature(causes=list(map(cause, entry.pop("cause"))), **entry) for entry in entries],
     )
