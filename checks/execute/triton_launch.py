@@ -1,5 +1,6 @@
 """Runs a launch that harness.triton_offline captured in the interpreter."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from devkit import hip
 from execute.tensors import buffer
 from harness import triton_offline
 from wave64.arguments import Argument
+from wave64.memory import Array
 
 SCALARS = {
     "i1": np.bool_,
@@ -32,7 +34,9 @@ def convert(argument: triton_offline.Argument) -> Argument:
     return value
 
 
-def execute(launch: triton_offline.Launch, groups: slice = slice(None)) -> wave64.Counts:
+def execute(
+    launch: triton_offline.Launch, groups: slice = slice(None), reachable: Sequence[Array] = ()
+) -> wave64.Counts:
     return wave64.launch(
         program(launch.code_object),
         launch.name,
@@ -41,4 +45,5 @@ def execute(launch: triton_offline.Launch, groups: slice = slice(None)) -> wave6
         arguments=[convert(argument) for argument in launch.arguments],
         dynamic_lds=launch.metadata.shared,
         groups=groups,
+        reachable=reachable,
     )

@@ -15,6 +15,7 @@ vLLM reads the architecture once, as it is imported, so each target needs a proc
 import importlib
 import json
 import multiprocessing.util
+import operator
 import os
 import sys
 import tempfile
@@ -44,6 +45,9 @@ SHARED_IMPORTS = (
     "fastapi",
     "aiohttp",
 )
+# For an engine that stays in the process that pretends, and listens on loopback alone.
+ONE_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_HOST_IP": "127.0.0.1"}
+ONE_PROCESS |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
 HOST_SETTINGS = ("HSA_", "ROCR_VISIBLE", "HIP_VISIBLE", "CUDA_VISIBLE", "FLASH_ATTENTION_", "VLLM_TARGET")
 
 
@@ -147,6 +151,11 @@ def pretend(tree: Path, host: str | Host, env: Mapping[str, str] | None = None) 
     torch.cuda.current_device = lambda: 0
     hip_driver.is_active = staticmethod(lambda: True)
     sys.path.insert(0, str(tree))
+
+
+def inspect_models_here() -> None:
+    """vLLM would start another process to look at a model's class, and that one is not on ROCm."""
+    vars(importlib.import_module("vllm.model_executor.models.registry"))["_run_in_subprocess"] = operator.call
 
 
 def forked(function: Callable[..., object], *arguments: object) -> Any:

@@ -22,12 +22,15 @@ from unittest.mock import MagicMock
 import torch
 from torch.overrides import TorchFunctionMode
 
+from harness import rocm_platform
+
 DEVICE = torch.device("meta")
 KV_CACHE_BYTES = 16 * 2**30  # Over 2 GiB, as on a card, so that Triton addresses it in the same way.
 CUDA = torch.DispatchKeySet(torch.DispatchKey.CUDA)
 HIP_NAMESPACES = ("_C", "_C_cache_ops", "_moe_C", "_rocm_C")
-# Qwen3.5's module imports these, which need torchvision. No picture is processed here.
+# Qwen3.5's module and the warm-up import these, which need torchvision. No picture is processed here.
 PICTURE_PROCESSORS = (
+    "vllm.model_executor.warmup.minimax_m3_msa_warmup",
     "transformers.models.qwen2_vl.image_processing_qwen2_vl",
     "transformers.models.qwen2_vl.video_processing_qwen2_vl",
     "transformers.models.qwen3_vl.video_processing_qwen3_vl",
@@ -46,27 +49,31 @@ def vllm(module: str) -> Any:
     return importlib.import_module(f"vllm.{module}")
 
 
-class GpuIsMeta(TorchFunctionMode):
+class GpuIs(TorchFunctionMode):
+    """Whatever is meant for the GPU goes to `device`."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         def moved(value: Any) -> Any:
-            return (
-                DEVICE if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
-            )
+            is_gpu = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+            return self.device if is_gpu else value
 
         if func is torch.Tensor.pin_memory:
             return args[0]
         packet = getattr(func, "overloadpacket", func)
         if getattr(packet, "_qualified_op_name", "").startswith(("vllm::", "flash_attn::")):
-            # Given meta tensors, these operators would only work out a shape, and launch nothing.
+            # These launch their kernels only for a GPU's tensors.
             with self:
                 return torch.library.get_kernel(packet.default, "CUDA").call_boxed(
                     CUDA, *args, **(kwargs or {})
                 )
         kept = {name: moved(value) for name, value in (kwargs or {}).items() if name != "pin_memory"}
         if isinstance(kept.get("device"), int):
-            kept["device"] = DEVICE
+            kept["device"] = self.device
         return func(*map(moved, args), **kept)
 
 
@@ -77,9 +84,13 @@ def _hip_operator(_namespace: object, name: str) -> Callable[..., object]:
     return lambda *_, **__: None
 
 
+def do_without_pictures() -> None:
+    sys.modules.update({name: MagicMock() for name in PICTURE_PROCESSORS})
+
+
 def prepare_process() -> None:
     """Stand in for the HIP operators, the streams and the process groups of a single GPU."""
-    sys.modules.update({name: MagicMock() for name in PICTURE_PROCESSORS})
+    do_without_pictures()
     namespace_type = type("Idle", (), {"__getattr__": _hip_operator})
     vllm("_custom_ops")
     for namespace in HIP_NAMESPACES:
@@ -94,11 +105,7 @@ def prepare_process() -> None:
 
 
 def _engine_config(hf_config: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    registry = vllm("model_executor.models.registry")
-    [architecture] = hf_config["architectures"]
-    # A registered class is inspected in this process; vLLM would start another, which is not on ROCm.
-    model_class = registry.ModelRegistry.models[architecture].load_model_cls()
-    registry.ModelRegistry.register_model(architecture, model_class)
+    rocm_platform.inspect_models_here()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(hf_config))
         arguments = vllm("engine.arg_utils").EngineArgs(
@@ -169,5 +176,5 @@ class Model:
 def load(hf_config: Mapping[str, Any], **options: Any) -> Iterator[Model]:
     """The model with this config.json, as `vllm serve --enforce-eager` with these options would set it up."""
     config = _engine_config(hf_config, options)
-    with vllm("config").set_current_vllm_config(config), GpuIsMeta(), torch.inference_mode():
+    with vllm("config").set_current_vllm_config(config), GpuIs(DEVICE), torch.inference_mode():
         yield Model(config)

@@ -162,11 +162,18 @@ def install(target: str) -> None:
 
 
 @contextmanager
-def capture(on_launch: Callable[[Launch], object] = lambda _: None) -> Iterator[list[Launch]]:
-    """The launches made inside the block. `on_launch` sees each as it is made, and so can execute it."""
-    launches: list[Launch] = []
-    _listeners.extend([launches.append, on_launch])
+def listen(on_launch: Callable[[Launch], object]) -> Iterator[None]:
+    """`on_launch` sees each launch as it is made, and so can execute it."""
+    _listeners.append(on_launch)
     try:
-        yield launches
+        yield
     finally:
-        del _listeners[-2:]
+        _listeners.pop()
+
+
+@contextmanager
+def capture(on_launch: Callable[[Launch], object] = lambda _: None) -> Iterator[list[Launch]]:
+    """As `listen`, and the launches are kept, with their tensors."""
+    launches: list[Launch] = []
+    with listen(launches.append), listen(on_launch):
+        yield launches

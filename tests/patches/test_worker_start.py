@@ -69,7 +69,7 @@ def warm_up(config):
     empty = torch.empty  # What a kernel would have written is used as an index, so it must be in range.
     torch.empty = lambda *size, **options: empty(*size, **options).zero_()
     torch._C._accelerator_isAllocatorInitialized = lambda: False
-    with set_current_vllm_config(config), triton_dry_run.GpuIsMeta():
+    with set_current_vllm_config(config), triton_dry_run.GpuIs(triton_dry_run.DEVICE):
         worker = Worker(config, 0, 0, "")
         worker.device = triton_dry_run.DEVICE
         worker._init_workspace_and_model_runner()

@@ -1,0 +1,1 @@
+"""vLLM's whole engine with no GPU: its tensors are in main memory, and its kernels are interpreted."""

@@ -1,0 +1,180 @@
+"""vLLM's compiled operators in torch, under the schemas that its ROCm build gives them.
+
+None reads a value back from its device, so a graph can capture them. An operator that is not here is still
+defined, since vLLM's compiler passes name many that they never call, and calling it is an error.
+"""
+
+import re
+import subprocess
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BINDINGS = ("csrc/torch_bindings.cpp", "csrc/moe/torch_bindings.cpp", "csrc/rocm/torch_bindings.cpp")
+DEFINITION = re.compile(r'TORCH_LIBRARY\w*\((\w+)|\.def\(\s*((?:"[^"]*"\s*)+)')
+STAND_INS: dict[str, Callable[..., Any]] = {}
+
+
+def schemas(tree: Path) -> Iterator[tuple[str, str]]:
+    """The namespace and the schema of each operator."""
+    for file in BINDINGS:
+        text = re.sub(r"(?m)^\s*#\s*include.*", "", (tree / file).read_text())
+        command = ["c++", "-E", "-P", "-DUSE_ROCM", "-DTORCH_EXTENSION_NAME=_rocm_C", "-xc++", "-"]
+        code = subprocess.run(command, input=text, text=True, stdout=subprocess.PIPE, check=True).stdout
+        namespace = ""
+        for opened, pieces in DEFINITION.findall(code):
+            namespace = opened or namespace
+            if "(" in (schema := "".join(pieces.split('"')[1::2])):
+                yield namespace, schema
+
+
+@cache
+def library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "FRAGMENT")
+
+
+def install(tree: Path, dispatch_key: str, calls: Counter[str]) -> None:
+    def counted(name: str) -> Callable[..., Any]:
+        def call(*arguments: Any, **named: Any) -> Any:
+            calls[name] += 1
+            return STAND_INS[name](*arguments, **named)
+
+        return call
+
+    for namespace, schema in schemas(tree):
+        name = library(namespace).define(schema)
+        if name in STAND_INS:
+            library(namespace).impl(name, counted(name), "CPU" if "from_cpu" in name else dispatch_key)
+
+
+def stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
+    STAND_INS[function.__name__] = function
+    return function
+
+
+def view_on_gpu(tensor: Tensor) -> Tensor:
+    """The same memory as a GPU's tensor that does not own it. With no GPU, the tensor itself."""
+    if not torch.version.cuda:
+        return tensor.detach()
+    storage = tensor.untyped_storage()
+    make = vars(torch._C)["_construct_storage_from_data_pointer"]
+    alias = make(storage.data_ptr(), torch.device("cuda:0"), storage.nbytes())
+    view = torch.empty(0, dtype=tensor.dtype, device="cuda")
+    return view.set_(alias, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+STAND_INS.update(get_cuda_view_from_cpu_tensor=view_on_gpu, weak_ref_tensor=view_on_gpu)
+
+
+@stand_in
+def rms_norm(out: Tensor, x: Tensor, weight: Tensor | None, epsilon: float) -> None:
+    out.copy_(F.rms_norm(x.float(), x.shape[-1:], None if weight is None else weight.float(), epsilon))
+
+
+@stand_in
+def fused_add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor | None, epsilon: float) -> None:
+    rms_norm(x, residual.add_(x), weight, epsilon)
+
+
+@stand_in
+def silu_and_mul(out: Tensor, x: Tensor) -> None:
+    gate, up = x.float().chunk(2, dim=-1)
+    out.copy_(F.silu(gate) * up)
+
+
+@stand_in
+def rotary_embedding(
+    positions: Tensor, query: Tensor, key: Tensor | None, head_size: int, angles: Tensor, is_neox: bool
+) -> None:
+    cos, sin = angles[positions.flatten(), None].float().chunk(2, dim=-1)
+    for heads in (query, key):
+        if heads is not None:
+            turned = heads.view(positions.numel(), -1, head_size)[..., : angles.size(1)]
+            first, second = turned.chunk(2, dim=-1) if is_neox else (turned[..., 0::2], turned[..., 1::2])
+            new = first * cos - second * sin, second * cos + first * sin
+            first.copy_(new[0])
+            second.copy_(new[1])
+
+
+@stand_in
+def topk_softmax(
+    weights: Tensor,
+    choices: Tensor,
+    _places: Tensor,
+    logits: Tensor,
+    renormalize: bool,
+    bias: Tensor | None,
+    is_padding: Tensor | None = None,
+) -> None:
+    scores = logits.float().softmax(-1).nan_to_num()
+    best = (scores if bias is None else scores + bias).topk(choices.size(1)).indices
+    weights.copy_(scores.gather(1, best))
+    if renormalize:
+        weights /= weights.sum(-1, keepdim=True).clamp(min=1e-20)
+    choices.copy_(best if is_padding is None else best.masked_fill(is_padding[:, None], -1))
+
+
+@stand_in
+def moe_sum(
+    parts: Tensor, out: Tensor, choices: Tensor | None = None, expert_map: Tensor | None = None
+) -> None:
+    if choices is not None:
+        parts = parts.masked_fill((local(choices, expert_map) < 0)[..., None], 0)
+    out.copy_(parts.float().sum(dim=1))
+
+
+def local(choices: Tensor, expert_map: Tensor | None) -> Tensor:
+    """Each choice's expert on this GPU, or -1."""
+    return choices if expert_map is None else expert_map[choices].masked_fill(choices < 0, -1)
+
+
+@stand_in
+def moe_align_block_size(
+    choices: Tensor,
+    experts: int,
+    block: int,
+    slots: Tensor,
+    owners: Tensor,
+    used: Tensor,
+    expert_map: Tensor | None,
+) -> None:
+    """Each expert's choices in blocks, the last of them padded."""
+    flat, device = local(choices, expert_map).flatten().long(), choices.device
+    chose = flat[:, None] == torch.arange(experts, device=device)
+    sizes = (chose.sum(0) + block - 1) // block * block
+    ends = sizes.cumsum(0)
+    places = ((ends - sizes + chose.cumsum(0) - 1) * chose).sum(1).masked_fill(flat < 0, len(slots))
+    spare = slots.new_full([len(slots) + 1], len(flat))
+    slots.copy_(spare.scatter_(0, places, torch.arange(len(flat), device=device).to(slots.dtype))[:-1])
+    found = torch.searchsorted(ends, torch.arange(len(owners), device=device) * block, right=True)
+    owners.copy_(found.masked_fill(found == experts, -1))
+    used.copy_(ends[-1:])
+
+
+@stand_in
+def wvSplitK(weight: Tensor, x: Tensor, bias: Tensor | None, _compute_units: int) -> Tensor:
+    return F.linear(x, weight, bias)
+
+
+@stand_in
+def LLMM1(weight: Tensor, x: Tensor, _rows_in_block: int) -> Tensor:
+    return F.linear(x, weight)
+
+
+@stand_in
+def reshape_and_cache(
+    key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor, cache_type: str, *_scales: Tensor
+) -> None:
+    """A padding token, whose slot is -1, writes zeros to block 0, which vLLM gives to no request."""
+    if cache_type != "auto":
+        raise NotImplementedError(f"there is no stand-in for a cache of {cache_type}")
+    padding, slots, size = (slots < 0)[:, None, None], slots.clamp(min=0), values.size(3)
+    key, value = (each[: len(slots)].masked_fill(padding, 0) for each in (key, value))
+    keys[slots // size, :, :, slots % size] = key.unflatten(2, (-1, keys.size(4)))
+    values[slots // size, :, :, slots % size] = value
