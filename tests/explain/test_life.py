@@ -57,6 +57,7 @@ def test_an_end_with_no_traceback_is_an_error(line):
         READY + STOP + DIED + GAVE_UP,
         f"{READY}systemd[1]: Stopping vLLM server chat...\nMain process exited, code=killed, status=9/KILL",
         f"Traceback (most recent call last):\nKeyboardInterrupt: terminated\n{GAVE_UP}",
+        crash("Exception: WorkerProc initialization failed") + "KeyboardInterrupt: terminated",
         NO_CODE + HEALTHY,
         NO_CODE + READY,
         "",
@@ -94,6 +95,7 @@ def test_what_is_no_failure(log):
         (READY + STALL + OK + DIED, [("process-died", 4)]),
         (f"{READY}Memory access fault by GPU node-1\n{OK}{DIED}", [("gpu-fault", 2)]),
         (f"{READY}{crash('KeyError: 1')}{OK}{STOP}", [("unknown", 7)]),
+        (crash("KeyError: 1") + "KeyboardInterrupt", [("unknown", 6)]),
         (READY + STALL + STOP, [("workers-hang", 2)]),
         (f'{READY}{STALL}INFO:     127.0.0.1:1 - "GET /health HTTP/1.1" 200 OK', [("workers-hang", 2)]),
         (f"{READY}{ERROR}KeyError: 1\n{ANSWERED('500 Internal Server Error')}", [("unknown", 2)]),
@@ -112,6 +114,7 @@ def test_what_ended_it_comes_first(log, expected):
     "start",
     [
         "systemd[1]: Starting vLLM server chat...\n",
+        "systemd[1]: Started vllm.service - My server.\n",
         "gpus   0: gfx906, 32.0 GiB  (the only GPU)\n",
         f"{INFO}vLLM server version 1.0, serving model a/b\n",
         f"{INFO}non-default args: {{}}\n",

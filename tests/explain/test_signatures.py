@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from explain.logs import GAVE_UP, HEALTHY, HERE, INFO, explain, findings, ids
+from explain.logs import GAVE_UP, HEALTHY, HERE, INFO, READY, explain, findings, ids
 from vllm_gfx import targets
 from vllm_gfx.explain.life import recognise
 from vllm_gfx.explain.signatures import catalogue
@@ -66,6 +66,10 @@ ANY_CARD = ["gpu-fault", "unsafe-override"]
             ["strix-halo-kernel", "strix-halo-firmware", "gpu-fault"],
         ),
         ("Linux version 6.18.10\n" + PLAN("gfx1151"), ["strix-halo-firmware", "gpu-fault"]),
+        (
+            f"{INFO}Using AITER backend\n{READY}systemd[1]: Started vLLM server chat.",
+            ["aiter-fault", *ANY_CARD],
+        ),
         (f"{INFO}Using AITER backend for MoE", ["aiter-fault", *ANY_CARD]),
         (f"{INFO}Using TRITON_ATTN backend out of potential backends: ['ROCM_AITER_FA']", ANY_CARD),
         ("VLLM_ROCM_USE_AITER=0\n[aiter] import [module_aiter_enum] under /x", ANY_CARD),
@@ -87,6 +91,18 @@ def test_a_fault_gets_the_causes_that_its_circumstances_allow(before, expected):
 )
 def test_so_does_a_hang(before, expected):
     assert causes(f"{before}\n{STALL}") == expected
+
+
+def test_an_unknown_error_in_aiter_is_told_how_to_turn_it_off():
+    frame = '  File "/x/{}/core.py", line 1, in run\nRuntimeError: odd'.format
+    assert "VLLM_ROCM_USE_AITER=0" in findings(frame("aiter"))[0].fix
+    assert "AITER" not in findings(frame("vllm"))[0].fix
+
+
+def test_some_cause_is_always_left():
+    for signature in catalogue().signatures:
+        conditions = {fact for cause in signature.causes for fact in cause.unless}
+        assert all(signature.likely(facts) for facts in (set(), conditions, *({each} for each in conditions)))
 
 
 def test_the_report_numbers_causes_and_cures_alike():

@@ -14,7 +14,7 @@ CHOSEN = re.compile(r"gpus   \d[^:]*: (gfx\w+)")
 # Lines that describe a device. A target's name alone may be from a list of what was built, or from a path.
 DEVICE = re.compile(
     r"(?:\b(?:GPU|gpu|[Dd]evice)(?: ?\d+)?(?::|  )|GPU arch ?:|for ISA:|found for:|gcnArchName\W|\bName:)"
-    r"(.{0,120})|(AMD[ _](?:Radeon|Instinct).{0,80})"
+    r"(.{0,120})|((?:AMD[ _](?:Radeon|Instinct)|Radeon[ _]Instinct).{0,80})"
 )
 KERNEL = re.compile(
     r"(?:Linux version |Linux-|host +kernel |[Kk]ernel: +|\. This is )(\d\d?\.\d{1,3}\.\d{1,3})"

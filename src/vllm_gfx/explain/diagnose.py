@@ -12,23 +12,19 @@ from vllm_gfx.explain import context, lines, statements
 from vllm_gfx.explain.life import Life, Suspect
 from vllm_gfx.explain.lines import Line
 from vllm_gfx.explain.quote import quote
-from vllm_gfx.explain.signatures import Cause, catalogue
+from vllm_gfx.explain.signatures import catalogue
 
 LOG_WITHIN = 16_000_000
 """A file is given up on when this many characters have had no line like a log's."""
 LOG_LINE = re.compile(
     r"\b(?:DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)[ :\]]|\d\d:\d\d:\d\d|\[ *\d+\.\d{6}\] |[Ww]arning: "
-    r"|amdgpu[ :]|gpus   \d|cpu    no|vllm-gfx: "
+    r"|amdgpu[ :\]]|gpus   \d|cpu    no|vllm-gfx: "
 )
 REMEMBERED = 10_000
 LINES_AHEAD = 12
 """How far a reason is looked for."""
 
-UNKNOWN = Cause(
-    id="unknown",
-    why="No signature fits this error, so its own words are the best guide.",
-    cure="Read the log around this line, and run `vllm-gfx doctor` to check the host.",
-)
+UNKNOWN = catalogue().unknown.causes[0]
 
 
 @dataclass(frozen=True)
@@ -115,9 +111,9 @@ def numbered(texts: Sequence[str]) -> str:
 
 
 def finding(suspect: Suspect, facts: Set[str]) -> Finding:
-    signature, (number, text, _) = suspect.signature, suspect.line
-    causes = (signature.likely(facts) if signature else []) or [UNKNOWN]
-    message = quote(text, signature.text if signature else statements.WORDS)
+    signature, (number, text, _) = suspect.signature or catalogue().unknown, suspect.line
+    causes = signature.likely(facts)
+    message = quote(text, signature.text)
     why, cure = numbered([each.why for each in causes]), numbered([each.cure for each in causes])
     return Finding(causes[0].id, number, message, why, cure)
 

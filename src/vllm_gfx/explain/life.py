@@ -34,7 +34,6 @@ class Suspect:
 
 @dataclass
 class Start:
-    line: int = 1
     stage: int = -1
     """The last of the catalogue's `starts` that it has printed."""
     context: Context = field(default_factory=Context)
@@ -72,7 +71,8 @@ class Start:
     def stop(self) -> None:
         """What the user may have stopped it for, such as a hang, stays."""
         self.is_stopped = True
-        if self.unknown and not self.gave_up and (self.is_ready or self.unknown.rank > Rank.ERROR):
+        # While it loads, vLLM reports that its engine has failed before it tells of the signal.
+        if self.unknown and (not self.gave_up if self.is_ready else self.unknown.rank > Rank.ERROR):
             self.unknown = None
 
     def suspect(self, new: Suspect) -> None:
@@ -131,12 +131,14 @@ class Life:
 
     def add(self, line: Line, is_quiet: bool) -> None:
         stage = next((place for place, clue in enumerate(catalogue().starts) if clue.fits(line.text)), None)
-        if stage is not None:
-            old = self.latest
+        old = self.latest
+        # systemd says "Started" when the process begins or, for our units, when the server is ready.
+        is_announced = stage == 0 and old.is_ready and not old.is_stopped and not old.suspects()
+        if stage is not None and not is_announced:
             if stage > old.stage and not (old.is_ready or old.is_stopped or old.gave_up):
-                self.latest = Start(old.line, stage, old.context)  # It got past any error so far.
+                self.latest = Start(stage, old.context)  # It got past any error so far.
             else:
-                self.latest = Start(line.number, stage, Context(old.context.kernel))
+                self.latest = Start(stage, Context(old.context.kernel))
                 if suspects := old.suspects():
                     self.failed = suspects[0].line.number, line.number - 1
         self.latest.add(line, is_quiet)

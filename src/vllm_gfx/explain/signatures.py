@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vllm_gfx.explain.statements import WORDS
+
 
 @dataclass(frozen=True, eq=False)
 class Clue:
@@ -56,6 +58,7 @@ class Catalogue:
     events: Mapping[str, Clue]
     facts: Mapping[str, Clue]
     signatures: Sequence[Signature]
+    unknown: Signature
 
 
 def load(name: str) -> dict[str, Any]:
@@ -64,7 +67,7 @@ def load(name: str) -> dict[str, Any]:
 
 @cache
 def catalogue() -> Catalogue:
-    clues, entries = load("clues.toml"), load("signatures.toml")["signature"]
+    clues, known = load("clues.toml"), load("signatures.toml")
     advice: dict[str, dict[str, str]] = {}
 
     def cause(entry: dict[str, Any]) -> Cause:
@@ -77,5 +80,8 @@ def catalogue() -> Catalogue:
         starts=[Clue(**entry) for entry in clues["start"]],
         events={name: Clue(**entry) for name, entry in clues["event"].items()},
         facts={name: Clue(**entry) for name, entry in clues["fact"].items()},
-        signatures=[Signature(causes=list(map(cause, entry.pop("cause"))), **entry) for entry in entries],
+        signatures=[
+            Signature(causes=list(map(cause, entry.pop("cause"))), **entry) for entry in known["signature"]
+        ],
+        unknown=Signature(WORDS, causes=list(map(cause, known["unknown"]))),
     )

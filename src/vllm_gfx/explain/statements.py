@@ -14,7 +14,7 @@ LAST_WORDS = re.compile(
 MESSAGE = re.compile(r"\b(?:[Ee]rror|ERROR): ")
 UNEXPLAINED = re.compile(
     r"(?:ERROR|CRITICAL) \d\d-\d\d |Traceback \(most recent call last\)"
-    r"|Main process exited, code=exited, status=[1-9]"
+    r"|ERROR:root:|\[Error\] |Main process exited, code=exited, status=[1-9]"
 )
 FORMS = (EXCEPTION, LAST_WORDS, MESSAGE, UNEXPLAINED)
 """The most telling first."""
