@@ -36,6 +36,15 @@ KERNEL reads_one(u32* x, i32 i) { x[THREAD] = x[i]; }
 KERNEL writes(u32* x, i32 i) { x[i + i32(THREAD)] = 1; }
 KERNEL uses_lds(u32* x, i32 i) { SHARED volatile u32 kept[64]; x[THREAD] = kept[i + THREAD]; }
 KERNEL uses_scratch(u32* x, i32 i) { volatile u32 kept[64]; x[THREAD] = kept[i + THREAD]; }
+KERNEL by_group(u32* x, i32 i) { if (GROUP % 2) x[GROUP == i ? THREAD : 0] = 1; }
+KERNEL lacks_a_barrier(u32* x, i32 i) {
+  SHARED volatile u32 kept[128];
+  kept[THREAD] = 1, x[THREAD] = kept[127 - THREAD];
+}
+KERNEL one_group_waits(u32* x, i32 i) {
+  asm volatile("global_load_dword v9, %0, off\\n s_cmp_lg_u32 %1, 0\\n s_cbranch_scc1 1\\n s_waitcnt 0\\n"
+               "v_mov_b32 v9, v9" :: "v"(x), "s"(GROUP) : "v9", "scc");
+}
 KERNEL traps(u32* x, i32 i) { __builtin_trap(); }
 KERNEL spins(volatile u32* x, i32 i) { while (!*x); }
 KERNEL polynomial(const f32* x, f32* y) { f32 v = x[THREAD]; y[THREAD] = (v * 3.25f + 7.5f) * v - v; }
@@ -91,6 +100,26 @@ def test_an_access_out_of_bounds(program, kernel, inside, outside, place):
     assert raised.value.__notes__[-1] == f"in wave 0 of workgroup (0, 0, 0) of {kernel}"
 
 
+def test_a_fault_names_its_own_workgroup_and_wave(program):
+    with pytest.raises(wave64.OutOfBounds, match="lane 6 accesses 4 bytes at offset 280") as raised:
+        wave64.launch(
+            program, "by_group", grid=9, block=128, arguments=[np.zeros(70, np.uint32), np.int32(5)]
+        )
+    assert raised.value.__notes__[-1] == "in wave 1 of workgroup (5, 0, 0) of by_group"
+
+
+def test_one_workgroups_wait_does_not_serve_another(program):
+    with pytest.raises(wave64.NotWaitedFor) as raised:
+        wave64.launch(program, "one_group_waits", grid=2, block=1, arguments=[np.zeros(1), np.int32(0)])
+    assert "workgroup (1, 0, 0)" in raised.value.__notes__[-1]
+
+
+def test_a_missing_barrier_shows(program):
+    x = np.zeros(128, np.float32)
+    wave64.launch(program, "lacks_a_barrier", grid=2, block=128, arguments=[x, np.int32(0)])
+    assert np.isnan(x).any()
+
+
 def test_a_null_pointer(program):
     with pytest.raises(wave64.OutOfBounds, match="in no buffer"):
         wave64.launch(program, "writes", grid=1, block=64, arguments=[None, np.int32(0)])
@@ -122,6 +151,14 @@ def test_a_trap(program):
 def test_an_endless_loop(program):
     with pytest.raises(wave64.Runaway):
         run(program, "spins", limit=1000)
+
+
+def test_the_limit_is_for_each_wave(program):
+    arguments = [np.zeros(256, np.uint32), np.int32(0)]
+    assert (
+        wave64.launch(program, "writes", grid=50, block=256, arguments=arguments, limit=30).instructions
+        > 1000
+    )
 
 
 def test_another_chips_code_is_refused():

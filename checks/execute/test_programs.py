@@ -1,5 +1,8 @@
 """Small compiled kernels whose results are known, and what the interpreter counts in them."""
 
+from collections import Counter
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -53,6 +56,19 @@ KERNEL sort_privately(i32* x, u32 n) {
   sort(own, n);
   for (u32 i = 0; i < n; i++) x[THREAD * n + i] = own[i];
 }
+KERNEL own_ways(const u32* turns, u32* out) {
+  SHARED u32 ring[96];
+  volatile u32 own[4] = {};
+  u32 v = GROUP + THREAD;
+  for (u32 turn = 0; turn < turns[GROUP]; turn++) {
+    ring[THREAD] = v;
+    BARRIER();
+    v = ring[(THREAD + 1) % 96];
+    BARRIER();
+    if (THREAD > GROUP) own[turn % 4] = own[turn % 4] + v;
+  }
+  out[GROUP * 96 + THREAD] = own[0] + own[1] + own[2] + own[3] + __builtin_amdgcn_readlane(v, GROUP % 32);
+}
 KERNEL dots(const u32* a, const u32* b, f32* halves, i32* integers) {
   auto x = a[THREAD], y = b[THREAD];
   halves[THREAD] = __builtin_amdgcn_fdot2(__builtin_bit_cast(many<f16, 2>, x),
@@ -99,6 +115,25 @@ def test_a_sample_of_the_workgroups(program):
     arguments = [x, y, np.float32(1), np.uint32(288)]
     wave64.launch(program, "axpy", grid=3, block=96, arguments=arguments, groups=slice(1, 2))
     assert y.tolist() == [0] * 96 + [1] * 96 + [0] * 96
+
+
+def test_workgroups_that_go_their_own_ways_count_as_they_do_alone(program, random):
+    """There are more than run at once."""
+    turns, out = random.integers(0, 6, 600, np.uint32), np.zeros((600, 96), np.uint32)
+    launch = {"grid": 600, "block": 96, "arguments": [turns, out]}
+    wave64.launch(program, "own_ways", **launch)
+    thread = np.arange(96)
+    for group, count in enumerate(turns.tolist()):
+        seen = group + (thread + np.arange(count + 1)[:, None]) % 96
+        read = seen[-1, thread // 64 * 64 + group % 32]
+        assert out[group].tolist() == (seen[1:].sum(axis=0) * (thread > group) + read).tolist()
+
+    together = wave64.launch(program, "own_ways", **launch, groups=slice(56, 72))
+    alone = [wave64.launch(program, "own_ways", **launch, groups=slice(n, n + 1)) for n in range(56, 72)]
+    assert together.opcodes == sum((each.opcodes for each in alone), Counter())
+    for place in ("memory", "lds", "scratch"):
+        moved = [astuple(getattr(each, place)) for each in alone]
+        assert list(astuple(getattr(together, place))) == np.sum(moved, axis=0).tolist()
 
 
 def test_a_loop_that_lanes_leave_at_different_times(program):

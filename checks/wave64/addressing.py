@@ -3,7 +3,8 @@
 import numpy as np
 
 from wave64.faults import Unsupported
-from wave64.memory import Array, Piece
+from wave64.lockstep import column, each
+from wave64.memory import LDS_APERTURE, SCRATCH_APERTURE, Piece, whole
 from wave64.operands import U32, U64, Operands
 from wave64.transfer import Locator
 from wave64.wave import Wave
@@ -19,26 +20,25 @@ SCRATCH_WAVE_OFFSET = 1 << 20  # Where a wave is told that its scratch starts. A
 def flat(operands: Operands, address: str, size: int) -> Locator:
     operands.counts_on("vmcnt", "lgkmcnt", in_order=False)
     read, offset = operands.lanes(address, U64), operands.number("offset")
-    return lambda wave: wave.flat.resolve(wave.active, read(wave)[wave.active].view(np.int64) + offset)
+
+    def locate(wave: Wave) -> list[Piece]:
+        apertures = {LDS_APERTURE: wave.lds, SCRATCH_APERTURE: wave.scratch}
+        return wave.memory.resolve(wave.enabled, read(wave).view(np.int64) + offset, apertures)
+
+    return locate
 
 
 def global_(operands: Operands, address: str, size: int) -> Locator:
     operands.counts_on("vmcnt")
     scalar, offset = operands.take(), operands.number("offset")
     read = operands.lanes(address, U64 if scalar == "off" else U32)
-    base = operands.scalar("0" if scalar == "off" else scalar, U64)
+    base = operands.column("0" if scalar == "off" else scalar, U64)
 
     def locate(wave: Wave) -> list[Piece]:
-        addresses = read(wave)[wave.active].astype(np.uint64) + base(wave)
-        return wave.memory.resolve(wave.active, addresses.view(np.int64) + offset)
+        start = base(wave).view(np.int64) + offset
+        return wave.memory.resolve(wave.enabled, read(wave).astype(np.int64) + start)
 
     return locate
-
-
-def in_scratch(wave: Wave, start: int, offsets: Array) -> list[Piece]:
-    """The lanes' scratch is interleaved, so an address's scalar part counts 64 bytes for each of theirs."""
-    offsets = offsets + (start - SCRATCH_WAVE_OFFSET) // 64
-    return [(wave.scratch, wave.active, offsets)] if len(offsets) else []
 
 
 def buffer(operands: Operands, address: str, size: int) -> Locator:
@@ -49,16 +49,21 @@ def buffer(operands: Operands, address: str, size: int) -> Locator:
     read = operands.lanes(address if operands.flag("offen") else "0")
 
     def locate(wave: Wave) -> list[Piece]:
-        layout, base = divmod(wave.pair(resource), 1 << BASE_BITS)
-        limit, adds_lane = wave.s[resource + 2], wave.s[resource + 3] & ADDS_LANE
-        start, offsets = base + scalar(wave), (read(wave)[wave.active] + offset).astype(np.int64)
-        if layout == SWIZZLED and adds_lane:
-            return in_scratch(wave, start, offsets)
-        if layout or adds_lane:
-            raise Unsupported("a buffer resource with a stride or a swizzle")
-        inside = offsets < limit
-        if (offsets[inside] + size > limit).any():
-            raise Unsupported("an access that straddles the end of its buffer resource")
-        return wave.memory.resolve(wave.active[inside], offsets[inside] + start)
+        low, high, records, flags = wave.s[resource : resource + 4]
+        layout = each(lambda high, flags: high >> 16 | flags & ADDS_LANE, high, flags)
+        starts = each(lambda low, high, more: (low | (high & 0xFFFF) << 32) + more, low, high, scalar(wave))
+        start, offsets = column(starts, np.int64), (read(wave) + offset).astype(np.int64)
+        if layout == SWIZZLED | ADDS_LANE:
+            # The lanes' scratch is interleaved, so the scalar part counts 64 bytes for each of theirs.
+            return whole(wave.scratch, wave.enabled, offsets + (start - SCRATCH_WAVE_OFFSET) // 64)
+        if layout:
+            row = int(column(layout, np.bool_).argmax())
+            raise Unsupported("a buffer resource with a stride or a swizzle", row)
+        limit = column(records, np.int64)
+        inside = wave.enabled & (offsets < limit)
+        if (straddling := inside & (offsets > limit - size)).count:
+            row = straddling.first(offsets)[0]
+            raise Unsupported("an access that straddles the end of its buffer resource", row)
+        return wave.memory.resolve(inside, offsets + start)
 
     return locate

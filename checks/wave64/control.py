@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import not_
 
 from wave64.faults import Trap
+from wave64.lockstep import Scalar, each
 from wave64.operands import U64, Operands, signed
 from wave64.registers import EXEC, VCC
 from wave64.wave import Action, Wave
 
-CONDITIONS: dict[str, Callable[[Wave], bool]] = {
+CONDITIONS: dict[str, Callable[[Wave], Scalar]] = {
     "s_branch": lambda wave: True,
-    "s_cbranch_scc0": lambda wave: not wave.scc,
+    "s_cbranch_scc0": lambda wave: each(not_, wave.scc),
     "s_cbranch_scc1": lambda wave: wave.scc,
-    "s_cbranch_vccz": lambda wave: wave.pair(VCC) == 0,
-    "s_cbranch_vccnz": lambda wave: wave.pair(VCC) != 0,
-    "s_cbranch_execz": lambda wave: wave.pair(EXEC) == 0,
-    "s_cbranch_execnz": lambda wave: wave.pair(EXEC) != 0,
+    "s_cbranch_vccz": lambda wave: each(not_, wave.pair(VCC)),
+    "s_cbranch_vccnz": lambda wave: wave.pair(VCC),
+    "s_cbranch_execz": lambda wave: each(not_, wave.pair(EXEC)),
+    "s_cbranch_execnz": lambda wave: wave.pair(EXEC),
 }
 NO_EFFECT = ("s_nop", "v_nop", "s_setprio", "s_sleep", "s_dcache_inv", "buffer_wbinvl1", "buffer_wbinvl1_vol")
 
@@ -25,11 +27,7 @@ def branch(operands: Operands) -> Action:
     if "vcc" in operands.opcode:
         operands.use("vcc", 2, vector=False)
 
-    def run(wave: Wave) -> None:
-        if taken(wave):
-            wave.pc += distance
-
-    return run
+    return lambda wave: wave.jump(each(lambda yes: wave.pc + distance if yes else wave.pc, taken(wave)))
 
 
 def move_pc(operands: Operands, *, saves: bool, jumps: bool) -> Action:
@@ -39,7 +37,7 @@ def move_pc(operands: Operands, *, saves: bool, jumps: bool) -> Action:
     def run(wave: Wave) -> None:
         following = wave.pc
         if read:
-            wave.pc = read(wave)
+            wave.jump(read(wave))
         if write:
             write(wave, following)
 

@@ -5,38 +5,43 @@ from collections.abc import Callable
 import numpy as np
 
 from wave64.faults import Unsupported
-from wave64.memory import Array
+from wave64.lockstep import LANE, Array, Scalar, gather, scalar_of
 from wave64.operands import U32, Operands
 from wave64.vector_io import Reader, destination
-from wave64.wave import LANE, Action, Wave
+from wave64.wave import Action, Wave
+
+
+def in_lane(values: Array, lane: Array) -> Scalar:
+    return scalar_of(gather(values, lane)[:, 0].tolist())
 
 
 def read_lane(operands: Operands) -> Action:
     write, read = operands.scalar_writer(operands.take(), 1), operands.lanes(operands.take())
-    lane = operands.scalar(operands.take(), U32)
-    return lambda wave: write(wave, int(read(wave)[lane(wave) & 63]))
+    lane = operands.column(operands.take(), U32)
+    return lambda wave: write(wave, in_lane(read(wave), lane(wave) & 63))
 
 
 def read_first_lane(operands: Operands) -> Action:
     write, read = operands.scalar_writer(operands.take(), 1), operands.lanes(operands.take())
-    return lambda wave: write(wave, int(read(wave)[wave.enabled.argmax()]))
+    return lambda wave: write(wave, in_lane(read(wave), wave.enabled.on.argmax(axis=1, keepdims=True)))
 
 
 def write_lane(operands: Operands) -> Action:
     target = operands.use(operands.take(), 1, vector=True, write=True)
-    value, lane = operands.scalar(operands.take(), U32), operands.scalar(operands.take(), U32)
+    value, lane = operands.column(operands.take(), U32), operands.column(operands.take(), U32)
 
     def run(wave: Wave) -> None:
-        wave.v[target, lane(wave) & 63] = value(wave)
+        wave.v[target] = np.where(lane(wave) & 63 == LANE, value(wave), wave.v[target])
 
     return run
 
 
 def swap(operands: Operands) -> Action:
-    pair = [operands.use(operands.take(), 1, vector=True, write=True) for _ in range(2)]
+    a, b = (operands.use(operands.take(), 1, vector=True, write=True) for _ in range(2))
 
     def run(wave: Wave) -> None:
-        wave.v[pair] = np.where(wave.enabled, wave.v[pair[::-1]], wave.v[pair])
+        v, choose = wave.v, wave.enabled.choose
+        v[a], v[b] = choose(v[b], v[a]), choose(v[a], v[b])
 
     return run
 
@@ -55,17 +60,18 @@ def swizzled_lanes(operands: Operands) -> Reader:
         sources = LANE & ~3 | pattern >> 2 * (LANE & 3) & 3
     else:
         sources = LANE & 32 | ((LANE & pattern | pattern >> 5) ^ pattern >> 10) & 31
-    return lambda wave: sources
+    return lambda wave: sources[None]
 
 
 def pull(wave: Wave, sources: Array, values: Array) -> Array:
-    return np.where(wave.enabled, values, np.uint32(0))[sources]
+    return gather(wave.enabled.choose(values, 0), sources)
 
 
 def push(wave: Wave, targets: Array, values: Array) -> Array:
     """Of several lanes that push to one, the highest wins."""
-    received = np.zeros(64, np.uint32)
-    received[targets[wave.active]] = values[wave.active]
+    on, targets, values = np.broadcast_arrays(wave.enabled.on, targets, values)
+    received = np.zeros(on.shape, np.uint32)
+    received[on.nonzero()[0], targets[on]] = values[on]
     return received
 
 

@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 
 from wave64 import addressing
+from wave64.lockstep import Lanes, column, each, scalar_of
 from wave64.operands import U32, U64, Operands, signed
-from wave64.transfer import UPDATES, Format, Locator, Update, atomically
-from wave64.wave import LANE, Action, Wave
+from wave64.transfer import UPDATES, Format, Locator, Update, atomically, loaded
+from wave64.wave import Action, Wave
 
 Addressing = Callable[[Operands, str, int], Locator]
 
+ONE_LANE = np.ones((1, 1), bool)
 SMALL = {"byte": 1, "short": 2}
 DWORDS = {"dword": Format(4)} | {f"dwordx{n}": Format(4 * n) for n in (2, 3, 4)}
 LOADS = DWORDS | {sign + name: Format(n, is_signed=sign == "s") for name, n in SMALL.items() for sign in "us"}
@@ -28,16 +30,18 @@ def drop_cache_hints(operands: Operands) -> None:
 def scalar_load(count: int, operands: Operands) -> Action:
     operands.counts_on("lgkmcnt", in_order=False)
     drop_cache_hints(operands)
-    write, base = operands.scalar_writer(operands.take(), count), operands.scalar(operands.take(), U64)
-    text, extra = operands.take(), operands.number("offset")
+    first = operands.use(operands.take(), count, vector=False, write=True)
+    base, text, extra = operands.scalar(operands.take(), U64), operands.take(), operands.number("offset")
     if text.lstrip("-").startswith("0x"):
         text, extra = "0", int(text, 0)
     offset = operands.scalar(text, U32)
 
     def run(wave: Wave) -> None:
-        address = signed(base(wave) + offset(wave) + extra, 64) & ~3
-        ((region, lanes, offsets),) = wave.memory.resolve(LANE[:1], np.array([address]))
-        write(wave, int.from_bytes(region.load(lanes, offsets, 4 * count).tobytes(), "little"))
+        address = each(lambda base, offset: signed(base + offset + extra, 64) & ~3, base(wave), offset(wave))
+        lanes = Lanes(ONE_LANE, len(wave.groups))
+        pieces = wave.memory.resolve(lanes, column(address, np.int64))
+        words = loaded(lanes, pieces, 4 * count).view(np.uint32)[:, 0]
+        wave.set_words(first, [scalar_of(word) for word in words.T.tolist()])
 
     return run
 
@@ -46,14 +50,7 @@ def load(addresses: Addressing, format: Format, operands: Operands) -> Action:
     drop_cache_hints(operands)
     first = operands.use(operands.take(), format.registers, vector=True, write=True)
     locate = addresses(operands, operands.take(), format.size)
-
-    def run(wave: Wave) -> None:
-        pieces = locate(wave)
-        if sum(len(lanes) for _, lanes, _ in pieces) < len(wave.active):
-            wave.v[first : first + format.registers, wave.active] = 0
-        format.load(wave, first, pieces)
-
-    return run
+    return lambda wave: format.load(wave, first, locate(wave))
 
 
 def data_and_place(addresses: Addressing, format: Format, operands: Operands) -> tuple[int, Locator]:

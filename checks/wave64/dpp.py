@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from wave64.faults import Unsupported
-from wave64.memory import Array
+from wave64.lockstep import LANE, Array, Lanes
 from wave64.operands import Operands
-from wave64.wave import LANE, Wave
+from wave64.wave import Wave
 
 NO_LANE = -1
 ROW_START, IN_ROW = LANE & ~15, LANE & 15
@@ -48,16 +48,15 @@ class Shuffle:
 
     def has_source(self, wave: Wave) -> Array:
         """A lane that is out of range, or that EXEC disables, is no source."""
-        found: Array = (self.sources != NO_LANE) & wave.enabled[self.sources]
+        found: Array = (self.sources != NO_LANE) & wave.enabled.on.take(self.sources, axis=1)
         return found
 
     def read(self, wave: Wave, values: Array) -> Array:
-        """A copy, so that every lane reads before any writes."""
-        return np.where(self.has_source(wave), values[self.sources], np.uint32(0))
+        moved: Array = values.take(self.sources, axis=1) * self.has_source(wave)
+        return moved
 
-    def written(self, wave: Wave) -> Array:
-        lanes: Array = wave.enabled & self.unmasked
-        return lanes if self.zero_fills else lanes & self.has_source(wave)
+    def written(self, wave: Wave) -> Lanes:
+        return wave.enabled & (self.unmasked if self.zero_fills else self.unmasked & self.has_source(wave))
 
 
 def shuffle(operands: Operands) -> Shuffle:

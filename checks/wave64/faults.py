@@ -4,6 +4,10 @@
 class Fault(Exception):
     """The kernel did something that is wrong, or that the interpreter cannot vouch for."""
 
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row  # Which of the waves in lockstep did it.
+
 
 class Unsupported(Fault):
     """An opcode, operand, modifier or mode that is not modelled."""
@@ -22,4 +26,4 @@ class Trap(Fault):
 
 
 class Runaway(Fault):
-    """The launch passed its limit of instructions."""
+    """A wave passed its limit of instructions."""

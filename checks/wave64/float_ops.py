@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from wave64.integer_ops import median
-from wave64.memory import Array
+from wave64.lockstep import Array, side_by_side
 from wave64.vector_op import Op
 
 RELATIONS: dict[str, Callable[[Array, Array], Array]] = {
@@ -25,6 +25,9 @@ APPROXIMATIONS: dict[str, Callable[[Array], Array]] = {
     "sin": lambda a: np.sin(2 * np.pi * a),
     "cos": lambda a: np.cos(2 * np.pi * a),
 }
+# By its bits. A look-up takes half as long as NumPy's conversion.
+with np.errstate(invalid="ignore"):
+    EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float64)
 
 
 def fma(a: Array, b: Array, c: Array) -> Array:
@@ -78,13 +81,13 @@ def in_class(a: Array, classes: Array) -> Array:
 def fix_quotient(quotient: Array, divisor: Array, dividend: Array) -> Array:
     """The kernel's own quotient, but IEEE's where v_div_scale would have scaled, or for 0, inf and NaN."""
     exact = dividend / divisor
-    sizes = np.abs(np.stack([exact, divisor, dividend]).astype(np.float64))
-    ordinary = ((sizes > 2.0**-90) & (sizes < 2.0**90)).all(axis=0)
+    sizes = np.abs(side_by_side(exact, divisor, dividend).astype(np.float64))
+    ordinary = ((sizes > 2.0**-90) & (sizes < 2.0**90)).all(axis=2)
     return np.where(ordinary, np.copysign(quotient, exact), exact)
 
 
 def pack(low: Array, high: Array) -> Array:
-    return np.stack([low, high], axis=1).view(np.uint32)[:, 0]
+    return side_by_side(low, high).view(np.uint32)[..., 0]
 
 
 def half_toward_zero(a: Array) -> Array:
@@ -93,8 +96,8 @@ def half_toward_zero(a: Array) -> Array:
 
 
 def dot2(a: Array, b: Array, c: Array) -> Array:
-    products = np.multiply(a.view(np.float16), b.view(np.float16), dtype=np.float64)
-    total: Array = products[::2] + products[1::2] + c
+    products = EVERY_HALF.take(a.view(np.uint16)) * EVERY_HALF.take(b.view(np.uint16))
+    total: Array = products[:, ::2] + products[:, 1::2] + c
     return total
 
 
@@ -158,7 +161,7 @@ OPS = {
     "v_fma_legacy_f16": Op("f16 = f16 f16 f16", fma),
     "v_rcp_iflag_f32": Op("f32 = f32", partial(approximate, np.reciprocal)),
     "v_div_scale_f32": Op(
-        "f32 mask = f32 f32 f32", lambda a, divisor, dividend: (a.copy(), np.zeros(64, bool))
+        "f32 mask = f32 f32 f32", lambda a, divisor, dividend: (a, np.zeros(a.shape, bool))
     ),
     "v_div_fmas_f32": Op("f32 = f32 f32 f32", fma),
     "v_pack_b32_f16": Op("u32 = f16 f16", pack),

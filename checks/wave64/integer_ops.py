@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from wave64.memory import Array
+from wave64.lockstep import LANE, Array, gather, side_by_side
 from wave64.vector_op import Op
-from wave64.wave import LANE
 
 LANES_BELOW = (np.uint64(1) << LANE.astype(np.uint64)) - np.uint64(1)
 RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "gt", "ge", "lt", "le")}
@@ -22,7 +21,7 @@ def field(a: Array, offset: Array | int, width: Array | int) -> Array:
     """Some bits of each lane as an int64, sign-extended if the lanes are signed."""
     size = np.int64(1) << width
     half = size >> 1 if a.dtype.kind == "i" else 0
-    part: Array = ((wide(a) >> offset) + half) % size - half
+    part: Array = ((wide(a) >> offset) + half & size - 1) - half
     return part
 
 
@@ -48,18 +47,17 @@ def mad_i64(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
 
 
 def dot(width: int, a: Array, b: Array, c: Array) -> Array:
-    offsets = np.arange(0, 32, width)[:, None]
+    offsets = np.arange(0, 32, width)[:, None, None]
     total: Array = (field(a, offsets, width) * field(b, offsets, width)).sum(axis=0) + c
     return total
 
 
 def permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
-    data = np.stack([low, high], axis=1).view(np.uint8)
-    fills = np.broadcast_to(np.array([0, 255], np.uint8), (64, 2))
-    choices = np.concatenate([data, (data[:, 1::2] >> 7) * np.uint8(255), fills], axis=1)
-    chosen = np.minimum(selectors.copy().view(np.uint8).reshape(64, 4), 13)
-    packed: Array = choices[LANE[:, None], chosen].view(np.uint32)[:, 0]
-    return packed
+    """A lane chooses among its 8 bytes, the signs of the odd ones, 0 and 255."""
+    signs = (low >> 15 & 1 | low >> 23 & 1 << 8 | high << 1 & 1 << 16 | high >> 7 & 1 << 24) * 255
+    choices = side_by_side(low, high, signs, np.full_like(low, 0xFF00)).view(np.uint8)
+    chosen = np.minimum(selectors.view(np.uint8), 13) + np.arange(0, 16 * low.shape[1], 16).repeat(4)
+    return gather(choices.reshape(len(choices), -1), chosen).view(np.uint32)
 
 
 def align(high: Array, low: Array, bits: Array) -> Array:
@@ -68,7 +66,8 @@ def align(high: Array, low: Array, bits: Array) -> Array:
 
 
 def reverse_bits(a: Array) -> Array:
-    return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(np.uint32)
+    bits = np.unpackbits(a.byteswap().view(np.uint8), axis=1)
+    return np.packbits(bits, axis=1, bitorder="little").view(np.uint32)
 
 
 def leading_zeros(a: Array) -> Array:
@@ -87,9 +86,9 @@ def by_type(kind: str, n: int) -> Iterator[tuple[str, Op]]:
         yield f"v_cmp_{name}_{t}", Op(f"mask = {t} {t}", relation)
     shift = f"{t} = u{min(n, 32)} {t}"
     right = f"v_ashrrev_{t}" if kind == "i" else f"v_lshrrev_b{n}"
-    yield right, Op(shift, lambda by, a: a >> (by % n).astype(a.dtype))
+    yield right, Op(shift, lambda by, a: a >> (by & n - 1).astype(a.dtype))
     if kind == "u":
-        yield f"v_lshlrev_b{n}", Op(shift, lambda by, a: a << by % n)
+        yield f"v_lshlrev_b{n}", Op(shift, lambda by, a: a << (by & n - 1))
     if n == 64:
         return
     two, three = f"{t} = {t} {t}", partial(Op, f"{t} = {t} {t} {t}", keeps_other_half=True)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from wave64.memory import Piece
+from wave64.memory import whole
 from wave64.operands import Operands
 from wave64.transfer import UPDATES, Format, Locator, Update, atomically
 from wave64.wave import Action, Wave
@@ -29,11 +29,7 @@ def locators(operands: Operands, stride: int | None) -> list[Locator]:
     address = operands.lanes(operands.take())
 
     def at(offset: int) -> Locator:
-        def locate(wave: Wave) -> list[Piece]:
-            offsets = (address(wave)[wave.active] + offset).astype(np.int64)
-            return [(wave.lds, wave.active, offsets)] if len(offsets) else []
-
-        return locate
+        return lambda wave: whole(wave.lds, wave.enabled, (address(wave) + offset).astype(np.int64))
 
     if stride is None:
         return [at(operands.number("offset"))]

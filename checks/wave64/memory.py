@@ -1,16 +1,15 @@
 """Bounds-checked memory that counts the bytes it moves."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
 from wave64.faults import OutOfBounds
-
-Array = NDArray[Any]
+from wave64.lockstep import Array as Array
+from wave64.lockstep import Lanes
 
 POISON = 0x7FC17FC1  # What was never written reads as NaN in fp32, fp16 and bf16.
 SLOT_BITS = 40  # Regions lie a TiB apart, so that no overrun of one reaches another.
@@ -27,10 +26,6 @@ class Traffic:
     written: int = 0
 
 
-def poisoned(size: int) -> Array:
-    return np.full(-(-size // 4), POISON, np.uint32).view(np.uint8)[:size]
-
-
 def bytes_of(array: Array) -> Array:
     """The memory from an array's first element to its last, shared with it."""
     if array.size == 0:
@@ -42,41 +37,71 @@ def bytes_of(array: Array) -> Array:
     return as_strided(first, (high - low,), (1,))
 
 
+@dataclass(frozen=True)
 class Region:
-    """A run of bytes. If it is `private`, each lane has its own 64th of them."""
+    """A run of `size` bytes. If each workgroup or lane has its own, they lie at `starts` in `data`."""
 
-    def __init__(self, name: str, data: Array, traffic: Traffic, *, private: bool = False) -> None:
-        self.name, self.data, self.traffic, self.private = name, data, traffic, private
-        self.size = len(data) // 64 if private else len(data)
+    name: str
+    data: Array
+    traffic: Traffic
+    size: int
+    starts: Array | None = None
 
-    def locate(self, lanes: Array, offsets: Array, size: int) -> tuple[Array, Array]:
+    @staticmethod
+    def shared(name: str, data: Array, traffic: Traffic) -> "Region":
+        return Region(name, data, traffic, len(data))
+
+    @staticmethod
+    def private(name: str, size: int, traffic: Traffic, rows: int, columns: int) -> "Region":
+        words = -(-size // 4)
+        data = np.full(rows * columns * words, POISON, np.uint32).view(np.uint8)
+        return Region(name, data, traffic, size, 4 * words * np.arange(rows * columns).reshape(rows, columns))
+
+    def part(self, rows: Array) -> "Region":
+        return self if self.starts is None else replace(self, starts=self.starts[rows])
+
+    def locate(self, lanes: Lanes, offsets: Array, size: int) -> tuple[Array, Array]:
         """A view with one item of `size` bytes at every byte, and each lane's place in it."""
+        offsets = lanes.choose(offsets, 0)
         if int(offsets.view(np.uint64).max()) + size > self.size:
-            worst = np.argmax((offsets < 0) | (offsets > self.size - size))
-            raise OutOfBounds(
-                f"lane {lanes[worst]} accesses {size} bytes at offset {offsets[worst]}"
-                f" of {self.name}, which has {self.size}"
-            )
+            row, lane, offset = (lanes & ((offsets < 0) | (offsets > self.size - size))).first(offsets)
+            message = f"lane {lane} accesses {size} bytes at offset {offset} of {self.name}"
+            raise OutOfBounds(f"{message}, which has {self.size}", row)
         items: Array = np.ndarray((len(self.data) - size + 1,), f"V{size}", self.data, strides=(1,))
-        return items, offsets + lanes * self.size if self.private else offsets
+        return items, offsets if self.starts is None else offsets + self.starts
 
-    def load(self, lanes: Array, offsets: Array, size: int) -> Array:
-        """A row of bytes for each lane."""
+    def load(self, lanes: Lanes, offsets: Array, size: int) -> Array:
+        """An item of `size` bytes for each lane. That of a lane that takes no part means nothing."""
         items, places = self.locate(lanes, offsets, size)
-        self.traffic.read += size * len(lanes)
-        rows: Array = items[places].view(np.uint8).reshape(-1, size)
-        return rows
+        self.traffic.read += size * lanes.count
+        loaded: Array = items[places]
+        return loaded
 
-    def store(self, lanes: Array, offsets: Array, rows: Array) -> None:
-        items, places = self.locate(lanes, offsets, rows.shape[1])
+    def locate_to_write(self, lanes: Lanes, offsets: Array, size: int) -> tuple[Array, Array]:
+        found = self.locate(lanes, offsets, size)
         if not self.data.flags.writeable:
-            raise OutOfBounds(f"lane {lanes[0]} writes to {self.name}, which is read-only")
-        self.traffic.written += rows.size
-        items[places] = np.ascontiguousarray(rows).view(items.dtype)[:, 0]
+            row, lane, _ = lanes.first(offsets)
+            raise OutOfBounds(f"lane {lane} writes to {self.name}, which is read-only", row)
+        self.traffic.written += size * lanes.count
+        return found
+
+    def store(self, lanes: Lanes, offsets: Array, data: Array) -> None:
+        """Of several lanes that write to one place, the last wins."""
+        items, places = self.locate_to_write(lanes, offsets, data.shape[2])
+        values = np.ascontiguousarray(data).view(items.dtype)[..., 0]
+        if lanes.all and places.shape == values.shape:
+            items[places] = values
+        else:
+            on, places, values = np.broadcast_arrays(lanes.on, places, values)
+            items[places[on]] = values[on]
 
 
-# A region, the lanes that access it, and the offset of each. No piece is empty.
-Piece = tuple[Region, Array, Array]
+# A region, the lanes that access it, and a vector of their offsets. No piece is without lanes.
+Piece = tuple[Region, Lanes, Array]
+
+
+def whole(region: Region, lanes: Lanes, offsets: Array) -> list[Piece]:
+    return [(region, lanes, offsets)] if lanes.count else []
 
 
 class AddressSpace:
@@ -86,37 +111,35 @@ class AddressSpace:
         self.slots: dict[int, tuple[int, Region]] = {}
         self.at_host_addresses: dict[int, Region] = {}
 
-    def place(self, region: Region, address: int) -> None:
-        self.slots[address >> SLOT_BITS] = address, region
-
     def add(self, region: Region) -> int:
         address = (len(self.slots) + 1 << SLOT_BITS) + START_IN_SLOT
-        self.place(region, address)
+        self.slots[address >> SLOT_BITS] = address, region
         return address
 
-    def with_apertures(self, lds: Region, scratch: Region) -> "AddressSpace":
-        """What one wave's flat instructions see."""
-        flat = AddressSpace()
-        flat.slots.update(self.slots)
-        flat.at_host_addresses = self.at_host_addresses
-        flat.place(lds, LDS_APERTURE)
-        flat.place(scratch, SCRATCH_APERTURE)
-        return flat
+    def find(self, address: int, apertures: Mapping[int, Region]) -> tuple[int, Region, range] | None:
+        """A region's start, the region, and the addresses that count as accesses to it."""
+        slot = address >> SLOT_BITS
+        extent = range(slot << SLOT_BITS, slot + 1 << SLOT_BITS)
+        if extent.start in apertures:
+            return extent.start, apertures[extent.start], extent
+        if slot in self.slots:
+            return *self.slots[slot], extent
+        for start, region in self.at_host_addresses.items():
+            if start <= address < start + region.size:
+                return start, region, range(start, start + region.size)
+        return None
 
-    def resolve(self, lanes: Array, addresses: Array) -> list[Piece]:
-        if not len(lanes):
-            return []
-        slots = addresses >> SLOT_BITS
-        if int(slots[0]) in self.slots:
-            start, region = self.slots[int(slots[0])]
-            same = slots == slots[0]
-        else:
-            for start, region in self.at_host_addresses.items():
-                same = (addresses >= start) & (addresses < start + region.size)
-                if same[0]:
-                    break
-            else:
-                raise OutOfBounds(f"lane {lanes[0]} accesses {int(addresses[0]):#x}, which is in no buffer")
-        if same.all():
-            return [(region, lanes, addresses - start)]
-        return [(region, lanes[same], addresses[same] - start), *self.resolve(lanes[~same], addresses[~same])]
+    def resolve(self, lanes: Lanes, addresses: Array, apertures: Mapping[int, Region] = {}) -> list[Piece]:
+        """`apertures` are regions, by their addresses, that only flat instructions see."""
+        pieces: list[Piece] = []
+        while lanes.count:
+            row, lane, address = lanes.first(addresses)
+            if not (found := self.find(address, apertures)):
+                raise OutOfBounds(f"lane {lane} accesses {address:#x}, which is in no buffer", row)
+            start, region, extent = found
+            elsewhere = (addresses - extent.start).view(np.uint64) >= len(extent)
+            if not np.count_nonzero(elsewhere):
+                return [*pieces, (region, lanes, addresses - start)]
+            pieces.append((region, lanes & ~elsewhere, addresses - start))
+            lanes &= elsewhere
+        return pieces

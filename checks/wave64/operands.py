@@ -8,7 +8,8 @@ import numpy as np
 
 from wave64 import registers
 from wave64.faults import OutOfBounds, Unsupported
-from wave64.memory import LDS_APERTURE, SCRATCH_APERTURE, Array
+from wave64.lockstep import Array, Scalar, column, side_by_side, spread
+from wave64.memory import LDS_APERTURE, SCRATCH_APERTURE
 from wave64.registers import V0, Registers
 from wave64.syntax import Instruction
 from wave64.wave import Wave
@@ -34,6 +35,11 @@ class Type:
     @property
     def unsigned(self) -> np.dtype[np.generic]:
         return np.dtype(f"u{self.bits // 8}")
+
+    @property
+    def raw(self) -> type[np.generic]:
+        """What holds all of its registers."""
+        return np.uint64 if self.bits == 64 else np.uint32
 
     @property
     def registers(self) -> int:
@@ -115,7 +121,7 @@ class Operands:
             self.reads |= found.bits
         return found.first % V0
 
-    def scalar(self, text: str, type: Type) -> Callable[[Wave], int]:
+    def scalar(self, text: str, type: Type) -> Callable[[Wave], Scalar]:
         """A reader of a scalar register or constant, unsigned."""
         if not registers.parse(text):
             value = constant(text, type)
@@ -123,22 +129,27 @@ class Operands:
         first = self.use(text, type.registers, vector=False)
         return (lambda wave: wave.pair(first)) if type.bits == 64 else (lambda wave: wave.s[first])
 
-    def scalar_writer(self, text: str, count: int) -> Callable[[Wave, int], None]:
+    def column(self, text: str, type: Type) -> Callable[[Wave], Array]:
+        """Likewise, as an array with one column."""
+        read, raw = self.scalar(text, type), type.raw
+        return lambda wave: column(read(wave), raw)
+
+    def scalar_writer(self, text: str, count: int) -> Callable[[Wave, Scalar], None]:
         first = self.use(text, count, vector=False, write=True)
         return lambda wave, value: wave.set_scalars(first, count, value)
 
     def lanes(self, text: str, type: Type = U32) -> Callable[[Wave], Array]:
-        """A reader of any operand's raw bits in each lane: uint64 for a 64-bit type, else uint32."""
-        found, raw = registers.parse(text), np.dtype(f"u{4 * type.registers}")
+        """A reader of any operand's raw bits in each lane."""
+        found, raw = registers.parse(text), type.raw
         if not found:
-            values = np.full(64, constant(text, type), raw)
+            values = spread(constant(text, type), raw)
             return lambda wave: values
         if not found.is_vector:
             read = self.scalar(text, type)
-            return lambda wave: np.full(64, read(wave), raw)
+            return lambda wave: spread(read(wave), raw)
         first = self.use(text, type.registers, vector=True)
         if type.bits == 64:
-            return lambda wave: wave.v[first : first + 2].T.copy().view(np.uint64)[:, 0]
+            return lambda wave: side_by_side(wave.v[first], wave.v[first + 1]).view(np.uint64)[..., 0]
         return lambda wave: wave.v[first]
 
 

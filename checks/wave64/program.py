@@ -2,6 +2,7 @@
 
 import io
 import subprocess
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -12,6 +13,7 @@ from elftools.elf.sections import SymbolTableSection
 from vllm_gfx.codeobject.elf import functions, metadata
 from wave64 import descriptor, syntax
 from wave64.faults import OutOfBounds, Trap, Unsupported
+from wave64.step import Step
 
 # By the low byte of the ELF header's flags. gfx908 only adds opcodes to gfx906's.
 CHIPS = {0x2F: "gfx906", 0x30: "gfx908"}
@@ -52,6 +54,8 @@ class Program:
         self.functions = functions(elf)
         self.metadata = {each[".name"]: each for each in metadata(elf)["amdhsa.kernels"]}
         self.instructions: dict[int, syntax.Instruction] = {}
+        # By kernel and address, since an instruction is checked against its kernel's registers.
+        self.steps: defaultdict[str, dict[int, Step]] = defaultdict(dict)
 
     def kernel(self, name: str) -> Kernel:
         if name not in self.metadata:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from wave64.lockstep import Scalar, each
 from wave64.operands import U64, Operands, Type, signed, split_signature
 from wave64.registers import EXEC
 from wave64.wave import Action, Wave
@@ -19,15 +20,15 @@ class Op:
 
     signature: str
     compute: Callable[..., int]
-    scc: Callable[..., object] | None = None
+    scc: Callable[..., bool] | None = None
 
 
-def nonzero(bits: int) -> Callable[..., int]:
-    return lambda result, *_: result % (1 << bits)
+def nonzero(bits: int) -> Callable[..., bool]:
+    return lambda result, *_: result % (1 << bits) != 0
 
 
-def carry(result: int, *_: int) -> int:
-    return result >> 32
+def carry(result: int, *_: int) -> bool:
+    return result >> 32 != 0
 
 
 def overflow(result: int, *_: int) -> bool:
@@ -120,10 +121,10 @@ OPS = {
 }
 
 
-def source(operands: Operands, text: str, type_name: str) -> Callable[[Wave], int]:
+def source(operands: Operands, text: str, type_name: str) -> Callable[[Wave], Scalar]:
     type = Type.named(type_name)
     read = operands.scalar(text, type)
-    return (lambda wave: signed(read(wave), type.bits)) if type.kind == "i" else read
+    return (lambda wave: each(signed, read(wave), type.bits)) if type.kind == "i" else read
 
 
 def arithmetic(operands: Operands) -> Action:
@@ -132,7 +133,7 @@ def arithmetic(operands: Operands) -> Action:
     target = operands.take() if results else ""
     write = operands.scalar_writer(target, Type.named(results[0]).registers) if results else None
 
-    def reader(name: str) -> Callable[[Wave], int]:
+    def reader(name: str) -> Callable[[Wave], Scalar]:
         if name == "scc":
             return lambda wave: wave.scc
         return (
@@ -143,11 +144,11 @@ def arithmetic(operands: Operands) -> Action:
 
     def run(wave: Wave) -> None:
         values = [read(wave) for read in readers]
-        result = op.compute(*values)
+        result = each(op.compute, *values)
         if write:
             write(wave, result)
         if op.scc:
-            wave.scc = bool(op.scc(result, *values))
+            wave.scc = each(op.scc, result, *values)
 
     return run
 
@@ -158,8 +159,8 @@ def save_exec(combine: Callable[[int, int], int], operands: Operands) -> Action:
     def run(wave: Wave) -> None:
         old, other = wave.pair(EXEC), read(wave)
         write(wave, old)
-        wave.set_exec(combine(other, old))
-        wave.scc = wave.pair(EXEC) != 0
+        wave.set_exec(each(combine, other, old))
+        wave.scc = each(bool, wave.pair(EXEC))
 
     return run
 

@@ -5,11 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wave64.lockstep import Array, Lanes, side_by_side
 from wave64.memory import Piece
 from wave64.operands import signed
 from wave64.wave import Wave
 
 Locator = Callable[[Wave], list[Piece]]
+
+
+def loaded(wanted: Lanes, pieces: list[Piece], size: int) -> Array:
+    """Each lane's bytes, along a third axis. A lane that is `wanted` and in no piece gets 0."""
+    item = np.dtype(f"V{size}")
+    items = np.zeros(wanted.on.shape, item)
+    for region, lanes, offsets in pieces:
+        found = region.load(lanes, offsets, size)
+        items = found if lanes.count == wanted.count else lanes.choose(found, items)
+    return items.view(np.uint8).reshape(*items.shape, size)
 
 
 @dataclass(frozen=True)
@@ -25,16 +36,15 @@ class Format:
         return -(-self.size // 4)
 
     def load(self, wave: Wave, first: int, pieces: list[Piece]) -> None:
-        dtype = f"{'i' if self.is_signed else 'u'}{min(self.size, 4)}"
-        for region, lanes, offsets in pieces:
-            wave.v[first : first + self.registers, lanes] = (
-                region.load(lanes, offsets, self.size).view(dtype).T
-            )
+        lanes, dtype = wave.enabled, f"{'i' if self.is_signed else 'u'}{min(self.size, 4)}"
+        words = loaded(lanes, pieces, self.size).view(dtype)
+        for index in range(self.registers):
+            wave.v[first + index] = lanes.choose(words[..., index].astype(np.uint32), wave.v[first + index])
 
     def store(self, wave: Wave, first: int, pieces: list[Piece]) -> None:
         for region, lanes, offsets in pieces:
-            rows = wave.v[first : first + self.registers, lanes].T.copy().view(np.uint8)
-            region.store(lanes, offsets, rows[:, self.skip : self.skip + self.size])
+            data = side_by_side(*wave.v[first : first + self.registers]).view(np.uint8)
+            region.store(lanes, offsets, data[..., self.skip : self.skip + self.size])
 
 
 # The new 32-bit value, from the old one and a lane's data.
@@ -59,10 +69,15 @@ def atomically(
 ) -> None:
     """Update memory a lane at a time from the registers `data`; `returned` gets the old values."""
     for region, lanes, offsets in pieces:
-        for index, lane in enumerate(lanes):
-            place = lanes[index : index + 1], offsets[index : index + 1]
-            old = region.load(*place, 4).view(np.uint32).item()
-            new = update(old, *wave.v[data, lane].tolist()) & 0xFFFFFFFF
-            region.store(*place, np.array([[new]], np.uint32).view(np.uint8))
-            if returned is not None:
-                wave.v[returned, lane] = old
+        items, places = region.locate_to_write(lanes, offsets, 4)
+        region.traffic.read += 4 * lanes.count
+        words, on = items.view(np.uint32), np.broadcast_to(lanes.on, (lanes.waves, lanes.on.shape[1]))
+        vectors = places, *(wave.v[number] for number in data)
+        before = []
+        for place, *values in zip(*(np.broadcast_to(v, on.shape)[on].tolist() for v in vectors), strict=True):
+            before.append(words.item(place))
+            words[place] = update(before[-1], *values) & 0xFFFFFFFF
+        if returned is not None:
+            result = np.broadcast_to(wave.v[returned], on.shape).copy()
+            result[on] = before
+            wave.v[returned] = result

@@ -4,26 +4,26 @@ from collections.abc import Callable
 
 from wave64 import dpp, float_ops, integer_ops
 from wave64.faults import Unsupported
-from wave64.memory import Array
+from wave64.lockstep import Array, Lanes, bits_of, mask_of
 from wave64.operands import F16, U64, Operands, Type, split_signature
 from wave64.vector_io import HALVES, PARTS, WHOLE, Part, Reader, Writer, clamped, destination, source
 from wave64.vector_op import Op
-from wave64.wave import Action, Wave, lanes_of, mask_of
+from wave64.wave import Action, Wave
 
 OPS = integer_ops.OPS | float_ops.OPS
 
 
 def mask_source(operands: Operands, text: str) -> Reader:
     read = operands.scalar(text, U64)
-    return lambda wave: lanes_of(read(wave))
+    return lambda wave: bits_of(read(wave))
 
 
 def mask_destination(operands: Operands, text: str) -> Writer:
     """Disabled lanes get a 0. v_cmpx writes EXEC too."""
     write, narrows = operands.scalar_writer(text, 2), operands.opcode.startswith("v_cmpx")
 
-    def run(wave: Wave, values: Array, lanes: Array) -> None:
-        mask = mask_of(values & lanes)
+    def run(wave: Wave, values: Array, lanes: Lanes) -> None:
+        mask = mask_of(values & lanes.on)
         write(wave, mask)
         if narrows:
             wave.set_exec(mask)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from wave64.faults import Unsupported
-from wave64.memory import Array
+from wave64.lockstep import Array, Lanes
 from wave64.operands import Operands, Type
 from wave64.wave import Wave
 
 Reader = Callable[[Wave], Array]
-Writer = Callable[[Wave, Array, Array], None]  # Takes the values, and which lanes get theirs.
+Writer = Callable[[Wave, Array, Lanes], None]  # Takes the values, and which lanes get theirs.
 
 DECORATED = re.compile(r"(?P<neg>-(?![\d.])|neg\()?(?P<abs>\||abs\()?(?P<sext>sext\()?(?P<operand>.*?)[|)]*")
 
@@ -52,7 +52,7 @@ def source(
     part: Part = WHOLE,
     shuffle: Callable[[Wave, Array], Array] | None = None,
 ) -> Reader:
-    """A reader of an operand such as -|v3|, as 64 values of its type."""
+    """A reader of an operand such as -|v3|, as a vector of its type."""
     match = DECORATED.fullmatch(text)
     if not match:
         raise Unsupported(f"unknown operand {text}")
@@ -77,20 +77,23 @@ def destination(
     first = operands.use(text, type.registers, vector=True, write=True)
     dtype, unsigned = type.dtype, type.unsigned
 
-    def write(wave: Wave, values: Array, lanes: Array) -> None:
-        np.copyto(wave.v[first], values.astype(dtype, copy=False).view(unsigned), where=lanes)
+    def put(wave: Wave, number: int, bits: Array, lanes: Lanes) -> None:
+        wave.v[number] = lanes.choose(bits.astype(np.uint32, copy=False), wave.v[number])
 
-    def write_pair(wave: Wave, values: Array, lanes: Array) -> None:
-        np.copyto(
-            wave.v[first : first + 2], values.astype(dtype).view(np.uint32).reshape(64, 2).T, where=lanes
-        )
+    def write(wave: Wave, values: Array, lanes: Lanes) -> None:
+        put(wave, first, values.astype(dtype, copy=False).view(unsigned), lanes)
 
-    def write_part(wave: Wave, values: Array, lanes: Array) -> None:
+    def write_pair(wave: Wave, values: Array, lanes: Lanes) -> None:
+        bits: Array = values.astype(dtype, copy=False).view(unsigned)
+        put(wave, first, bits, lanes)
+        put(wave, first + 1, bits >> 32, lanes)
+
+    def write_part(wave: Wave, values: Array, lanes: Lanes) -> None:
         bits: Array = values.astype(dtype).view(unsigned).astype(np.uint32)
         bits = Part(0, part.width).of(bits, sign_extended=rest == "UNUSED_SEXT") << part.offset
         if rest == "UNUSED_PRESERVE":
-            bits |= wave.v[first] & (part.mask ^ WHOLE.mask)
-        np.copyto(wave.v[first], bits, where=lanes)
+            bits = bits | wave.v[first] & (part.mask ^ WHOLE.mask)
+        put(wave, first, bits, lanes)
 
     return write_pair if type.bits == 64 else write if part == WHOLE else write_part
 

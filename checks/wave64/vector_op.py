@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Op:
-    """`compute` takes an array of 64 lanes for each source, and gives one for each result.
+    """`compute` takes a vector for each source, and gives one for each result.
 
     In a signature, "mask" is a scalar pair with a bit for each lane, "old" is the destination's value, and
     "halves" is two fp16 numbers as a uint32.

@@ -1,5 +1,6 @@
 """Which registers still await a load. A set of registers is an integer, with a bit for each."""
 
+import copy
 from collections import deque
 from functools import reduce
 from operator import or_
@@ -12,6 +13,11 @@ class Counter:
         self.in_order: deque[int] = deque()
         self.in_order_registers = 0
         self.any_order_registers = 0
+
+    def copy(self) -> "Counter":
+        copied = copy.copy(self)
+        copied.in_order = self.in_order.copy()
+        return copied
 
     def issue(self, registers: int, *, in_order: bool) -> None:
         if in_order:
@@ -34,6 +40,12 @@ class Waits:
     def __init__(self) -> None:
         self.counters = {"vmcnt": Counter(), "lgkmcnt": Counter()}
         self.pending = 0
+
+    def copy(self) -> "Waits":
+        copied = Waits()
+        copied.counters = {name: counter.copy() for name, counter in self.counters.items()}
+        copied.pending = self.pending
+        return copied
 
     def issue(self, counters: tuple[str, ...], registers: int, *, in_order: bool) -> None:
         for name in counters:
