@@ -1,34 +1,16 @@
 """The report as Markdown, from the same data as its JSON."""
 
-import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from vllm_gfx.markdown import joined, plain, table, verbatim
 
 Data = Mapping[str, Any]
 
 FAILURES_SHOWN = 20
 REASON_CHARACTERS = 2000
-
-
-def plain(value: object) -> str:
-    """Text on one line, which Markdown leaves as it is."""
-    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(str(value).split()))
-
-
-def verbatim(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text.strip()}\n{fence}"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *([plain(cell) for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def joined(*blocks: str) -> str:
-    return "\n\n".join(filter(None, blocks))
 
 
 def of_findings(findings: Sequence[Data]) -> str:

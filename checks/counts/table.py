@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from card import markdown
 from counts.figures import Figures, Row
+from vllm_gfx import markdown
 
 # Each figure's heading and format.
 COLUMNS = {

@@ -10,7 +10,7 @@ import click
 
 from devkit import evidence, nix, series
 from devkit.workspace import ROOT
-from vllm_gfx import cli, targets
+from vllm_gfx import cli, markdown, targets
 from vllm_gfx.explain.signatures import catalogue
 from vllm_gfx.launch import overrides
 
@@ -90,8 +90,7 @@ TABLES: dict[str, Callable[[], Rows]] = {
 
 def table(name: str) -> str:
     headings, *rows = TABLES[name]()
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
+    return markdown.table(headings, rows, markdown.marked_up) + "\n"
 
 
 def pages() -> list[Path]:

@@ -1,4 +1,7 @@
-"""format-1.json is from a real run on the CPU engine, with a made-up host. It must open forever."""
+"""The files in released/ are the first release's, and must open forever.
+
+Its results are from a real run on the CPU engine, with a made-up host.
+"""
 
 import json
 import os
@@ -7,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from vllm_gfx.bench import results
+from vllm_gfx.bench import results, suite
 from vllm_gfx.bench.schema import Invalid
 
-SAMPLE = Path(__file__).with_name("format-1.json")
+SAMPLE = Path(__file__).with_name("released") / "results.json"
 
 
 def holds(whole, part):
@@ -30,6 +33,13 @@ def test_format_1_opens_and_is_written_back_with_nothing_lost(tmp_path):
     assert opened.case("smollm2-ngram").runs[0].speed.acceptance_length > 1
     results.save(opened, tmp_path / "copy")
     assert holds(json.loads((tmp_path / "copy").read_text()), json.loads(SAMPLE.read_text()))
+
+
+def test_a_released_suite_means_what_it_did():
+    cases = suite.load(SAMPLE.parent, {"MODEL": "/models/a"})
+    assert holds(
+        [case.settings() for case in cases], json.loads(SAMPLE.with_name("settings.json").read_text())
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

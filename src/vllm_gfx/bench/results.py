@@ -4,25 +4,27 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from vllm_gfx.bench.schema import Invalid, parse
+from pydantic import Field
+
+from vllm_gfx.bench.schema import Invalid, Many, Number, Switch, Whole, parse
 
 FORMAT = 1
-POSITIVE = {"min": 1e-9}
+Positive = Annotated[Number, Field(ge=1e-9)]
 
 
 @dataclass(frozen=True)
 class Speed:
     """What one `vllm bench serve` measured."""
 
-    ttft_ms: float = field(metadata=POSITIVE)
+    ttft_ms: Positive
     """The median time to the first token."""
-    decode_tokens_per_s: float = field(metadata=POSITIVE)
+    decode_tokens_per_s: Positive
     """Of one request: the inverse of the median time for each token after the first."""
-    input_tokens: int
-    output_tokens: int
-    acceptance_length: float | None = None
+    input_tokens: Whole
+    output_tokens: Whole
+    acceptance_length: Number | None = None
     """Tokens gained by each speculative step, or None if no step had a draft."""
     details: dict[str, Any] = field(default_factory=dict)
     """All of its figures, under its own names, which vLLM may change."""
@@ -34,10 +36,10 @@ class Score:
 
     task: str
     metric: str
-    value: float
-    stderr: float | None
-    samples: int
-    higher_is_better: bool = True
+    value: Number
+    stderr: Number | None
+    samples: Whole
+    higher_is_better: Switch = True
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Case:
     name: str
     settings: dict[str, Any]
     """The suite's entry, with the content of its config file. For comparing and reading, not for parsing."""
-    runs: list[Run]
+    runs: Many[Run]
 
     @property
     def error(self) -> str | None:
@@ -78,15 +80,15 @@ class Host:
     name: str
     kernel: str
     cpu: str
-    cores: int
-    gpus: list[str]
+    cores: Whole
+    gpus: Many[str]
 
 
 @dataclass(frozen=True)
 class Results:
     build: Build
     host: Host
-    cases: list[Case]
+    cases: Many[Case]
 
     def case(self, name: str) -> Case | None:
         return next((case for case in self.cases if case.name == name), None)
@@ -106,7 +108,7 @@ def load(path: Path) -> Results:
             raise Invalid(
                 f"it has format {data['format']}, and this vllm-gfx reads {FORMAT}; use a newer one"
             )
-        return parse(Results, data, strict=False)
+        return parse(Results, data)
     except OSError as error:
         raise Invalid(f"{path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:

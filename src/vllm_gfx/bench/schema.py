@@ -1,59 +1,58 @@
-"""Turns parsed TOML or JSON into dataclasses, and says where it does not fit."""
+"""Has pydantic turn parsed TOML or JSON into dataclasses, and words its complaint for the user."""
 
-import math
-from dataclasses import MISSING, fields, is_dataclass
-from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 T = TypeVar("T")
-KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text in quotes",
-    list: "a list",
-    dict: "a table",
+Whole = Annotated[int, Field(strict=True)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Switch = Annotated[bool, Field(strict=True)]
+Many = Annotated[list[T], Field(fail_fast=True)]
+
+WORDING = {
+    "missing": "is needed",
+    "bool_type": "must be true or false",
+    "int_type": "must be a whole number",
+    "float_type": "must be a number",
+    "finite_number": "must be a finite number",
+    "string_type": "must be text in quotes",
+    "list_type": "must be a list",
+    "dict_type": "must be a table",
+    "dataclass_type": "must be a table",
+    "greater_than_equal": "must be {ge:g} or more",
+    "value_error": "{error}",
 }
+adapter = cache(TypeAdapter)
 
 
 class Invalid(Exception):
     """A mistake in a file or a call. The message is all that the user needs."""
 
 
-def convert(kind: Any, value: Any, key: str, strict: bool) -> Any:
-    if kind is Any or (value is None and NoneType in get_args(kind)):
-        return value
-    if isinstance(kind, UnionType):
-        kind = get_args(kind)[0]
-    if isinstance(kind, type) and is_dataclass(kind):
-        return parse(kind, value, key, strict=strict)
-    plain = get_origin(kind) or kind
-    if type(value) is not plain and (plain, type(value)) != (float, int):
-        raise Invalid(f"{key}: must be {KINDS[plain]}, not {value!r}")
-    if plain is list:
-        return [convert(get_args(kind)[0], each, f"{key}[{at}]", strict) for at, each in enumerate(value)]
-    if plain is dict:
-        return {
-            name: convert(get_args(kind)[1], each, f"{key}.{name}", strict) for name, each in value.items()
-        }
-    if isinstance(value, float) and not math.isfinite(value):
-        raise Invalid(f"{key}: must be a finite number, not {value}")
-    return value
+@dataclass(frozen=True)
+class Closed:
+    """A table that a user writes, in which an unknown key is a mistake."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def refuse_unknown_keys(cls, table: Any) -> Any:
+        allowed = [each.name for each in fields(cls)]
+        if isinstance(table, dict) and (unknown := [key for key in table if key not in allowed]):
+            raise ValueError(f"{unknown[0]}: unknown key; allowed: {', '.join(allowed)}")
+        return table
 
 
-def parse(cls: type[T], table: Any, key: str = "", *, strict: bool) -> T:
-    """`strict` refuses unknown keys. A field's metadata may give its `min`."""
-    assert is_dataclass(cls)
-    prefix, kinds, values = f"{key}." if key else "", get_type_hints(cls), {}
-    unknown = [name for name in convert(dict[str, Any], table, key, strict) if name not in kinds]
-    if strict and unknown:
-        raise Invalid(f"{prefix}{unknown[0]}: unknown key; allowed: {', '.join(kinds)}")
-    for each in fields(cls):
-        name, least = prefix + each.name, each.metadata.get("min")
-        if each.name in table:
-            value = values[each.name] = convert(kinds[each.name], table[each.name], name, strict)
-            if least is not None and value is not None and value < least:
-                raise Invalid(f"{name}: must be {least} or more, not {value}")
-        elif each.default is MISSING and each.default_factory is MISSING:
-            raise Invalid(f"{name}: is needed")
-    return cls(**values)
+def parse(kind: type[T], data: Any) -> T:
+    """The message names the key and never its value, which may be a secret."""
+    try:
+        parsed: T = adapter(kind).validate_python(data)  # type: ignore[arg-type]
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:]
+        wording = WORDING.get(first["type"])
+        complaint = wording.format(**first.get("ctx", {})) if wording else first["msg"]
+        raise Invalid(f"{key}: {complaint}" if key else complaint) from None
+    return parsed

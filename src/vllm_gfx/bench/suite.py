@@ -6,14 +6,15 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import yaml
+import click
+from pydantic import Field
 
 from vllm_gfx import redaction
-from vllm_gfx.bench.schema import Invalid, convert, parse
+from vllm_gfx.bench.schema import Closed, Invalid, Many, Number, Switch, Whole, parse
 from vllm_gfx.launch.build import release
-from vllm_gfx.launch.flags import not_yaml
+from vllm_gfx.launch.flags import load_config
 
 NAME = re.compile(r"\w[\w.+-]{0,99}")
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
@@ -21,49 +22,49 @@ OUR_FLAGS = ("host", "port", "uds", "served-model-name", "api-key")
 
 
 @dataclass(frozen=True)
-class Load:
-    input_tokens: int = field(default=128, metadata={"min": 1})
-    output_tokens: int = field(default=128, metadata={"min": 2})
-    concurrency: int = field(default=1, metadata={"min": 1})
-    prompts: int = field(default=10, metadata={"min": 1})
-    warmups: int = field(default=1, metadata={"min": 0})
-    image_size: int | None = field(default=None, metadata={"min": 1})
+class Load(Closed):
+    input_tokens: Annotated[Whole, Field(ge=1)] = 128
+    output_tokens: Annotated[Whole, Field(ge=2)] = 128
+    concurrency: Annotated[Whole, Field(ge=1)] = 1
+    prompts: Annotated[Whole, Field(ge=1)] = 10
+    warmups: Annotated[Whole, Field(ge=0)] = 1
+    image_size: Annotated[Whole, Field(ge=1)] | None = None
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class Accuracy(Closed):
     task: str
     folder: str | None = None
     metric: str | None = None
-    shots: int | None = field(default=None, metadata={"min": 0})
-    limit: int | None = field(default=None, metadata={"min": 2})
-    concurrency: int = field(default=16, metadata={"min": 1})
+    shots: Annotated[Whole, Field(ge=0)] | None = None
+    limit: Annotated[Whole, Field(ge=2)] | None = None
+    concurrency: Annotated[Whole, Field(ge=1)] = 16
 
 
 @dataclass(frozen=True)
-class Requirement:
+class Requirement(Closed):
     version: str
     why: str = ""
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(Closed):
     """A [[case]] as it is written."""
 
     name: str
     config: str
     model: str | None = None
     env: dict[str, str] = field(default_factory=dict)
-    vision: bool = False
-    min_acceptance_length: float | None = field(default=None, metadata={"min": 1})
+    vision: Switch = False
+    min_acceptance_length: Annotated[Number, Field(ge=1)] | None = None
     requires: dict[str, Requirement] = field(default_factory=dict)
     load: Load = Load()
     accuracy: Accuracy | None = None
 
 
 @dataclass(frozen=True)
-class File:
-    case: list[dict[str, Any]]
+class File(Closed):
+    case: Many[dict[str, Any]]
     defaults: dict[str, Any] = field(default_factory=dict)
 
 
@@ -92,19 +93,15 @@ class Case:
 
 def read_flags(path: Path) -> dict[str, Any]:
     try:
-        flags = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        raise Invalid(f"config: {path}: {error.strerror}") from error
-    except (yaml.YAMLError, ValueError) as error:
-        raise Invalid(f"config: {path} {not_yaml(error)}") from None
-    if not isinstance(flags, dict):
-        raise Invalid(f"config: {path} must have a line `flag: value` for each of vLLM's flags")
+        flags = load_config(str(path), is_copied=True)
+    except click.UsageError as error:
+        raise Invalid(error.message) from None
     spelt = {str(key).replace("_", "-"): value for key, value in flags.items()}
     return {key: value for key, value in spelt.items() if key not in OUR_FLAGS}
 
 
 def make_case(table: dict[str, Any], folder: Path, environ: Mapping[str, str]) -> Case:
-    entry = parse(Entry, table, strict=True)
+    entry = parse(Entry, table)
     if not NAME.fullmatch(entry.name):
         raise Invalid("name: allowed are up to 100 letters, digits and . _ + -")
     for package, requirement in entry.requires.items():
@@ -136,7 +133,7 @@ def load(path: Path, environ: Mapping[str, str]) -> list[Case]:
     """The cases of a suite's file, or of a folder's suite.toml."""
     path, cases, where = path / "suite.toml" if path.is_dir() else path, list[Case](), ""
     try:
-        file = convert(File, tomllib.loads(path.read_text("utf-8-sig")), "", strict=True)
+        file = parse(File, tomllib.loads(path.read_text("utf-8-sig")))
         for number, table in enumerate(file.case, 1):
             where = f"case {table.get('name') or number}: "
             cases.append(make_case(with_defaults(table, file.defaults), path.resolve().parent, environ))

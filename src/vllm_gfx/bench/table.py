@@ -1,6 +1,5 @@
 """Results as tables, for a terminal or for Markdown. A cell is always plain text."""
 
-import re
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 
@@ -9,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from vllm_gfx import markdown
 from vllm_gfx.bench.results import Case, Results, Score, Speed
 
 NOTHING = "-"
@@ -82,13 +82,6 @@ def show(table: Sequence[Sequence[str]], notes: Sequence[str]) -> None:
         console.print(Text(printable(note)))
 
 
-def escape(text: str) -> str:
-    """GitHub makes links of @name and #12 even after a backslash, but not across a comment."""
-    return re.sub(r"([@#])", r"\1<!---->", re.sub(r"([\\`*_\[\]<>|~&$])", r"\\\1", printable(text)))
-
-
-def markdown(table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    heading, *body = (f"| {' | '.join(map(escape, row))} |" for row in table)
-    return "\n".join(
-        [heading, f"{'|---' * len(table[0])}|", *body, "", *(f"- {escape(note)}" for note in notes)]
-    )
+def as_markdown(table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+    listed = "\n".join(f"- {markdown.plain(note)}" for note in notes)
+    return markdown.joined(markdown.table(table[0], table[1:]), listed)

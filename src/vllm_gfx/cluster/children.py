@@ -16,7 +16,7 @@ async def guarded(
     argv: Sequence[str], env: Mapping[str, str], output: IO[bytes] | int | None = None
 ) -> AsyncIterator[Process]:
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", warden.__file__, program(argv[0]) or argv[0], *argv[1:]),
+        *(sys.executable, "-P", warden.__file__, program(argv[0]) or argv[0], *argv[1:]),
         stdin=PIPE,
         stdout=output,
         stderr=output if output != PIPE else None,

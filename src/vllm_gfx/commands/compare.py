@@ -84,7 +84,7 @@ def command(
         if as_json:
             click.echo(json.dumps(report.as_json(comparison), indent=2))
         elif markdown:
-            click.echo(table.markdown(report.rows(comparison), report.notes(comparison)))
+            click.echo(table.as_markdown(report.rows(comparison), report.notes(comparison)))
         else:
             table.show(report.rows(comparison), report.notes(comparison))
         if svg:

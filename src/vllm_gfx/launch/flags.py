@@ -79,13 +79,15 @@ def not_yaml(error: Exception) -> str:
     return " at ".join(["is not valid YAML", *re.findall(r"line \d+", str(error))[-1:]])
 
 
-def load_config(path: str) -> dict[Any, Any]:
+def load_config(path: str, *, is_copied: bool = False) -> dict[Any, Any]:
+    """A file of which vLLM gets only a copy may have any name, and any encoding that YAML allows."""
     import yaml  # Slow to import, and most starts have no file.
 
     try:
-        if not path.endswith((".yaml", ".yml")):
+        if not is_copied and not path.endswith((".yaml", ".yml")):
             raise ValueError("vLLM needs its name to end in .yaml or .yml")
-        settings = yaml.safe_load(Path(path).read_text(encoding="utf-8-sig"))
+        content = Path(path).read_bytes()
+        settings = yaml.safe_load(content if is_copied else content.decode("utf-8-sig"))
         if not isinstance(settings, dict):
             raise ValueError("it must hold lines of `flag: value`")
     except yaml.YAMLError as error:

@@ -64,7 +64,7 @@ def free_port() -> int:
 def guarded(argv: Sequence[str], log: IO[bytes], env: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a command under the warden. On leaving, it and all that it started have ended."""
     with subprocess.Popen(
-        [sys.executable, "-I", warden.__file__, *argv],
+        [sys.executable, "-P", warden.__file__, *argv],
         stdin=subprocess.PIPE,
         stdout=log,
         stderr=log,

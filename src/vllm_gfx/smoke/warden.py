@@ -5,13 +5,12 @@ The kernel closes a pipe however its writer dies, so this also cleans up after a
 
 import contextlib
 import ctypes
-import os
 import select
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+
+import psutil
 
 GRACE_SECONDS = 10
 PR_SET_PDEATHSIG = 1
@@ -22,21 +21,13 @@ def prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 
 
-def children() -> Iterator[int]:
-    for process in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            _state, parent, *_ = Path("/proc", process, "stat").read_bytes().rpartition(b")")[2].split()
-            if int(parent) == os.getpid():
-                yield int(process)
-
-
 def kill_descendants() -> None:
     """The children of each that dies become ours, even from another session, so this reaches them all."""
-    while generation := list(children()):
+    while generation := psutil.Process().children():
         for child in generation:
-            os.kill(child, signal.SIGKILL)
+            child.kill()
         for child in generation:
-            os.waitpid(child, 0)
+            child.wait()
 
 
 def main(argv: list[str]) -> int:
