@@ -5,10 +5,11 @@ let
     "0.0.0.0"
     "::"
   ];
-  isLoopback = host: host == "::1" || host == "localhost" || lib.hasPrefix "127." host;
+  isLoopback = host: host == "::1" || lib.toLower host == "localhost" || builtins.match "127([.][0-9]+){3}" host != null;
 
   # Settings that an option is for, or that must not be settings at all.
   reserved = {
+    allow-no-api-key = "use the option allowNoApiKey";
     api-key = "use apiKeyFile, which keeps it out of the store";
     hf-token = "use hfTokenFile, which keeps it out of the store";
     ssl-certfile = "put a reverse proxy in front for TLS";
@@ -60,6 +61,8 @@ let
         "gpus is set, but the target is cpu" = onCpu && instance.gpus != null;
         "the model must not begin with -" = lib.hasPrefix "-" "${instance.model}";
         "openFirewall does nothing while host is ${instance.host}" = instance.openFirewall && isLoopback instance.host;
+        "host is ${instance.host}, beyond loopback, so set apiKeyFile, or allowNoApiKey to let everybody in" =
+          cluster.rank == 0 && !isLoopback instance.host && instance.apiKeyFile == null && !instance.allowNoApiKey;
         "cluster.rank must be below cluster.nodes" = cluster.rank >= cluster.nodes;
         "cluster.head is needed with several nodes" = cluster.nodes > 1 && cluster.head == null;
         "vLLM's CPU engine cannot use Ray" = onCpu && cluster.executor == "ray";

@@ -22,6 +22,8 @@ let
     };
   config = pkgs.writeText "vllm-gfx-${name}.yaml" (builtins.toJSON settings);
 
+  switches = lib.optional instance.probe "--probe" ++ lib.optional instance.allowNoApiKey "--allow-no-api-key";
+
   # Editors add line ends and byte-order marks. An empty key would leave the server open.
   secret =
     variable: credential:
@@ -51,7 +53,7 @@ in
     ${secret "HF_TOKEN" "hfTokenFile"}
     ${secret "RAY_AUTH_TOKEN" "rayTokenFile"}
     ${lib.concatLines (lib.mapAttrsToList (key: value: "export ${lib.escapeShellArg "${key}=${value}"}") instance.environment)}
-    exec ${tool} serve ${lib.escapeShellArg "${instance.model}"} --config ${config}${lib.optionalString instance.probe " --probe"}
+    exec ${tool} serve ${lib.escapeShellArg "${instance.model}"} --config ${config} ${toString switches}
   '';
 
   ready = script "ready" ''

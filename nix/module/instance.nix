@@ -68,6 +68,7 @@ in
     environment = option (types.attrsOf types.str) { } "Variables for the launcher and vLLM. Not for secrets.";
     hfTokenFile = option secretFile null "A file with the Hugging Face token.";
     apiKeyFile = option secretFile null "A file with the key that clients must send.";
+    allowNoApiKey = option types.bool false "Whether `host` may be beyond loopback with no `apiKeyFile`.";
 
     startTimeout = option types.ints.positive 3600 "Seconds to download, load, compile and answer a first request.";
     probe = option types.bool false "Whether to try an all-reduce before a start on several GPUs.";

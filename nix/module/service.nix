@@ -24,8 +24,6 @@ in
   environment = {
     HOME = "/var/cache/${unit}"; # Triton, torch, MIOpen and vLLM keep what they compile under it.
     HF_HOME = "/var/lib/${unit}";
-    VLLM_NO_USAGE_STATS = "1";
-    RAY_USAGE_STATS_ENABLED = "0";
   };
 
   serviceConfig = import ./hardening.nix // {

@@ -4,7 +4,9 @@ import os
 import shutil
 import sys
 import tempfile
+import tomllib
 import zipfile
+from configparser import ConfigParser
 from pathlib import Path
 
 from devkit import pypi, series, source, wheels
@@ -69,6 +71,21 @@ def test_environment() -> Path:
     return step("tests", digest(wanted, str(layers)), lambda out: wheels.create_venv(out, wanted, layers))
 
 
+def metadata() -> Path:
+    """What installing the tool would add to its sources, so that vLLM finds our plugins in a checkout."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+    def write(out: Path) -> None:
+        (folder := out / f"vllm_gfx-{project['version']}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
+        groups = ConfigParser()
+        groups.read_dict(project["entry-points"])
+        with (folder / "entry_points.txt").open("w") as file:
+            groups.write(file)
+
+    return step("metadata", digest(project["version"], project["entry-points"]), write)
+
+
 def variables(*environments: Path) -> dict[str, str]:
     """Our own variables, with these environments' commands and this checkout's tool first."""
     commands = [str(environment / "bin") for environment in (*environments, dependencies())]
@@ -78,5 +95,5 @@ def variables(*environments: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         **inherited,  # Nothing is compiled at install, so a start with no bytecode cache would stay slow.
         "PATH": os.pathsep.join([*commands, os.environ.get("PATH", os.defpath)]),
-        "PYTHONPATH": str(ROOT / "src"),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(metadata())]),
     }

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import openai
 import pytest
 from click.testing import CliRunner
@@ -36,3 +37,8 @@ def test_smoke_passes_and_explain_finds_nothing_in_the_log(served):
     assert "/v1/chat/completions" in log.read_text()
     explain = CliRunner().invoke(main, ["explain", str(log)], catch_exceptions=False)
     assert explain.exit_code == 0, explain.output
+
+
+@pytest.mark.parametrize(("host", "status"), [("localhost:8000", 200), ("page.example:8000", 403)])
+def test_it_answers_only_to_local_names(served, host, status):
+    assert httpx.get(f"{served[0]}/v1/models", headers={"Host": host}, trust_env=False).status_code == status

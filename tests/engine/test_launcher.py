@@ -16,7 +16,7 @@ from huggingface_hub import snapshot_download
 
 from devkit import engine
 from devkit.workspace import ROOT, run
-from launcher.private_network import private_network
+from launcher.private_network import listening, private_network
 from vllm_gfx.launch import flags, request
 from vllm_gfx.smoke.server import free_port
 
@@ -123,7 +123,6 @@ def start(tmp_path, env):
     def launch(*words, **variables):
         log = tmp_path / f"{len(started)}.log"
         variables |= {"STARTED_BY_TEST": str(log), "SPT_NOENV": "1"}
-        variables |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [ROOT / "scripts/serve", *map(str, words)],
@@ -204,3 +203,15 @@ def test_two_nodes_answer_as_one_and_a_killed_worker_is_a_clear_failure(start):
             assert node.wait(PATIENCE_SECONDS) == 1
             assert "error: vllm on node 1 exited" in node.log.read_text()
         wait_until(lambda: not session(head) and not session(worker), head.log)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parallel", [[], ["-tp", "2"], ["-dp", "2"]], ids=str)
+def test_every_socket_is_on_loopback(start, tmp_path, parallel):
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+    moe = {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", **experts}
+    (tmp_path / "config.json").write_text(json.dumps(TINY | (moe if "-dp" in parallel else {})))
+    with private_network(named="192.0.2.77"):
+        server = start(tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", *parallel)
+        assert complete(server, 8000, [1, 2, 3])["usage"]["completion_tokens"] == 16
+        assert listening() == {"127.0.0.1"}

@@ -1,5 +1,7 @@
 """The engine against transformers, in float32, on a tiny Qwen3 with random weights."""
 
+import re
+
 import httpx
 import pytest
 import torch
@@ -8,6 +10,8 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 VOCABULARY = 512
 NEW_TOKENS = 16
 TOLERANCE = 1e-3
+KEY = "made-up-key"
+WITH_KEY = {"Authorization": f"Bearer {KEY}"}
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +36,18 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def url(serve, model, tmp_path_factory):
+def served(serve, model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny-qwen3")
     model.save_pretrained(folder)
-    with serve(folder, "--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids") as (
-        url,
-        _,
-    ):
-        yield url
+    flags = ["--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids", "--api-key", KEY]
+    names = ["--served-model-name", "tiny", "https://me:made@upSecret@models.example"]
+    with serve(folder, *flags, *names) as url_and_log:
+        yield url_and_log
+
+
+@pytest.fixture
+def url(served):
+    return served[0]
 
 
 def greedy(model, prompt):
@@ -56,7 +64,9 @@ def test_greedy_tokens_and_logprobs_match_transformers(model, url, lengths):
     chance = torch.Generator().manual_seed(1)
     prompts = [torch.randint(VOCABULARY, [length], generator=chance).tolist() for length in lengths]
     request = {"prompt": prompts, "temperature": 0, "max_tokens": NEW_TOKENS, "logprobs": 0}
-    response = httpx.post(f"{url}/v1/completions", json=request, timeout=300, trust_env=False)
+    response = httpx.post(
+        f"{url}/v1/completions", json=request, headers=WITH_KEY, timeout=300, trust_env=False
+    )
     assert response.is_success, response.text
     for prompt, choice in zip(prompts, response.json()["choices"], strict=True):
         tokens, logprobs = greedy(model, prompt)
@@ -65,3 +75,26 @@ def test_greedy_tokens_and_logprobs_match_transformers(model, url, lengths):
         served = choice["logprobs"]["token_logprobs"]
         print("largest difference:", max(abs(a - b) for a, b in zip(served, logprobs, strict=True)))
         assert served == pytest.approx(logprobs, abs=TOLERANCE)
+
+
+def test_the_key_guards_every_route_but_the_health_checks(served):
+    url, log = served
+    routes = {*re.findall(r"Route: ([^,]+),", log.read_text()), "/metrics"}
+    assert {"/invocations", "/tokenize", "/openapi.json"} <= routes
+    with httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
+        answered = {
+            (method, route)
+            for route in routes
+            for method in ("GET", "POST", "OPTIONS")
+            if client.request(method, route).status_code not in (401, 405)
+        }
+        assert answered == {("GET", "/health"), ("GET", "/ping"), ("POST", "/ping")}
+        assert "vllm:" in client.get("/metrics", headers=WITH_KEY).text
+        preflight = {"Origin": "http://page.example", "Access-Control-Request-Method": "GET"}
+        assert "vllm:" not in client.options("/metrics", headers=preflight).text
+
+
+def test_vllms_own_log_has_no_secret(served):
+    said = served[1].read_text()
+    assert re.search(r"non-default args: .*https://\*\*\*@models.example", said)
+    assert "upSecret" not in said and KEY not in said

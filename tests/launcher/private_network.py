@@ -5,10 +5,12 @@ import ctypes
 import fcntl
 import socket
 import struct
+from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 
-CLONE_NEWNET, SIOCSIFFLAGS = 0x40000000, 0x8914
+CLONE_NEWNET, CLONE_NEWUTS, SIOCSIFFLAGS, SIOCSIFADDR = 0x40000000, 0x04000000, 0x8914, 0x8916
 
 
 def set_loopback(is_up):
@@ -16,17 +18,38 @@ def set_loopback(is_up):
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", is_up))
 
 
+def take_name(address):
+    """As on a host whose name resolves to its address on the LAN."""
+    with socket.socket() as control:
+        request = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(address))
+        fcntl.ioctl(control, SIOCSIFADDR, request)
+    socket.sethostname(address)
+
+
+def listening():
+    """The addresses on which anything in this thread's network accepts TCP connections."""
+    tables = Path("/proc/thread-self/net").glob("tcp*")
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()]
+    packed = [bytes.fromhex(row[1].partition(":")[0]) for row in rows if row[3] == "0A"]
+    return {
+        str(ip_address(b"".join(each[i : i + 4][::-1] for i in range(0, len(each), 4)))) for each in packed
+    }
+
+
 @contextlib.contextmanager
-def private_network():
+def private_network(named=None):
     """For this thread and the processes that it starts."""
     libc = ctypes.CDLL(None)
-    with open("/proc/thread-self/ns/net") as outer:
-        if libc.unshare(CLONE_NEWNET):
+    with open("/proc/thread-self/ns/net") as outer, open("/proc/thread-self/ns/uts") as outer_name:
+        if libc.unshare(CLONE_NEWNET | CLONE_NEWUTS):
             pytest.skip(
                 "a network namespace cannot be made here; try root or `unshare --map-root-user --net`"
             )
         try:
             set_loopback(True)
+            if named:
+                take_name(named)
             yield
         finally:
             libc.setns(outer.fileno(), CLONE_NEWNET)
+            libc.setns(outer_name.fileno(), CLONE_NEWUTS)

@@ -5,8 +5,10 @@ import shlex
 import pytest
 
 from harness.made_up_host import MI50
+from vllm_gfx.launch.exposure import GUARD
 
 SECRET = "s3cr3t-made-up"
+GUARDED = ["--middleware", GUARD]
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def root(host):
 def test_every_spelling(root, serve, line):
     plan = serve(root, "gfx906", *shlex.split(line))
     assert (plan.indices, plan["model"]) == ([0, 1], "m")
-    assert plan["argv"] == ["vllm", "serve", *shlex.split(line), "--host", "127.0.0.1"]
+    assert plan["argv"] == ["vllm", "serve", *shlex.split(line), "--host", "127.0.0.1", *GUARDED]
 
 
 def test_the_default_model(root, serve):
@@ -51,7 +53,7 @@ def test_a_config_file(root, serve, tmp_path, start):
     )
     for words in (["--config", path], [f"--config={path}"]):
         plan = serve(root, "gfx906", *words)
-        assert plan["argv"] == ["vllm", "serve", "--config", str(path)]
+        assert plan["argv"] == ["vllm", "serve", "--config", str(path), *GUARDED]
         assert (len(plan.indices), plan["model"], plan.ids("warning")) == (
             4,
             "m",
@@ -92,24 +94,6 @@ def test_a_bad_config_file(root, serve, tmp_path, content, cause):
 )
 def test_wrong_calls(root, serve, line):
     assert serve(root, "gfx906", *line.split()).status == 2
-
-
-@pytest.mark.parametrize(
-    ("words", "env", "warns"),
-    [
-        (["--host", "0.0.0.0"], {}, True),
-        (["--host=::"], {"VLLM_API_KEY": ""}, True),
-        (["--host", ""], {}, True),
-        (["--host", "0.0.0.0"], {"VLLM_API_KEY": "k"}, False),
-        (["--host", "0.0.0.0", "--api_key=k"], {}, False),
-        (["--host", "0.0.0.0", "--api-key", ""], {"VLLM_API_KEY": "k"}, True),
-        (["--host", "::1"], {}, False),
-        (["--uds", "server.sock"], {}, False),
-    ],
-)
-def test_listening_widely(root, serve, words, env, warns):
-    plan = serve(root, "gfx906", *words, **env)
-    assert ("no-api-key" in plan.ids("warning")) == warns and "127.0.0.1" not in plan["argv"]
 
 
 @pytest.mark.parametrize(
@@ -169,4 +153,4 @@ def test_the_cpu_engines_defaults_give_way(host, serve):
     )
     words = ["m", "--device-memory-utilization", "0.1", "--max_model_len=64", "-O1", "--host", "localhost"]
     plan = serve(host(), "cpu", *words, VLLM_CPU_OMP_THREADS_BIND="0-3")
-    assert plan["argv"][2:] == words and "VLLM_CPU_OMP_THREADS_BIND" not in plan["env"]
+    assert plan["argv"][2:] == [*words, *GUARDED] and "VLLM_CPU_OMP_THREADS_BIND" not in plan["env"]

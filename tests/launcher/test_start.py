@@ -32,7 +32,7 @@ def test_it_becomes_vllm(host, program):
         "serve", "--sysroot", host(MI50, MI50), "--targets", "GFX906", *words, ROCR_VISIBLE_DEVICES="1"
     )
     pid, argv, env = json.loads(out)
-    assert pid == process.pid and argv[1:] == ["serve", *words, "--host", "127.0.0.1"]
+    assert pid == process.pid and argv[1:-2] == ["serve", *words, "--host", "127.0.0.1"]
     assert env["HIP_VISIBLE_DEVICES"] == "1" and "ROCR_VISIBLE_DEVICES" not in env
     assert "the only GPU that ROCR_VISIBLE_DEVICES leaves" in plan and "made-up-key" not in plan
 

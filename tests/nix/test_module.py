@@ -20,7 +20,14 @@ INSTANCES = {
         "environment": {"GREETING": TEXT},
         "settings": {"max-model-len": 4096},
     },
-    "small": {"targets": ["cpu"], "model": "made-up/small", "host": "::", "port": 8001, "openFirewall": True},
+    "small": {
+        "targets": ["cpu"],
+        "model": "made-up/small",
+        "host": "::",
+        "port": 8001,
+        "openFirewall": True,
+        "allowNoApiKey": True,
+    },
     "worker": {
         "targets": "gfx906",
         "model": "made-up/big",
@@ -82,6 +89,11 @@ def test_the_firewall_opens_only_where_asked(system):
     assert system["ports"] == [8001]
 
 
+def test_only_the_instance_that_asks_may_go_without_a_key(system):
+    allowed = [name for name, script in system["scripts"].items() if " --allow-no-api-key" in script]
+    assert allowed == ["vllm-gfx-small"]
+
+
 def test_only_a_head_waits_for_an_answer(system):
     assert [len(values(system, name, "ExecStartPost")) for name in ("chat", "worker")] == [1, 0]
 
@@ -137,6 +149,8 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(system, tmp_path, instan
 
 MISTAKES = {
     "port 8000 is also used by twin": {"port": 8000, "host": "0.0.0.0"},
+    "host is ::, beyond loopback, so set apiKeyFile": {"host": "::"},
+    "host is 127.example, beyond loopback": {"host": "127.example"},
     "not both": {"targets": "cpu gfx906"},
     "gpus is set": {"gpus": ["renderD128"]},
     "openFirewall does nothing": {"openFirewall": True},

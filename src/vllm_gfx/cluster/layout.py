@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from vllm_gfx import redaction
+from vllm_gfx import addresses, redaction
 from vllm_gfx.launch import listener
 from vllm_gfx.launch.findings import Finding
 from vllm_gfx.launch.plan import Plan
@@ -61,12 +61,12 @@ def findings(place: Layout) -> Iterator[Finding]:
     if place.rank == 0:
         yield from listener.availability(place.head, place.master_port, "--master-port")
         yield from listener.availability(place.head, place.join_port, "--join-port")
-    if listener.is_loopback(place.head):
+    if addresses.is_loopback(place.head):
         return
     message = "Traffic between nodes is neither authenticated nor encrypted: use a network that you trust."
     yield Finding("nodes-unauthenticated", "info", message)
     with contextlib.suppress(OSError, ValueError):
-        if listener.is_loopback(address := socket.gethostbyname(place.head)):
+        if addresses.is_loopback(address := socket.gethostbyname(place.head)):
             message = f"{place.head} means {address} here, which no other machine can reach."
             yield Finding(
                 "head-is-loopback", "warning", message, "# give --master-addr the head's IP address"

@@ -10,6 +10,7 @@ from vllm_gfx.cluster import layout, ray
 from vllm_gfx.launch import (
     build,
     checkpoint,
+    exposure,
     host,
     listener,
     model,
@@ -59,6 +60,9 @@ def program_findings(made: Plan) -> Iterator[Finding]:
     if not build.program(made.engine):
         message = f"There is no `{made.engine}` on PATH to start."
         yield Finding("no-engine", "error", message, f"nix run .#serve-{made.choice.runs_as or 'cpu'}")
+    elif not made.build.manifest and not made.build.is_foreign:
+        message = "vLLM is not in this environment, and it will fail unless it can import vllm_gfx."
+        yield Finding("engine-elsewhere", "warning", message, "# pip install vllm-gfx's checkout beside vLLM")
     if made.request.nodes > 1 and made.request.uses_ray and not build.program("ray"):
         fix = '# build with extraGroups = [ "ray" ]' if made.build.manifest else "pip install ray"
         yield Finding("no-ray", "error", "There is no `ray` on PATH to start.", fix)
@@ -91,6 +95,7 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
 @options.target_list
 @options.sysroot
 @click.option(overrides.INSIST, "insist", is_flag=True, help="Keep an HSA override that would be refused.")
+@click.option(exposure.ALLOW, "allow_no_key", is_flag=True, help="Listen beyond loopback with no API key.")
 @click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's config.json.")
 @click.option("--probe", is_flag=True, help="Try an all-reduce before a start on several GPUs.")
 @click.option("--probe-timeout", type=SECONDS, default=120, show_default=True, help="Seconds for the probe.")
@@ -109,6 +114,7 @@ def command(
     names: tuple[str, ...] | None,
     sysroot: Path,
     insist: bool,
+    allow_no_key: bool,
     skip_model_check: bool,
     probe: bool,
     probe_timeout: int,
@@ -123,7 +129,7 @@ def command(
     """
     asked = request.parse(words, os.environ)
     place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
-    made = plan(host.read(sysroot), build.read(names, os.environ), asked, os.environ, insist)
+    made = plan(host.read(sysroot), build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
     if sysroot == Path("/") or not dry_run:
         if address := listener.address(asked):
             made = made.noting(*listener.availability(*address))

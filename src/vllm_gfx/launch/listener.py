@@ -1,10 +1,9 @@
 """Where the server will listen: on loopback unless told otherwise, and on a port that is free."""
 
 import errno
-import ipaddress
 import re
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from vllm_gfx.launch.findings import Finding
@@ -21,25 +20,6 @@ def address(request: Request) -> tuple[str, int] | None:
         return None
     host = (request.text("--host") or "") if request.has("--host") else LOOPBACK
     return host, request.integer("--port", DEFAULT_PORT, least=0)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def exposure(request: Request, environ: Mapping[str, str]) -> Iterator[Finding]:
-    where = address(request)
-    typed = request.last("--api-key")  # Even an empty one beats the variable.
-    keys = typed.values if typed else [environ.get("VLLM_API_KEY", "")]
-    if typed and not any(keys):
-        message = "--api-key is empty, so vLLM will ask for no key, whatever VLLM_API_KEY holds."
-        yield Finding("empty-api-key", "warning", message, "# drop --api-key, or give it a value")
-    if where and not is_loopback(where[0]) and not any(keys):
-        message = f"With no API key, anyone who reaches {where[0] or 'this machine'} can use the server."
-        yield Finding("no-api-key", "warning", message, 'export VLLM_API_KEY="$(openssl rand -hex 24)"')
 
 
 def has_connections(port: int) -> bool:

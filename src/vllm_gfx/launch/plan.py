@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from vllm_gfx.launch import defaults, listener, masks, overrides
+from vllm_gfx.launch import defaults, exposure, masks, overrides
 from vllm_gfx.launch.build import MANIFEST, Build
 from vllm_gfx.launch.choice import Choice, Demand, choose
 from vllm_gfx.launch.defaults import Addition
@@ -85,7 +85,12 @@ def on_gpus(host: Host, build: Build, request: Request, environ: Mapping[str, st
 
 
 def plan(
-    host: Host, build: Build, request: Request, environ: Mapping[str, str], insist: bool = False
+    host: Host,
+    build: Build,
+    request: Request,
+    environ: Mapping[str, str],
+    insist: bool = False,
+    allow_no_key: bool = False,
 ) -> Plan:
     if build.gpu_targets:
         made = on_gpus(host, build, request, environ, insist)
@@ -95,6 +100,8 @@ def plan(
     additions += [
         Addition((flag,), "vLLM overlooks a false setting spelt with _") for flag in request.overlooked
     ]
-    if listener.address(request) and not request.has("--host"):
-        additions.append(Addition(("--host", listener.LOOPBACK), "vLLM would listen on every address"))
-    return replace(made, additions=tuple(additions)).noting(*listener.exposure(request, environ))
+    return replace(
+        made,
+        settings=(*made.settings, *exposure.settings(request, environ)),
+        additions=(*additions, *exposure.additions(request)),
+    ).noting(*exposure.findings(request, environ, allow_no_key))

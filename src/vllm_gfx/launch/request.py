@@ -36,6 +36,8 @@ class Request:
     """The file's and then the command line's, so that the last one wins."""
     overlooked: tuple[str, ...] = ()
     """Flags for the file's settings such as `some_switch: false`, which vLLM would drop in silence."""
+    dropped: tuple[str, ...] = ()
+    """The file's settings that become no flag at all, such as an empty list."""
 
     def last(self, name: str) -> Flag | None:
         return next((flag for flag in reversed(self.flags) if flag.name == name), None)
@@ -161,12 +163,17 @@ def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
         for name in flags.switch_off(key)
         if name.replace("--no-", "--") not in named
     )
+    dropped = tuple(
+        flags.resolve(flags.split(f"--{key}")[0])[0]
+        for key, value in settings.items()
+        if not any(flags.config_words({key: value}))
+    )
     # vLLM accepts --config=FILE and then ignores the file, so that one spelling is changed.
     words = [word for flag in typed for word in (("--config", *flag.values) if flag in files else flag.words)]
     models = [flag for flag in typed if not flag.name] or [
         flag for flag in reversed(both) if flag.name == "--model"
     ]
     if models:
-        return Request(models[0].values[0], tuple(words), both, overlooked)
+        return Request(models[0].values[0], tuple(words), both, overlooked, dropped)
     model = default_model(typed, environ)
-    return Request(model, (model, *words), both, overlooked)
+    return Request(model, (model, *words), both, overlooked, dropped)

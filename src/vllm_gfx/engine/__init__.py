@@ -1,0 +1,1 @@
+"""What runs inside vLLM: its hooks load these modules, and our patches call them."""
