@@ -45,7 +45,7 @@ def moe_align_block_size(
     """Each expert's choices in blocks, the last of them padded."""
     blocks = [
         (expert, part)
-        for expert in choices.unique().tolist()
+        for expert in choices[choices >= 0].unique().tolist()
         for part in (choices.flatten() == expert).nonzero().flatten().split(block)
     ]
     slots.fill_(choices.numel())
@@ -53,6 +53,26 @@ def moe_align_block_size(
     used.fill_(len(blocks) * block)
     for index, (expert, part) in enumerate(blocks):
         experts[index], slots[index * block : index * block + len(part)] = expert, part
+
+
+def moe_lora_align_block_size(
+    choices: torch.Tensor,
+    adapter_of_token: torch.Tensor,
+    count: int,
+    block: int,
+    adapters: int,
+    _slots_each: int,
+    _blocks_each: int,
+    slots: torch.Tensor,
+    experts: torch.Tensor,
+    used: torch.Tensor,
+    *_: object,
+) -> None:
+    """The same for each adapter, with the choices of its own tokens."""
+    rows = zip(slots.view(adapters, -1), experts.view(adapters, -1), used[:, None], strict=True)
+    for adapter, row in enumerate(rows):
+        own = choices.where(adapter_of_token[:, None] == adapter, -1)
+        moe_align_block_size(own, count, block, *row)
 
 
 @contextmanager
@@ -78,6 +98,7 @@ def interpreting(target: str) -> Iterator[list[str]]:
     type(vllm("platforms").current_platform).dispatch_key = "CPU"
     operators = vllm("_custom_ops")
     operators.topk_softmax, operators.moe_align_block_size = topk_softmax, moe_align_block_size
+    operators.moe_lora_align_block_size = moe_lora_align_block_size
     operators.moe_sum = lambda parts, out: out.copy_(parts.float().sum(dim=1))
     with triton_offline.capture(tritons), torch.inference_mode():
         yield ran

@@ -83,14 +83,17 @@ def dtypes():
             chosen("qwen3"),
             chosen("qwen3", torch.float32),
             chosen("qwen3_vl", text="qwen3_vl_text"),
+            *map(chosen, ("qwen3_moe", "qwen3_5", "qwen3_5_moe", "llama")),
         ],
-        "saved in fp16": chosen("llama", torch.float16),
+        "saved in fp16": chosen("made_up", torch.float16),
         "asked for bf16": chosen("qwen3", asked="bfloat16"),
         "overflowing": [
             *map(chosen, ("gemma2", "gemma3", "gemma3_text", "glm4")),
             chosen("gemma2", torch.float32),
             chosen("paligemma", text="gemma2"),
+            *map(chosen, ("gemma4", "gemma4_unified", "gpt_oss")),
         ],
+        "unknown": [chosen("made_up"), chosen("made_up", torch.float32), chosen("llava", text="llama")],
     }
 
 
@@ -206,7 +209,7 @@ def test_flash_attn_is_refused_with_the_reason(target):
 def test_the_default_dtype(target):
     chosen = facts(target)["dtype"]
     assert set(chosen["default"]) == {"float16" if GPUS[target].bf16 == "no" else "bfloat16"}
-    assert set(chosen["overflowing"]) == {"bfloat16"}
+    assert set(chosen["overflowing"] + chosen["unknown"]) == {"bfloat16"}
     assert (chosen["saved in fp16"], chosen["asked for bf16"]) == ("float16", "bfloat16")
 
 

@@ -1,0 +1,58 @@
+"""The type that vLLM's arguments give a model and its draft on gfx906."""
+
+import json
+
+import pytest
+
+from devkit import source
+from harness import rocm_platform
+
+SIZE = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1, "num_hidden_layers": 1}
+QWEN = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "dtype": "bfloat16"}
+UNKNOWN = QWEN | {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2"}
+HEAD = QWEN | {"architectures": ["Eagle3LlamaForCausalLM"], "model_type": "llama"}
+HALF = {"dtype": "float16"}
+# The target, the method, the draft, --dtype, and what both run in.
+CASES = {
+    "no weights of its own": (QWEN, "ngram", None, "auto", "float16"),
+    "a safe family": (QWEN, "draft_model", QWEN, "auto", "float16"),
+    "an unknown family": (QWEN, "draft_model", UNKNOWN, "auto", "bfloat16"),
+    "a head saved in bfloat16": (QWEN, "eagle3", HEAD, "auto", "bfloat16"),
+    "on a target saved in float16": (QWEN | HALF, "eagle3", HEAD, "auto", "bfloat16"),
+    "a head saved in float16": (QWEN, "eagle3", HEAD | HALF, "auto", "float16"),
+    "the user's choice": (QWEN, "eagle3", HEAD, "float16", "float16"),
+}
+
+
+def dtypes(folder):
+    from vllm.engine.arg_utils import EngineArgs
+    from vllm.model_executor.models import ModelRegistry
+
+    def saved(config):
+        [name] = config["architectures"]  # Or vLLM inspects the class in a new process, which is not on ROCm.
+        if hasattr(ModelRegistry.models[name], "module_name"):
+            ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
+        path = folder / str(len(list(folder.iterdir())))
+        path.mkdir()
+        (path / "config.json").write_text(json.dumps(config | SIZE))
+        return str(path)
+
+    def chosen(target, method, draft, dtype, _):
+        speculation = {"method": method, "num_speculative_tokens": 2, "model": draft and saved(draft)}
+        config = EngineArgs(
+            saved(target), dtype=dtype, speculative_config=speculation, skip_tokenizer_init=True
+        ).create_engine_config()
+        both = config.model_config, config.speculative_config.draft_model_config
+        return [str(each.dtype).removeprefix("torch.") for each in both]
+
+    return {name: chosen(*case) for name, case in CASES.items()}
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    return rocm_platform.run(source.patched(["gfx906"]), "gfx906", dtypes, tmp_path_factory.mktemp("models"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_draft_is_float16_only_where_it_is_known_to_fit(found, case):
+    assert found[case] == [CASES[case][-1]] * 2

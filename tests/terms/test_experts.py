@@ -1,0 +1,250 @@
+"""4-bit experts with biases, adapters and the rest, from vLLM's loader to gfx906's machine code, against float64."""
+
+import gc
+import traceback
+from dataclasses import dataclass
+from functools import cache, partial
+
+import pytest
+import torch
+
+from card import reference
+from card.int4_models import LAYER, Checkpoint, load, vllm
+from card.int4_weights import Format, matrix
+from devkit import source
+from execute import int4_host
+from execute.int4_vllm import interpreting
+from harness import rocm_platform
+
+SIZE, EXPERTS, RANK = 128, 3, 8
+TENSORS, GPTQ = Format("compressed-tensors", 32), Format("gptq", 128)
+OURS, TRITON = "gfx_int4_moe_gemm", "fused_moe_kernel_gptq_awq"
+TOKENS = {OURS: 2, TRITON: 7}
+PROJECTIONS = ("gate", "down", "up")  # As set_lora takes them.
+
+
+@dataclass(frozen=True)
+class GptOss(Checkpoint):
+    """Its experts have biases, and their gates and values alternate."""
+
+    def config(self):
+        ignored = {"ignore": ["lm_head", "re:.*router$", "re:.*attn.*"]}
+        return super().config() | {
+            "architectures": ["GptOssForCausalLM"],
+            "model_type": "gpt_oss",
+            "num_local_experts": self.experts,
+            "quantization_config": self.format.config() | ignored,
+        }
+
+    def parts(self, name):
+        rows = 2 * SIZE if name == "w13" else SIZE
+        weights = [matrix(rows, SIZE, group=32, zeros=False, seed=rows + each) for each in range(EXPERTS)]
+        return weights, reference.normal(EXPERTS, rows, seed=rows).half()
+
+    def tensors(self):
+        tensors = {}
+        for name in ("w13", "w2"):
+            for expert, (weights, bias) in enumerate(zip(*self.parts(name), strict=True)):
+                prefix, stored = f"{LAYER}.mlp.experts.{expert}.{name}", TENSORS.tensors(weights)
+                tensors |= {f"{prefix}_{part}": stored[part] for part in ("weight_packed", "weight_scale")}
+                tensors[f"{prefix}_bias"] = bias.clone()
+        return tensors
+
+    def expert(self, index, x):
+        def project(name, x):
+            weights, biases = self.parts(name)
+            return x @ weights[index].exact().T + biases[index]
+
+        return project("w2", swigluoai(project("w13", x)))
+
+
+def swigluoai(x):
+    gate, up = x[..., ::2].double().clamp(max=7), x[..., 1::2].double().clamp(-7, 7)
+    return (up + 1) * gate * torch.sigmoid(1.702 * gate)
+
+
+def swigluoai_and_mul(out, x):
+    out.copy_(swigluoai(x))
+
+
+def mixture(x, expert, choices, shares):
+    outputs = torch.stack([expert(index, x.double()) for index in range(EXPERTS)], dim=1)
+    return (outputs[torch.arange(len(x))[:, None], choices] * shares[..., None]).sum(1)
+
+
+def routed(x, count=2):
+    logits, choices = x[:, :EXPERTS].float().topk(count)
+    return choices, logits.softmax(-1)
+
+
+def experts_method(layer):
+    (holder,) = [each for each in layer.modules() if hasattr(each, "w13_weight")]
+    return holder, holder.quant_method
+
+
+@cache
+def gpt_oss(form=TENSORS):
+    models = vllm("model_executor.models")
+    name = "GptOssForCausalLM"
+    models.ModelRegistry.register_model(name, getattr(vllm("model_executor.models.gpt_oss"), name))
+    checkpoint = GptOss(form, hidden=SIZE, experts=EXPERTS)
+    return checkpoint, load(checkpoint, "cpu")
+
+
+def biases(tokens):
+    checkpoint, model = gpt_oss()
+    x = checkpoint.tokens(tokens)
+    with model.stepping(tokens):
+        out = model.layer.mlp.experts(hidden_states=x, router_logits=x[:, :EXPERTS].contiguous())
+    return reference.error(out, mixture(x, checkpoint.expert, *routed(x)))
+
+
+def biases_of(tokens, choices, shares, expert_map=None, on_input=False):
+    checkpoint, model = gpt_oss()
+    (layer, method), x = experts_method(model.layer), checkpoint.tokens(tokens)
+    operands = x, layer.w13_weight, layer.w2_weight, shares, choices.int()
+    with model.stepping(tokens):
+        out = method.moe_kernel.apply(*operands, layer.activation, EXPERTS, expert_map, on_input)
+    if on_input:
+        x, shares = x * shares.half(), torch.ones_like(shares)
+    if expert_map is not None:
+        choices, shares = expert_map[choices], shares * (expert_map[choices] >= 0)
+    return reference.error(out, mixture(x, checkpoint.expert, choices, shares))
+
+
+def biases_of_experts_that_are_elsewhere(tokens):
+    choices = torch.tensor([[0, 1], [1, 2]]).repeat(tokens, 1)[:tokens]
+    return biases_of(tokens, choices, torch.full((tokens, 2), 0.5), torch.tensor([1, -1, 0]).int())
+
+
+def biases_with_the_routers_weight_on_the_input(tokens):
+    choices = torch.arange(2 * tokens)[:, None] % EXPERTS
+    return biases_of(2 * tokens, choices, torch.full((2 * tokens, 1), 0.5), on_input=True)
+
+
+def qwen_expert(checkpoint, index, x, adapter):
+    def project(name, x):
+        return x @ checkpoint.matrices[f"mlp.experts.{index}.{name}_proj"].exact().T + adapter(name, index, x)
+
+    gate, up = project("gate", x), project("up", x)
+    return project("down", torch.nn.functional.silu(gate) * up)
+
+
+def an_adapter(tokens, on_experts=True):
+    """Every other token has it. One for attention alone leaves the experts' slot empty."""
+    checkpoint = Checkpoint(GPTQ, hidden=SIZE, experts=EXPERTS)
+    model, x, has_it = load(checkpoint, "cpu"), checkpoint.tokens(tokens), (torch.arange(tokens) + 1) % 2
+    a = (reference.normal(3, EXPERTS, RANK, SIZE, seed=1) / SIZE**0.5).half()
+    b = (reference.normal(3, EXPERTS, SIZE, RANK, seed=2) / RANK**0.5).half()
+    settings = vllm("config.lora").LoRAConfig(max_lora_rank=RANK, max_loras=1, lora_dtype=torch.float16)
+    with vllm("config").set_current_vllm_config(model.config):
+        layer = vllm("lora.layers.fused_moe").FusedMoEWithLoRA(model.layer.mlp.experts)
+        layer.create_lora_weights(1, settings, model.config.model_config.hf_config)
+        punica = vllm("lora.punica_wrapper.punica_gpu").PunicaWrapperGPU(16, 8, "cpu", lora_config=settings)
+    layer.set_mapping(punica)
+    if on_experts:
+        layer.set_lora(0, list(a), list(b))
+    vllm("lora.punica_wrapper.utils").async_tensor_h2d = lambda data, dtype, device: torch.tensor(data).to(dtype)
+    punica.update_metadata(vllm("lora.layers").LoRAMapping(has_it.tolist(), has_it.tolist()), [1], 1, 64)
+    model.layer.mlp.experts = layer
+
+    def adapter(name, index, x):
+        first, second = (each[PROJECTIONS.index(name), index].double() for each in (a, b))
+        return x @ first.T @ second.T * has_it[:, None] * on_experts
+
+    return reference.error(model.moe(x), mixture(x, partial(qwen_expert, checkpoint, adapter=adapter), *routed(x)))
+
+
+def an_adapter_for_attention_alone(tokens):
+    return an_adapter(tokens, on_experts=False)
+
+
+CASES = {
+    case.__name__.replace("_", " "): case
+    for case in (
+        biases,
+        biases_of_experts_that_are_elsewhere,
+        biases_with_the_routers_weight_on_the_input,
+        an_adapter,
+        an_adapter_for_attention_alone,
+    )
+}
+
+
+def refusals():
+    def refusal(action):
+        with pytest.raises(NotImplementedError) as error:
+            action()
+        return str(error.value)
+
+    checkpoint, name = Checkpoint(GPTQ, hidden=SIZE, experts=EXPERTS), f"{LAYER}.mlp.experts.0.down_proj.bias"
+    load(checkpoint, "cpu", tensors=checkpoint.tensors() | {name: torch.zeros(SIZE).half()})
+    biased = checkpoint.tensors() | {name: torch.ones(SIZE).half()}
+    return [refusal(lambda: gpt_oss(GPTQ)), refusal(lambda: load(checkpoint, "cpu", tensors=biased))]
+
+
+def on_gfx1100():
+    """Its HIP kernel is only asked, and not run."""
+    rdna3 = vllm("model_executor.layers.fused_moe.experts.rdna3_moe")
+    rdna3.Rdna3WNA16Experts._supports_current_device = staticmethod(lambda: True)
+    checkpoint, weighted = Checkpoint(TENSORS, hidden=SIZE, experts=EXPERTS), []
+    rdna3.ops.moe_gptq_gemm_rdna3 = lambda *arguments, **_: weighted.append(arguments[11])
+    rdna3.ops.gptq_shuffle = lambda *_: None
+    model = load(checkpoint, "cpu")
+    layer, method = experts_method(model.layer)
+    operands = checkpoint.tokens(1), layer.w13_weight, layer.w2_weight, torch.ones(1, 1), torch.zeros(1, 1).int()
+    with model.stepping(1):
+        method.moe_kernel.apply(*operands, layer.activation, EXPERTS, None, True)
+    gpt_oss.cache_clear()
+    chosen = [type(each.moe_kernel.fused_experts).__name__ for each in (method, experts_method(gpt_oss()[1].layer)[1])]
+    return {"chosen": chosen, "weighted": weighted}
+
+
+def in_vllm(gpu, cases):
+    def run():
+        results = {}
+        gc.collect = lambda *_: 0  # The loader calls it twice for each model, at half a second a time.
+        torch.library.define("_C::swigluoai_and_mul", "(Tensor! out, Tensor x) -> ()")
+        torch.library.impl("_C::swigluoai_and_mul", "CPU", swigluoai_and_mul)
+        with interpreting(gpu) as ran:
+            for name, case in cases.items():
+                ran.clear()
+                try:
+                    results[name] = case(), list(ran)
+                except Exception:
+                    results[name] = traceback.format_exc()
+        return results
+
+    int4_host.host()
+    return rocm_platform.run(source.patched([gpu]), gpu, run)
+
+
+@cache
+def results(kernel):
+    cases = {name: partial(case, TOKENS[kernel]) for name, case in CASES.items()}
+    return in_vllm("gfx906", cases | ({"refusals": refusals, "gfx1100": on_gfx1100} if kernel == OURS else {}))
+
+
+def result(name, kernel=OURS):
+    found = results(kernel)[name]
+    assert not isinstance(found, str), found
+    return found
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("kernel", TOKENS)
+def test_a_term_is_applied(kernel, case):
+    error, ran = result(case, kernel)
+    assert [name for name in ran if name in TOKENS] == [kernel] * 2
+    assert error < reference.limit(torch.float16)
+
+
+def test_a_bias_that_a_format_cannot_load_is_refused_unless_it_is_zero():
+    (declared, undeclared), _ = result("refusals")
+    assert "cannot load their biases" in declared
+    assert "down_proj.bias is not zero" in undeclared
+
+
+def test_gfx1100s_kernel_gets_no_biases_and_no_second_router_weight():
+    found, _ = result("gfx1100")
+    assert found == {"chosen": ["Rdna3WNA16Experts", "GfxInt4Experts"], "weighted": [False, False]}
