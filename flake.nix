@@ -1,7 +1,9 @@
 {
   description = "ROCm torch, Triton and a patched vLLM for a chosen list of AMD GPUs";
 
-  inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-unstable";
+  # A revision of nixpkgs-unstable, and not the channel, which moves on even when ROCm's torch is broken in it.
+  # docs/flake.md says how to choose another.
+  inputs.nixpkgs.url = "github:NixOS/nixpkgs/5adc50831c259f87faeb09ddf930d43597197473";
 
   outputs =
     { self, nixpkgs }:

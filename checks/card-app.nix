@@ -1,7 +1,7 @@
 # `nix run .#check-<target>`: the kernel tests and the smoke test, on the card.
 {
   lib,
-  writeShellScriptBin,
+  mkApp,
   launcher,
   smokeModel,
   source,
@@ -11,19 +11,20 @@
 let
   suite = lib.fileset.toSource {
     root = ./.;
-    fileset = ./card;
+    fileset = lib.fileset.difference ./card ./card/nvidia.py; # That one is scripts/nvidia's, and needs the harness.
   };
   # Where the build has several, the caller names one.
   target = lib.optionalString (lib.length targets == 1) "--target ${lib.head targets}";
 in
-lib.addMetaAttrs { description = "Test the kernels and a server on a ${lib.concatStringsSep " or " targets} card"; } (
-  writeShellScriptBin "vllm-gfx-check" ''
-    export PYTHONPATH=${suite} PATH=${
-      lib.makeBinPath [
-        launcher
-        testEnvironment
-      ]
-    }:$PATH
-    exec python -P -m card ${target} --source ${source} --model ${smokeModel} "$@"
-  ''
-)
+mkApp {
+  name = "vllm-gfx-check";
+  description = "Test the kernels and a server on a ${lib.concatStringsSep " or " targets} card";
+  setup = "export PYTHONPATH=${suite} PATH=${
+    lib.makeBinPath [
+      launcher
+      testEnvironment
+    ]
+  }:$PATH";
+  command = "python -P -m card ${target} --source ${source} --model ${smokeModel}";
+  loads = [ "card.*" ];
+}

@@ -27,4 +27,11 @@ mkEnvironment {
     "python"
     "pytest"
   ];
+  loads = [
+    [
+      "triton"
+      "torch"
+      "pytest"
+    ]
+  ];
 }

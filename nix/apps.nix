@@ -8,8 +8,9 @@ builtins.mapAttrs
   (
     stacks.named (target: "serve-${target}") "serve" stacks.cached
     // stacks.named (target: "check-${target}") "check" stacks.gpus
+    // stacks.named (target: "preflight-${target}") "preflight" stacks.cached
     // {
-      inherit (stacks.everyGpu) serve;
+      inherit (stacks.everyGpu) preflight serve;
       update = stacks.cached.cpu.callPackage ./update.nix { inherit (stacks.everyGpu) manifest; };
     }
   )

@@ -1,7 +1,7 @@
 # `nix run .#update`: scripts/update, which changes the checkout in the current directory.
 {
   lib,
-  writeShellScriptBin,
+  mkApp,
   gnupatch,
   gnutar,
   gzip,
@@ -25,9 +25,9 @@ let
     python
   ];
 in
-lib.addMetaAttrs { description = "Move this checkout to another vLLM release"; } (
-  writeShellScriptBin "vllm-gfx-update" ''
-    export PATH=${lib.makeBinPath programs}:$PATH VLLM_GFX_BOOTSTRAP=${wheels.bootstrap} VLLM_GFX_MANIFEST=${manifest}
-    exec ${python.interpreter} ${tree}/scripts/update "$@"
-  ''
-)
+mkApp {
+  name = "vllm-gfx-update";
+  description = "Move this checkout to another vLLM release";
+  setup = "export PATH=${lib.makeBinPath programs}:$PATH VLLM_GFX_BOOTSTRAP=${wheels.bootstrap} VLLM_GFX_MANIFEST=${manifest}";
+  command = "${python.interpreter} ${tree}/scripts/update";
+}

@@ -21,14 +21,16 @@ let
 
   inherit (final.platform) python3Packages;
 
-  # nixpkgs has had this pair, which does not compile: see its issue 560210.
-  torchLacksAotriton =
-    final.onGpu
-    && lib.versionAtLeast python3Packages.torch.version "2.13"
-    && lib.versionOlder (final.platform.rocmPackages.aotriton.version or "0.12") "0.12";
-  aotritonAdvice = ''
-    vllm-gfx: this nixpkgs has torch ${python3Packages.torch.version} and an AOTriton below 0.12. Such a torch may be in
-    no cache, and fail after hours. Try `nix flake update nixpkgs`, or a revision with torch 2.12.'';
+  # The recipes were evaluated with the first, and the tests run on the second.
+  checked = [
+    "2.12"
+    "2.13"
+  ];
+  inherit (python3Packages.torch) version;
+  unchecked = ''
+    vllm-gfx was checked with torch ${lib.concatStringsSep " and " checked}, and this nixpkgs has ${version}, which may
+    be in no cache and fail to compile after hours. Use the nixpkgs that vllm-gfx locks, or first run
+    `nix run .#preflight-<target>` to see whether this torch would be compiled.'';
 in
 {
   platform =
@@ -52,7 +54,7 @@ in
     name = "torch";
     from = "2.11";
     below = "3";
-  } (lib.warnIf torchLacksAotriton aotritonAdvice python3Packages.torch);
+  } (lib.warnIf (!lib.elem (lib.versions.majorMinor version) checked) unchecked python3Packages.torch);
 
   inherit (python3Packages) torchvision torchaudio amdsmi;
 

@@ -7,6 +7,7 @@ in
   fetchPinned = callPackage ../pkgs/python/fetchPinned.nix { };
   mkLayer = callPackage ../pkgs/python/mkLayer.nix { };
   mkEnvironment = callPackage ../pkgs/python/mkEnvironment.nix { };
+  mkApp = callPackage ../pkgs/python/mkApp.nix { };
   buildLayer = callPackage ../pkgs/python/buildLayer.nix { };
   installWheels = callPackage ../pkgs/wheels/install.nix { };
   wheels = import ../pkgs/wheels { inherit (final) gfx installWheels python; };
@@ -35,6 +36,7 @@ in
   tool = callPackage ../pkgs/vllm-gfx { };
   launcher = final.tool.override { engine = final.package; };
   serve = callPackage ../pkgs/vllm-gfx/serve.nix { };
+  preflight = callPackage ../pkgs/vllm-gfx/preflight.nix { };
   shell = callPackage ../pkgs/vllm-gfx/shell.nix { };
   benchShell = final.shell.override {
     testEnvironment = final.testEnvironment.override { extraGroups = final.extraGroups ++ [ "bench" ]; };

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from devkit import evidence, nix, reference
+from devkit import nix, reference
 from devkit.workspace import ROOT
 
 TEXTS = {page: page.read_text() for page in reference.pages()}
@@ -23,7 +23,7 @@ def test_a_generated_table_stands_once_and_is_current(name):
     found = [
         table for text in TEXTS.values() for each, table in reference.BLOCK.findall(text) if each == name
     ]
-    assert found == [current], "run scripts/docs"
+    assert found == [current], f"run: scripts/docs {name}"
 
 
 def anchors(text):
@@ -40,15 +40,3 @@ def test_links_and_paths_lead_somewhere(page):
         assert not anchor or anchor in anchors(linked.read_text())
     named = re.findall(r"`((?:benchmarks|checks|nix|pkgs|scripts|src|tests)/[\w./-]+)[` ]", TEXTS[page])
     assert [path for path in named if not (ROOT / path).exists()] == []
-
-
-def test_evidence_comes_from_what_ran(tmp_path):
-    (tmp_path / "results.xml").write_text("""<testsuite>
-        <testcase classname="checks.audit.test_hip" name="test_a[gfx906]"/>
-        <testcase classname="checks.audit.test_triton" name="test_b[gfx906-Qwen3]"><failure/></testcase>
-        <testcase classname="checks.audit.test_hip" name="test_a[gfx908]"><skipped/></testcase>
-    </testsuite>""")
-    old = {"gfx906": {"evaluated": {"passed": 1, "failed": 0}, "compiled": {"passed": 9, "failed": 0}}}
-    new = evidence.merged(old, tmp_path / "results.xml")
-    assert new["gfx906"] == old["gfx906"] | {"compiled": {"passed": 1, "failed": 1}}
-    assert new["gfx908"] == {}

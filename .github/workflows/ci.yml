@@ -48,6 +48,10 @@ jobs:
         with:
           cache: ${{ vars.CACHIX_CACHE }}
           token: ${{ secrets.CACHIX_AUTH_TOKEN }}
+      - name: Stop if torch or AOTriton would be compiled
+        run: nix run ".#preflight-$TARGET"
+        env:
+          TARGET: ${{ matrix.target }}
       - run: nix build --print-build-logs ".#vllm-$TARGET"
         env:
           TARGET: ${{ matrix.target }}

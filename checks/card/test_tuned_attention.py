@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from harness.triton_attention import Batch
+from card.unified import Batch
 
 # Query heads, KV heads, the head size and the block size.
 MODELS = {

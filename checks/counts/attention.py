@@ -7,11 +7,11 @@ from typing import Any
 from unittest.mock import patch
 
 import wave64
+from card.unified import Batch
 from counts.figures import Figures, Row, compiled, executed
 from devkit import source
 from execute.triton_launch import execute
 from harness import rocm_platform, triton_offline
-from harness.triton_attention import Batch
 from vllm_gfx import codeobject
 
 TITLE = "Attention"

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from card import reference
+from card.unified import Batch
 from counts import attention as counts
 from devkit import source
 from execute.triton_launch import execute
 from harness import rocm_platform, triton_offline
-from harness.triton_attention import Batch
 
 TUNED = ("gfx906", "gfx1030")
 STOCK_KERNEL = "kernel_unified_attention"

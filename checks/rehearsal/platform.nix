@@ -36,7 +36,7 @@ in
 
   # The compiler and the headers are Debian's, so the kernel checks really run. There is no runtime.
   rocmPackages =
-    lib.genAttrs [ "hipblas" "hipblas-common" "hipcc" "hipcub" "rccl" "rocprim" "rocthrust" ] empty
+    lib.genAttrs [ "aotriton" "hipblas" "hipblas-common" "hipcc" "hipcub" "rccl" "rocprim" "rocthrust" ] empty
     // {
       clr = standIn "clr" "7.2.0" ''
         mkdir -p $out/llvm/bin
@@ -54,10 +54,16 @@ in
 
   onednn.src = empty "onednn";
 
-  # In the kernels' recipe it compiles nothing, and installs the extensions that scripts/serve uses.
+  # In the kernels' recipe it compiles nothing, and installs the extensions that scripts/serve uses. For a GPU, those
+  # that only ROCm has become empty modules, and _C, which in the wheel needs AVX-512, one that can load anywhere.
   cmake = final.writeShellScriptBin "cmake" ''
     case "$pname $1" in
-      "vllm-kernels-"*" --install") mkdir -p $out/vllm; cp -n ${host.extensions}/*.abi3.so $out/vllm ;;
+      "vllm-kernels-cpu --install") install -Dt $out/vllm ${host.extensions}/$6.abi3.so ;;
+      "vllm-kernels-"*" --install")
+        install -Dt $out/vllm ${host.extensions}/{_C_AVX*,fs_io_C*,spinloop*}.so
+        [ -e $out/vllm/$6.abi3.so ] || touch $out/vllm/$6.py
+        echo 'import torch; torch.cpu._is_avx512_bf16_supported() and torch.ops.load_library("${host.extensions}/_C.abi3.so")' \
+          > $out/vllm/_C.py ;;
       "vllm-kernels-"*) ;;
       *) exec ${host.hip.cmake} "$@" ;;
     esac

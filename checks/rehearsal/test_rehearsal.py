@@ -13,6 +13,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from devkit import rehearsal, series
+from devkit.workspace import ROOT
 from vllm_gfx.smoke import server
 
 HERE = Path(__file__).parent
@@ -94,16 +95,18 @@ def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
     assert "Paris" in answer(nix, command, tmp_path / "log")
 
 
-def test_the_smoke_check_passes_in_the_sandbox(nix, model):
-    """The check is given a smaller model than its own."""
+def with_model(nix, model, attribute, derivation="it"):
+    """A derivation, made from a flake's attribute `it`, with a smaller model than its own."""
     files = 'filter = _: type: type == "regular";'
     given = f'builtins.path {{ name = "model"; path = {json.dumps(model)}; {files} }}'
-    check = nix.nix(
-        *nix.command("eval", "--raw", ".#checks.x86_64-linux.smoke-serve-cpu")[1:],
-        "--apply",
-        f"check: (check.override {{ smokeModel = {given}; }}).drvPath",
-    )
-    assert "POST /v1/chat/completions" in (build(nix, f"{check}^out") / "server.log").read_text()
+    changed = f"it: ({derivation}.override {{ smokeModel = {given}; }}).drvPath"
+    flags = nix.flags if attribute.startswith(".") else ["--impure"]
+    return nix.nix("eval", "--raw", *flags, attribute, "--apply", changed) + "^out"
+
+
+def test_the_smoke_check_passes_in_the_sandbox(nix, model):
+    check = with_model(nix, model, ".#checks.x86_64-linux.smoke-serve-cpu")
+    assert "POST /v1/chat/completions" in (build(nix, check) / "server.log").read_text()
 
 
 def test_the_gfx906_package_has_its_manifest(nix):
@@ -156,6 +159,21 @@ def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, mode
         assert process.wait(120) == 0, (
             "if this is now a failure's status, the unit can use Restart=on-failure"
         )
+
+
+def test_check_gfx906_is_built_with_its_suite_loaded_and_finds_no_card(nix, model, tmp_path):
+    check = with_model(
+        nix,
+        model,
+        f"{nix.flags[-1]}#legacyPackages.x86_64-linux",
+        f'(import {json.dumps(str(ROOT / "nix/mkStack.nix"))} {{ pkgs = it; targets = "gfx906"; }}).check',
+    )
+    app = build(nix, check).relative_to(rehearsal.STORE)
+    assert "loading card.*" in output(nix, "log", check)
+    argv = nix.command("shell", check, "-c", f"/{app}/bin/vllm-gfx-check", "--json")
+    hidden = variables(nix) | {"ROCR_VISIBLE_DEVICES": ""}  # This machine may have a card.
+    done = subprocess.run(argv, cwd=tmp_path, env=hidden, capture_output=True, text=True)
+    assert "no-card" in [finding["id"] for finding in json.loads(done.stdout)["findings"]]
 
 
 def test_the_tool_has_its_completions(nix):

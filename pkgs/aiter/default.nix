@@ -4,8 +4,8 @@ aiter:
 aiter.overrideAttrs (old: {
   postPatch = (old.postPatch or "") + ''
     copy='subprocess.check_call(["cp", "-rfL", "--no-preserve=mode"'
-    sed -i csrc/cpp_itfs/utils.py \
-      -e "s|shutil.copytree(include, include_dir, dirs_exist_ok=True)|$copy, include + '/.', include_dir])|" \
-      -e "s|shutil.copy(include, include_dir)|$copy, include, include_dir])|"
+    substituteInPlace csrc/cpp_itfs/utils.py \
+      --replace-fail 'shutil.copytree(include, include_dir, dirs_exist_ok=True)' "$copy, include + '/.', include_dir])" \
+      --replace-fail 'shutil.copy(include, include_dir)' "$copy, include, include_dir])"
   '';
 })

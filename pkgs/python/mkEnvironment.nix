@@ -14,6 +14,7 @@
   name,
   layers,
   commands,
+  loads, # The build ends by giving each of these lists of modules to load.py.
   variables ? { }, # Always set. One that is null is unset.
   programs ? [ ], # First on PATH.
   setup ? "", # Shell code that runs before each command.
@@ -63,4 +64,6 @@ runCommand name { inherit passthru meta; } ''
     chmod +x $out/bin/$command
   done
   ${postBuild}
+  export HOME=$NIX_BUILD_TOP
+  ${lib.concatMapStrings (names: "(. ${prelude}; $venv/bin/python -I ${./load.py} ${lib.escapeShellArgs names})\n") loads}
 ''

@@ -13,6 +13,7 @@ mkEnvironment {
     wheels.tool
   ];
   commands = [ "vllm-gfx" ];
+  loads = [ [ "vllm_gfx.commands.*" ] ];
   programs = lib.optional (engine != null) engine;
   variables = lib.optionalAttrs (engine != null) { VLLM_GFX_MANIFEST = "${engine.manifest}"; };
   postBuild = ''

@@ -1,9 +1,11 @@
 {
   lib,
-  writeShellScriptBin,
+  mkApp,
   launcher,
   targets,
 }:
-lib.addMetaAttrs { description = "Serve a model on ${lib.concatStringsSep ", " targets}"; } (
-  writeShellScriptBin "vllm-gfx-serve" ''exec ${lib.getExe launcher} serve "$@"''
-)
+mkApp {
+  name = "vllm-gfx-serve";
+  description = "Serve a model on ${lib.concatStringsSep ", " targets}";
+  command = "${lib.getExe launcher} serve";
+}

@@ -32,8 +32,17 @@ let
     assert lib.assertOneOf "vllm-gfx: each of extraGroups" name optionalGroups;
     wheels.${name};
   label = if targets == gfx.gpuTargets then "rocm" else lib.concatStringsSep "-" targets;
+
+  # The other CPU extensions need AVX-512, which a builder may lack.
+  extensions = lib.subtractLists (
+    [ "triton_kernels" ]
+    ++ lib.optionals (!onGpu) [
+      "_C"
+      "_C_AVX512"
+    ]
+  ) (lib.importTOML ./components.toml).${if onGpu then "rocm" else "cpu"};
 in
-mkEnvironment {
+mkEnvironment rec {
   name = "vllm-${label}-${vllm.version}";
   inherit (runtime) programs setup;
   variables = runtime.variables // {
@@ -70,6 +79,29 @@ mkEnvironment {
   ++ lib.optional (lib.elem "bench" extraGroups) "lm_eval"
   ++ lib.optional (lib.elem "ray" extraGroups) "ray"
   ++ lib.optional withTests "pytest";
+
+  # vLLM only warns when an extension does not load. Of nixpkgs' packages we load what nixpkgs itself loads with no
+  # GPU, which leaves out AITER and amdsmi.
+  loads = [
+    (map (name: "vllm.${name}") extensions)
+    (
+      [
+        "vllm.entrypoints.cli.serve"
+        "vllm_gfx"
+      ]
+      ++ lib.optionals onGpu [
+        "triton"
+        "flash_attn"
+      ]
+      ++ lib.optional (aiter != null) "flydsl.compiler"
+      ++ lib.concatMap (layer: layer.pythonImportsCheck or [ ]) [
+        torch
+        torchvision
+        torchaudio
+      ]
+      ++ lib.intersectLists [ "lm_eval" "pytest" "ray" ] commands
+    )
+  ];
 
   postBuild = ''
     install -Dm444 ${manifest} $out/share/vllm-gfx/manifest.json

@@ -13,6 +13,7 @@ from devkit.workspace import CACHE, ROOT, Failure, run
 
 PROGRAM = "usr/bin/nix"
 SETTINGS = ["experimental-features = nix-command flakes", "warn-dirty = false"]
+ALONE = ["substituters =", "build-users-group ="]  # For a store of our own.
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Nix:
 
 def private(store: Path, *settings: str) -> Nix:
     """Debian's Nix, with a store of its own under `store` and no binary cache."""
-    own = [f"store = {store}", "substituters =", "build-users-group =", *settings]
+    own = [f"store = {store}", *ALONE, *settings]
     return Nix(debian.unpack("nix", ["nix-bin"], [PROGRAM]) / PROGRAM, (*SETTINGS, *own))
 
 

@@ -3,12 +3,13 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import click
 
 from devkit import evidence, nix, series
+from devkit.levels import LEVELS
 from devkit.workspace import ROOT
 from vllm_gfx import cli, markdown, targets
 from vllm_gfx.explain.signatures import catalogue
@@ -25,13 +26,20 @@ def code(text: str) -> str:
 
 
 def support() -> Rows:
-    def shown(counts: dict[str, int] | None) -> str:
-        return "-" if counts is None else f"**{counts['failed']} failed**" if counts["failed"] else "yes"
+    results = evidence.load()
+    outdated = evidence.stale(results)
 
-    yield "target", "products", *evidence.LEVELS
+    def shown(target: str, level: str) -> str:
+        return evidence.summary([each for each in results if each.key[:2] == (target, level)], outdated)
+
+    yield "target", "products", *(level.name for level in LEVELS)
     for name, target in targets.table().items():
-        reached = evidence.load().get(name, {})
-        yield name, ", ".join(target.products), *(shown(reached.get(level)) for level in evidence.LEVELS)
+        yield name, ", ".join(target.products), *(shown(name, level.name) for level in LEVELS)
+
+
+def levels() -> Rows:
+    yield "level", "meaning"
+    yield from ((level.name, level.meaning) for level in LEVELS)
 
 
 def compatible_chips() -> Rows:
@@ -84,7 +92,7 @@ def module_options() -> Rows:
 
 TABLES: dict[str, Callable[[], Rows]] = {
     make.__name__: make
-    for make in (support, compatible_chips, failures, patches, omitted, commands, module_options)
+    for make in (support, levels, compatible_chips, failures, patches, omitted, commands, module_options)
 }
 
 
@@ -97,6 +105,9 @@ def pages() -> list[Path]:
     return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def rewrite() -> None:
+def rewrite(names: Collection[str]) -> None:
+    def renewed(old: re.Match[str]) -> str:
+        return f"<!-- table: {old[1]} -->\n{table(old[1])}" if old[1] in names else old[0]
+
     for page in pages():
-        page.write_text(BLOCK.sub(lambda old: f"<!-- table: {old[1]} -->\n{table(old[1])}", page.read_text()))
+        page.write_text(BLOCK.sub(renewed, page.read_text()))

@@ -27,6 +27,7 @@ triton_offline.install(target)
 torch.accelerator.device_count = lambda: 1
 torch.ops._C_cuda_utils.get_max_shared_memory_per_block_device_attribute = lambda device: 65536
 vars(torch.ops._C).update(dict.fromkeys(["gelu_fast", "gelu_new", "gelu_quick", "relu_squared"], print))
+sys.modules.update({name: None for name in sys.modules if name.startswith("harness")})  # It does not ship.
 sys.exit(pytest.main(["--collect-only", "--quiet", *suite.arguments(target)]))
 """
 

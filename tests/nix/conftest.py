@@ -1,12 +1,11 @@
 import json
-import shutil
 import warnings
 from pathlib import Path
 
 import pytest
 
 from devkit import nix as nix_tools
-from devkit.workspace import ROOT, run
+from nix.stand_in import project
 
 
 @pytest.fixture(scope="session")
@@ -42,8 +41,4 @@ def evaluate(nix, nixpkgs):
 @pytest.fixture
 def checkout(tmp_path):
     """A copy of the project that a test may change."""
-    folder = tmp_path / "checkout"
-    ignore = shutil.ignore_patterns(".git", ".*_cache", "__pycache__", ".venv", "result", "result-*")
-    shutil.copytree(ROOT, folder, ignore=ignore)
-    run("chmod", "-R", "u+w", folder)
-    return folder
+    return project.copy(tmp_path / "checkout")

@@ -32,7 +32,7 @@ def test_a_target_has_every_output(outputs, target):
     assert cached != source
     assert f"image-{target}" in outputs["packages"]
     assert {target, f"bench-{target}"} <= set(outputs["shells"])
-    assert f"serve-{target}" in outputs["apps"]
+    assert {f"serve-{target}", f"preflight-{target}"} <= set(outputs["apps"])
     assert f"series-{target}" in outputs["checks"]
     on_a_card = [
         f"check-{target}" in outputs["apps"],
@@ -45,7 +45,7 @@ def test_a_target_has_every_output(outputs, target):
 def test_the_outputs_of_no_one_target(outputs):
     assert outputs["shells"]["default"] == outputs["shells"]["gfx906"]
     assert {"vllm", "vllm-gfx"} <= set(outputs["packages"])
-    assert {"serve", "update"} <= set(outputs["apps"])
+    assert {"preflight", "serve", "update"} <= set(outputs["apps"])
     assert {"lint", "unit", "nix-unit", "regressions", "execute-gfx906", "smoke-serve-cpu"} <= set(
         outputs["checks"]
     )
@@ -68,6 +68,17 @@ def test_the_cached_profile_keeps_nixpkgs_derivations(evaluate):
           source = ours (stack { targets = [ "gfx906" ]; profile = "source"; });
         }""")
     assert paths["stack"] == paths["overlay"] == paths["nixpkgs"] != paths["source"]
+
+
+def test_preflight_watches_the_torch_of_the_build_and_the_aotriton_of_that_torch(evaluate):
+    script, watched, needs = evaluate("""
+        let made = stack { targets = [ "gfx906" ]; }; in [
+          made.preflight.text
+          ([ made.serve.drvPath made.torch.drvPath ]
+            ++ lib.attrNames (builtins.getContext made.torch.AOTRITON_INSTALLED_PREFIX))
+          (builtins.getContext made.preflight.text)
+        ]""")
+    assert [needs[recipe] for recipe in watched if recipe in script] == [{"path": True}] * 3
 
 
 def test_the_source_profile_narrows_torch_and_its_companions(evaluate):
@@ -101,14 +112,15 @@ def test_the_manifest_and_aiter(evaluate):
     assert mixed["targets"] == ["cpu", "gfx1100"]
 
 
-@pytest.mark.parametrize(("aotriton", "warns"), [("0.11.1b", True), ("0.12b", False)])
-def test_a_torch_that_needs_a_newer_aotriton_is_warned_of(evaluate, aotriton, warns):
+@pytest.mark.parametrize(
+    ("version", "warns"), [("2.11.0", True), (PINS["torch"]["version"], False), ("2.15.0", True)]
+)
+def test_a_torch_that_was_not_checked_is_warned_of(evaluate, version, warns):
     made = f"""((stack {{ targets = [ "gfx906" ]; }}).overrideScope (_: _: {{
-        platform.python3Packages.torch.version = "2.13.0";
-        platform.rocmPackages.aotriton.version = "{aotriton}";
+        platform.python3Packages.torch.version = "{version}";
     }})).torch.version"""
-    with pytest.raises(Failure, match="AOTriton below") if warns else nullcontext():
-        assert evaluate(made, "--option", "abort-on-warn", "true") == "2.13.0"
+    with pytest.raises(Failure, match=f"this nixpkgs has {version}") if warns else nullcontext():
+        assert evaluate(made, "--option", "abort-on-warn", "true") == version
 
 
 @pytest.mark.parametrize(

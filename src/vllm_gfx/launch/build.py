@@ -118,5 +118,5 @@ def findings(build: Build, in_use: str | None) -> Iterator[Finding]:
             f"AITER is {build.versions['aiter']}, older than the {EXPECTED_AITER} that vLLM expects, "
             "so it stays off unless you set VLLM_ROCM_USE_AITER=1."
         )
-        fix = "nix flake update nixpkgs" if build.manifest else f"# install AITER {EXPECTED_AITER} or newer"
-        yield Finding("aiter-old", "warning", message, fix)
+        how = "override the stack's `aiter` (docs/flake.md) with" if build.manifest else "install AITER"
+        yield Finding("aiter-old", "warning", message, f"# {how} {EXPECTED_AITER} or newer")
