@@ -2,7 +2,7 @@
 
 import pytest
 
-from vllm_gfx import targets
+from vllm_gfx_hardware import targets
 
 
 def pytest_addoption(parser):

@@ -8,9 +8,9 @@ import statistics
 import sys
 import time
 
-from devkit import command, nix
-from devkit.workspace import ROOT
-from vllm_gfx import targets
+from dev.setup import command, nix
+from dev.setup.workspace import ROOT
+from vllm_gfx_hardware import targets
 
 LIMIT_SECONDS = 15
 RUNS = 3

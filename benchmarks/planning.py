@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import made_up_host
+from dev.emulator import made_up_host
 from vllm_gfx.launch import build, host, plan, request
 
 LIMIT_MS = 150

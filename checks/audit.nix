@@ -3,7 +3,7 @@
 runPytest {
   name = "audit-${target}";
   arguments = [
-    "checks/audit"
+    "tests/audit"
     "--targets=${target}"
   ];
 }

@@ -1,6 +1,7 @@
 # `nix run .#check-<target>`: the kernel tests and the smoke test, on the card.
 {
   lib,
+  sources,
   mkApp,
   launcher,
   smokeModel,
@@ -9,22 +10,19 @@
   testEnvironment,
 }:
 let
-  suite = lib.fileset.toSource {
-    root = ./.;
-    fileset = lib.fileset.difference ./card ./card/nvidia.py; # That one is scripts/nvidia's, and needs the harness.
-  };
+  suite = sources [ ../src/vllm_gfx_card ];
   # Where the build has several, the caller names one.
   target = lib.optionalString (lib.length targets == 1) "--target ${lib.head targets}";
 in
 mkApp {
   name = "vllm-gfx-check";
   description = "Test the kernels and a server on a ${lib.concatStringsSep " or " targets} card";
-  setup = "export PYTHONPATH=${suite} PATH=${
+  setup = "export PYTHONPATH=${suite}/src PATH=${
     lib.makeBinPath [
       launcher
       testEnvironment
     ]
   }:$PATH";
-  command = "python -P -m card ${target} --source ${source} --model ${smokeModel}";
-  loads = [ "card.*" ];
+  command = "python -P -m vllm_gfx_card ${target} --source ${source} --model ${smokeModel}";
+  loads = [ "vllm_gfx_card.*" ];
 }

@@ -2,5 +2,9 @@
 { runPytest }:
 runPytest {
   name = "execute-gfx906";
-  arguments = [ "checks/execute" ];
+  arguments = [
+    "tests/gpu_kernels"
+    "tests/interpreter"
+    "tests/whole_model"
+  ];
 }

@@ -2,5 +2,5 @@
 { runPytest }:
 runPytest {
   name = "regressions";
-  arguments = [ "checks/regressions" ];
+  arguments = [ "tests/regressions" ];
 }

@@ -25,12 +25,13 @@ let
     root = ../.;
     fileset = lib.fileset.unions (
       [
-        ../checks
         ../conftest.py
+        ../dev
         ../pkgs
         ../pyproject.toml
         ../scripts
         ../src
+        ../tests
       ]
       ++ files
     );
@@ -82,6 +83,6 @@ runCommand name
     chmod -R u+w tree
     cd tree
     patchShebangs --build scripts
-    PYTHONPATH=$PWD/src:$PWD/scripts:$PWD/checks \
+    PYTHONPATH=$PWD:$PWD/src:$PWD/kernels \
       pytest -m 'not network' --junitxml=$out/results.xml ${lib.escapeShellArgs arguments}
   ''

@@ -4,7 +4,12 @@ runPytest {
   name = "unit";
   arguments = [
     "tests"
+    "--ignore=tests/audit"
     "--ignore=tests/engine"
+    "--ignore=tests/gpu_kernels"
+    "--ignore=tests/interpreter"
+    "--ignore=tests/regressions"
+    "--ignore=tests/whole_model"
     "--ignore=tests/nix"
     "--ignore=tests/test_lint.py"
     "--targets=all"

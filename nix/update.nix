@@ -13,6 +13,7 @@ let
   tree = lib.fileset.toSource {
     root = ../.;
     fileset = lib.fileset.unions [
+      ../dev
       ../pkgs
       ../scripts
       ../src

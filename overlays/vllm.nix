@@ -5,6 +5,7 @@ let
 in
 {
   fetchPinned = callPackage ../pkgs/python/fetchPinned.nix { };
+  sources = callPackage ../pkgs/python/sources.nix { };
   mkLayer = callPackage ../pkgs/python/mkLayer.nix { };
   mkEnvironment = callPackage ../pkgs/python/mkEnvironment.nix { };
   mkApp = callPackage ../pkgs/python/mkApp.nix { };

@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from devkit import nix, reference
-from devkit.workspace import ROOT
+from dev.docs import reference
+from dev.setup import nix
+from dev.setup.workspace import ROOT
 
 TEXTS = {page: page.read_text() for page in reference.pages()}
 

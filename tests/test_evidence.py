@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from devkit import evidence, levels, series
-from devkit.workspace import ROOT, Failure
+from dev.docs import evidence, levels
+from dev.setup import series
+from dev.setup.workspace import ROOT, Failure
 
 COMPILED = next(level for level in levels.LEVELS if level.name == "compiled")
 TESTS = """
@@ -29,7 +30,7 @@ def run(tmp_path, monkeypatch):
     file.write_text(TESTS)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 
-    def results(*flags, plugin=("-p", "devkit.evidence")):
+    def results(*flags, plugin=("-p", "dev.docs.evidence")):
         argv = [sys.executable, "-m", "pytest", *plugin, "--rootdir=.", "--junitxml=results.xml", *flags]
         subprocess.run(argv, cwd=tmp_path, capture_output=True)
         return list(evidence.read(tmp_path / "results.xml"))
@@ -68,9 +69,9 @@ def test_results_with_no_hash_are_refused(run):
     ("changed", "shown"),
     [
         ("README.md", ["2 passed", "2 passed"]),
-        ("checks/audit/__pycache__/made_up.pyc", ["2 passed", "2 passed"]),
-        ("checks/audit/hip_budgets.json", ["stale", "stale"]),
-        ("checks/audit/new.py", ["stale", "stale"]),
+        ("tests/audit/__pycache__/made_up.pyc", ["2 passed", "2 passed"]),
+        ("dev/audit/hip_budgets.json", ["stale", "stale"]),
+        ("tests/audit/new.py", ["stale", "stale"]),
         (
             next(patch.diff for patch in series.select(["gfx906"]) if not patch.is_for("gfx942")),
             ["stale", "2 passed"],
@@ -85,7 +86,7 @@ def test_a_result_is_stale_once_a_file_that_it_rests_on_changes(run, tmp_path, c
     file = root / (ROOT / changed).relative_to(ROOT)
     file.parent.mkdir(exist_ok=True)
     file.write_text("changed")
-    results = run("checks")
+    results = run("tests")
     assert [cell(results, target, root) for target in ("gfx906", "gfx942")] == shown
 
 

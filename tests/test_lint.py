@@ -1,7 +1,7 @@
 import pytest
 
-from devkit import linters
-from devkit.workspace import ROOT, run
+from dev.setup import linters
+from dev.setup.workspace import ROOT, run
 
 # They have no suffix, so neither ruff nor mypy would find them.
 SCRIPTS = sorted(path for path in (ROOT / "scripts").iterdir() if path.is_file())

@@ -1,6 +1,6 @@
 # Selection logic. It uses `builtins` alone, so its tests need no nixpkgs.
 rec {
-  inherit (fromTOML (builtins.readFile ../../src/vllm_gfx/targets.toml)) targets;
+  inherit (fromTOML (builtins.readFile ../../src/vllm_gfx_hardware/targets.toml)) targets;
   gpuTargets = builtins.filter (name: targets.${name}.family != "cpu") (builtins.attrNames targets);
   pins = fromTOML (builtins.readFile ../../pkgs/pins.toml);
 

@@ -1,14 +1,16 @@
-{ lib, buildLayer }:
+{
+  lib,
+  buildLayer,
+  sources,
+}:
 buildLayer {
   pname = "vllm-gfx";
   inherit ((lib.importTOML ../../pyproject.toml).project) version;
-  src = lib.fileset.toSource {
-    root = ../..;
-    fileset = lib.fileset.unions [
-      ../../LICENSE
-      ../../pyproject.toml
-      (lib.fileset.fileFilter (file: !file.hasExt "pyc") ../../src)
-    ];
-  };
+  src = sources [
+    ../../LICENSE
+    ../../pyproject.toml
+    ../../src/vllm_gfx
+    ../../src/vllm_gfx_hardware
+  ];
   postPatch = "touch README.md"; # The metadata names it, and a change to it should rebuild nothing.
 }

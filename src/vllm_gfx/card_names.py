@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from vllm_gfx.targets import Target, chips
+from vllm_gfx_hardware.targets import Target, chips
 
 LONGEST_NAME = 5
 """In words."""

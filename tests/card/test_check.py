@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from card import __main__ as check
-from card import suite, timing
-from harness import rocm_platform
+from dev.emulator import rocm_platform
+from vllm_gfx_card import __main__ as check
+from vllm_gfx_card import suite, timing
 
 PASSED = suite.Result("card.test_a::test_b[1]", "passed", "", {"error": "0.001", "limit": "0.004"})
 SKIPPED = suite.Result("card.test_a::test_c", "skipped", "gfx906 has no fp8", {})

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from card import suite, upstream
-from devkit import source
+from dev.setup import source
+from vllm_gfx_card import suite, upstream
 
 MADE_UP_TESTS = """
 import os, pytest
@@ -19,15 +19,15 @@ def test_skips(): pytest.skip("no fp8")
 # Two of vLLM's test files use a compiled operator as they are imported.
 COLLECT = """
 import pathlib, sys, pytest, torch
-from card import suite
-from harness import rocm_platform, triton_offline
+from vllm_gfx_card import suite
+from dev.emulator import rocm_platform, triton_offline
 tree, target = sys.argv[1:]
 rocm_platform.pretend(pathlib.Path(tree), target)
 triton_offline.install(target)
 torch.accelerator.device_count = lambda: 1
 torch.ops._C_cuda_utils.get_max_shared_memory_per_block_device_attribute = lambda device: 65536
 vars(torch.ops._C).update(dict.fromkeys(["gelu_fast", "gelu_new", "gelu_quick", "relu_squared"], print))
-sys.modules.update({name: None for name in sys.modules if name.startswith("harness")})  # It does not ship.
+sys.modules.update({name: None for name in sys.modules if name.partition(".")[0] == "dev"})  # It does not ship.
 sys.exit(pytest.main(["--collect-only", "--quiet", *suite.arguments(target)]))
 """
 

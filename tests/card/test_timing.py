@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from card import timing
-from card.timed import gemm
-from devkit import series
+from dev.setup import series
+from vllm_gfx_card import timing
+from vllm_gfx_card.timed import gemm
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import time
 import httpx
 import pytest
 
-from devkit import engine
-from devkit.workspace import ROOT
+from dev.setup import engine
+from dev.setup.workspace import ROOT
 from vllm_gfx.smoke import server
 
 START_SECONDS = 900

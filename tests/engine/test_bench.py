@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from devkit import engine
-from devkit.workspace import ROOT
+from dev.setup import engine
+from dev.setup.workspace import ROOT
 from vllm_gfx.smoke import server
 
 RECIPES = ROOT / "recipes/cpu"

@@ -7,9 +7,9 @@ import venv
 
 import pytest
 
-from devkit import pypi
-from devkit.wheels import SITE_PACKAGES
-from devkit.workspace import ROOT, run
+from dev.setup import pypi
+from dev.setup.wheels import SITE_PACKAGES
+from dev.setup.workspace import ROOT, run
 
 
 @pytest.fixture(scope="module")

@@ -14,9 +14,9 @@ import psutil
 import pytest
 from huggingface_hub import snapshot_download
 
-from devkit import engine
-from devkit.workspace import ROOT, run
-from launcher.private_network import listening, private_network
+from dev.setup import engine
+from dev.setup.workspace import ROOT, run
+from tool.launch.private_network import listening, private_network
 from vllm_gfx.launch import flags, request
 from vllm_gfx.smoke.server import free_port
 

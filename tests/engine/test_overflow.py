@@ -111,7 +111,9 @@ def test_masked_tokens_are_no_failure(client):
 def test_a_request_that_speculates_beside_failing_ones_gets_its_whole_answer(client):
     def drafts():
         lines = client.get("/metrics").text.splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith("vllm:spec_decode_num_drafts_t"))
+        return sum(
+            float(line.split()[-1]) for line in lines if line.startswith("vllm:spec_decode_num_drafts_t")
+        )
 
     before, failures = drafts(), 0
     with ThreadPoolExecutor() as pool:
@@ -136,7 +138,10 @@ def test_a_failed_request_leaves_nothing_in_the_cache_for_the_next(client, poiso
 @pytest.mark.slow
 def test_an_embedding_that_overflows_is_an_error_and_the_next_is_not(start, tokenizer):
     config = BertConfig(vocab_size=len(tokenizer), max_position_embeddings=1024, **SIZE)
-    with start(AutoModel, config) as (url, _), httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
+    with (
+        start(AutoModel, config) as (url, _),
+        httpx.Client(base_url=url, timeout=300, trust_env=False) as client,
+    ):
         for form in ("float", "base64"):
             request = {"input": f"Some{WORD}", "encoding_format": form}
             assert_names_the_cure(client.post("/v1/embeddings", json=request))

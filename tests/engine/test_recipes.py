@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from devkit import engine
-from devkit.workspace import ROOT, run
+from dev.setup import engine
+from dev.setup.workspace import ROOT, run
 from vllm_gfx.bench import suite, tools
 from vllm_gfx.smoke.server import Server
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from devkit import nix as nix_tools
+from dev.setup import nix as nix_tools
 from nix.stand_in import project
 
 

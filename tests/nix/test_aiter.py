@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from devkit.workspace import ROOT, Failure, run
+from dev.setup.workspace import ROOT, Failure, run
 
 FOLDERS = "shutil.copytree(include, include_dir, dirs_exist_ok=True)"
 FILES = "shutil.copy(include, include_dir)"

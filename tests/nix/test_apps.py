@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from harness import made_up_host
+from dev.emulator import made_up_host
 from nix.stand_in import project
 
 MODEL = "--skip-model-check --port 0 made-up/model"
@@ -83,13 +83,13 @@ def test_update_asks_the_index(user, tmp_path):
 @pytest.mark.parametrize(
     ("app", "file"),
     [
-        ("check-gfx906", "checks/card/test_tuned_attention.py"),
-        ("update", "scripts/devkit/update.py"),
+        ("check-gfx906", "src/vllm_gfx_card/test_tuned_attention.py"),
+        ("update", "dev/upgrade/update.py"),
         pytest.param("vllm-gfx", "src/vllm_gfx/commands/explain.py", marks=pytest.mark.slow),
     ],
 )
 def test_a_build_fails_if_what_it_ships_imports_what_it_does_not(user, plant, app, file):
-    plant(file, "import harness")
+    plant(file, "import tests.unshipped")
     done = user.shell(f"nix run --print-build-logs .#{app} -- --help")
     assert (done.returncode, done.stdout) == (1, "")
     assert "ModuleNotFoundError" in done.stderr

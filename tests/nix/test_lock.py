@@ -1,6 +1,6 @@
 import json
 
-from devkit.workspace import ROOT
+from dev.setup.workspace import ROOT
 
 
 def test_the_flake_names_the_locked_revision_so_that_an_update_cannot_move_it(nix):

@@ -1,4 +1,4 @@
-"""The NixOS module, in real NixOS configurations. checks/rehearsal runs its commands."""
+"""The NixOS module, in real NixOS configurations. tests/rehearsal runs its commands."""
 
 import json
 import re
@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from devkit import debian
-from devkit.workspace import Failure, run
+from dev.setup import debian
+from dev.setup.workspace import Failure, run
 
 TEXT = "50% of $HOME; 'quoted' `id`"
 INSTANCES = {

@@ -4,8 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from devkit.workspace import PINS, Failure
-from vllm_gfx import targets
+from dev.setup.workspace import PINS, Failure
+from vllm_gfx_hardware import targets
 
 EVERY = set(targets.table())
 GPUS = EVERY - {"cpu"}

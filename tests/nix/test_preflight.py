@@ -5,7 +5,7 @@ import socket
 import pytest
 import yaml
 
-from devkit.workspace import ROOT
+from dev.setup.workspace import ROOT
 from nix.stand_in import project
 
 PACKAGES = "path:$HOME/../nixpkgs#legacyPackages.x86_64-linux"

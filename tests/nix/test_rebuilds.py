@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from devkit import series
+from dev.setup import series
 
 PATCHES = "pkgs/vllm/patches"
 NOT_FOR_MI300 = next(patch for patch in series.load() if not patch.is_for("gfx942"))

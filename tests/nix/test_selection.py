@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from devkit import series
-from devkit.workspace import PINS, ROOT, Failure
-from vllm_gfx import targets
+from dev.setup import series
+from dev.setup.workspace import PINS, ROOT, Failure
+from vllm_gfx_hardware import targets
 
 LIB = f"(import {json.dumps(str(ROOT / 'nix/lib'))})"
 

@@ -1,7 +1,7 @@
 import json
 
-from devkit import source
-from devkit.workspace import run
+from dev.setup import source
+from dev.setup.workspace import run
 
 
 def test_a_project_made_from_the_template_evaluates(nix, evaluate, checkout, tmp_path):

@@ -2,7 +2,7 @@ import json
 
 from packaging.utils import parse_wheel_filename
 
-from devkit import wheels
+from dev.setup import wheels
 
 
 def test_each_address_ends_in_the_files_name_under_its_python_tag(evaluate):

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from devkit import source
+from dev.setup import source
 
 ROUTES = ["/tokenize", "/metrics", "/metrics"]
 

@@ -6,7 +6,7 @@ import runpy
 import pytest
 import torch
 
-from devkit import source
+from dev.setup import source
 
 PATCH = "cpu-triton-fallbacks"
 FALLBACKS = "vllm/utils/cpu_triton_utils.py"

@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from devkit import source
+from dev.setup import source
 
 
 def cores(monkeypatch, tree):

@@ -5,9 +5,9 @@ from functools import cache
 
 import pytest
 
-from devkit import source
-from harness import rocm_platform
-from vllm_gfx import targets
+from dev.emulator import rocm_platform
+from dev.setup import source
+from vllm_gfx_hardware import targets
 
 GPUS = [name for name, target in targets.table().items() if target.is_gpu]
 TUNED = ("gfx906", "gfx908", "gfx1030")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from devkit import source
-from harness import rocm_platform
+from dev.emulator import rocm_platform
+from dev.setup import source
 
 SIZE = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1, "num_hidden_layers": 1}
 QWEN = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "dtype": "bfloat16"}

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from devkit import source
-from harness import rocm_platform
+from dev.emulator import rocm_platform
+from dev.setup import source
 from vllm_gfx.engine import finite
 
 GOOD, MASKED, NAN, HUGE, EMPTY = [1, 2], [-inf, 2], [1, nan], [inf, 2], [-inf, -inf]
@@ -61,7 +61,8 @@ def step(requests):
 def test_the_gpu_runner_marks_the_requests_that_overflow():
     found = rocm_platform.run(source.patched(["gfx906"]), "gfx906", lambda: [step(PLAIN), step(DRAFTED)])
     assert found == [
-        {"failed": [fails for *_, fails in requests], "sampler is safe": [True]} for requests in (PLAIN, DRAFTED)
+        {"failed": [fails for *_, fails in requests], "sampler is safe": [True]}
+        for requests in (PLAIN, DRAFTED)
     ]
 
 

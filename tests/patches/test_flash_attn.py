@@ -8,11 +8,10 @@ import sys
 import pytest
 import torch
 
-from devkit import flash_attn as package
-from execute import triton_launch
-from harness import rocm_platform, triton_offline
-from vllm_gfx import targets
+from dev.emulator import rocm_platform, triton_launch, triton_offline
+from dev.setup import flash_attn as package
 from vllm_gfx.codeobject import elf
+from vllm_gfx_hardware import targets
 
 GPUS = [name for name, target in targets.table().items() if target.is_gpu]
 WITHOUT_MATRIX_UNIT = ["gfx906", "gfx1030"]

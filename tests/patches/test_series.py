@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from devkit import series, source
-from devkit.workspace import PINS, ROOT
-from vllm_gfx import targets
+from dev.setup import series, source
+from dev.setup.workspace import PINS, ROOT
+from vllm_gfx_hardware import targets
 
 PATCHES = series.load()
 TARGETS = list(targets.table())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from devkit import debian, hip, source
+from dev.setup import debian, hip, source
 
 PROGRAM = """
 try:

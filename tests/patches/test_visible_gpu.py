@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from devkit import source
-from devkit.workspace import ROOT
-from harness import rocm_platform
-from harness.rocm_platform import Host
+from dev.emulator import rocm_platform
+from dev.emulator.rocm_platform import Host
+from dev.setup import source
+from dev.setup.workspace import ROOT
 
 GPUS = ("gfx1103", "gfx906", "gfx90a")
 ROCR, HIP, CUDA = (f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA"))

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from devkit import flash_attn, source
-from harness import rocm_platform
-from vllm_gfx import targets
+from dev.emulator import rocm_platform
+from dev.setup import flash_attn, source
+from vllm_gfx_hardware import targets
 
 GPUS = [name for name, target in targets.table().items() if target.is_gpu]
 OLDEST = ("gfx906", "gfx908", "gfx1030")

@@ -12,10 +12,10 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from devkit import flash_attn, source
-from harness import rocm_platform, triton_offline
-from vllm_gfx import targets
+from dev.emulator import rocm_platform, triton_offline
+from dev.setup import flash_attn, source
 from vllm_gfx.launch import overrides
+from vllm_gfx_hardware import targets
 
 FLAGS = """--max-model-len 4096 --gpu-memory-utilization 0.95 --limit-mm-per-prompt '{"image": 0, "video": 0}'
 --attention-backend TRITON_ATTN"""
@@ -63,7 +63,7 @@ def warm_up(config):
     from vllm.v1.engine.core import register_all_kvcache_specs
     from vllm.v1.worker.gpu_worker import Worker
 
-    from harness import triton_dry_run
+    from dev.emulator import triton_dry_run
 
     type(current_platform).get_current_memory_usage = lambda *_: 0
     empty = torch.empty  # What a kernel would have written is used as an index, so it must be in range.
@@ -90,7 +90,7 @@ def warm_up(config):
 def start(target, folder):
     import torch
 
-    from harness import triton_dry_run
+    from dev.emulator import triton_dry_run
 
     triton_offline.install(target)
     sys.path.insert(0, str(flash_attn.patched()))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from devkit import source
-from devkit.workspace import ROOT
-from vllm_gfx import targets
+from dev.setup import source
+from dev.setup.workspace import ROOT
+from vllm_gfx_hardware import targets
 
 TABLE = tomllib.loads(Path(__file__).with_name("arguments.toml").read_text())
 VERDICTS = ("applied", "routed", "refused", "unused")
@@ -58,5 +58,7 @@ def test_a_new_default_backend_needs_a_table(vllm):
     listed = {"ROCM_ATTN", "TRITON_ATTN", "TRITON_MLA", "ROCM_AITER_MLA_SPARSE"}
     aiters = {"ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN", "ROCM_AITER_MLA", "ROCM_AITER_TRITON_MLA"}
     priorities = definition(vllm, "platforms/rocm.py::_get_backend_priorities")
-    named = {node.attr for node in ast.walk(priorities) if isinstance(node, ast.Attribute) and node.attr.isupper()}
+    named = {
+        node.attr for node in ast.walk(priorities) if isinstance(node, ast.Attribute) and node.attr.isupper()
+    }
     assert named == listed | aiters | {"TURBOQUANT", "ULTRAQUANT"}

@@ -16,11 +16,10 @@ import torch
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from card import reference
-from card.int4_models import start_as_one_worker, vllm
-from devkit import source
-from execute import triton_launch
-from harness import rocm_platform, triton_offline
+from dev.emulator import rocm_platform, triton_launch, triton_offline
+from dev.setup import source
+from vllm_gfx_card import reference
+from vllm_gfx_card.int4_models import start_as_one_worker, vllm
 
 HEADS, SIZE, SCALE, WINDOW = 2, 64, 0.2, 4
 BLOCK = 48  # With 16 or 32, ROCM_ATTN would write its cache with a HIP operator.
@@ -90,7 +89,9 @@ def exact(case, query, key, value, causal):
     if cap := layer.get("logits_soft_cap"):
         scores = cap * (scores / cap).tanh()
     if "alibi_slopes" in layer:
-        scores -= torch.tensor(SLOPES)[:, None, None] * behind.abs() ** (0.5 if "use_alibi_sqrt" in layer else 1)
+        scores -= torch.tensor(SLOPES)[:, None, None] * behind.abs() ** (
+            0.5 if "use_alibi_sqrt" in layer else 1
+        )
     seen = (behind.abs() < window) & ((behind >= 0) | (not causal))
     if "chunk_lookback" in layer:
         seen &= queries // (window // 2) - keys // (window // 2) <= 1
@@ -165,7 +166,9 @@ def attend(case):
     cache = torch.zeros((3, 2, BLOCK, SIZE) if backend == ROCM else (3, 1, BLOCK, 2 * SIZE)).half()
     layer.impl.do_kv_cache_update(layer, key, value, cache, step.slot_mapping)
     new = [
-        None if case.shares_cache else torch.cat([row[-n:] for row, n in zip(each.split(keys), queries, strict=True)])
+        None
+        if case.shares_cache
+        else torch.cat([row[-n:] for row, n in zip(each.split(keys), queries, strict=True)])
         for each in (key, value)
     ]
     scale = case.output_scale and torch.tensor([case.output_scale])
@@ -187,17 +190,24 @@ def rdna_decodes_a_scaled_output_with():
     caches = torch.zeros(1, 1, 16, 16, 8).half(), torch.zeros(1, 1, 128, 16).half()
     batch = torch.zeros(1, 1).int(), torch.tensor([0, 1]).int(), one.int(), 1, 1, one, one
     for scale in (None, one):
-        ops.chunked_prefill_paged_decode(query, None, None, query, "auto", *caches, *batch, output_scale=scale)
+        ops.chunked_prefill_paged_decode(
+            query, None, None, query, "auto", *caches, *batch, output_scale=scale
+        )
         reached.append("then")
     return reached
 
 
 def mla_refusals():
     def refusal(impl, **term):
-        absent = dict.fromkeys(("alibi_slopes", "sliding_window", "logits_soft_cap", "q_lora_rank", "kv_b_proj"))
+        absent = dict.fromkeys(
+            ("alibi_slopes", "sliding_window", "logits_soft_cap", "q_lora_rank", "kv_b_proj")
+        )
         sizes = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "qk_head_dim": 192}
         arguments = {"kv_cache_dtype": "auto", "attn_type": "decoder", "kv_sharing_target_layer_name": None}
-        with vllm("config").set_current_vllm_config(engine_config()), pytest.raises(NotImplementedError) as error:
+        with (
+            vllm("config").set_current_vllm_config(engine_config()),
+            pytest.raises(NotImplementedError) as error,
+        ):
             impl(16, 576, SCALE, 1, v_head_dim=128, **absent | sizes | arguments | term)
         return str(error.value)
 
@@ -237,7 +247,9 @@ def outcomes(cases, others=(), compiled_for=None):
 def on(gpu):
     cases = {name: case for name, (case, *_) in (APPLIED | REFUSED if gpu == "gfx1151" else APPLIED).items()}
     others = [rdna_decodes_a_scaled_output_with, mla_refusals] if gpu == "gfx1151" else []
-    return rocm_platform.run(source.patched([gpu]), gpu, outcomes, cases, others, env={"TRITON_INTERPRET": "1"})
+    return rocm_platform.run(
+        source.patched([gpu]), gpu, outcomes, cases, others, env={"TRITON_INTERPRET": "1"}
+    )
 
 
 def assert_right(found, backend):

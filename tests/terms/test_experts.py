@@ -8,13 +8,12 @@ from functools import cache, partial
 import pytest
 import torch
 
-from card import reference
-from card.int4_models import LAYER, Checkpoint, load, vllm
-from card.int4_weights import Format, matrix
-from devkit import source
-from execute import int4_host
-from execute.int4_vllm import interpreting
-from harness import rocm_platform
+from dev.emulator import int4_host, rocm_platform
+from dev.emulator.int4_vllm import interpreting
+from dev.setup import source
+from vllm_gfx_card import reference
+from vllm_gfx_card.int4_models import LAYER, Checkpoint, load, vllm
+from vllm_gfx_card.int4_weights import Format, matrix
 
 SIZE, EXPERTS, RANK = 128, 3, 8
 TENSORS, GPTQ = Format("compressed-tensors", 32), Format("gptq", 128)
@@ -144,7 +143,9 @@ def an_adapter(tokens, on_experts=True):
     layer.set_mapping(punica)
     if on_experts:
         layer.set_lora(0, list(a), list(b))
-    vllm("lora.punica_wrapper.utils").async_tensor_h2d = lambda data, dtype, device: torch.tensor(data).to(dtype)
+    vllm("lora.punica_wrapper.utils").async_tensor_h2d = lambda data, dtype, device: torch.tensor(data).to(
+        dtype
+    )
     punica.update_metadata(vllm("lora.layers").LoRAMapping(has_it.tolist(), has_it.tolist()), [1], 1, 64)
     model.layer.mlp.experts = layer
 
@@ -152,7 +153,9 @@ def an_adapter(tokens, on_experts=True):
         first, second = (each[PROJECTIONS.index(name), index].double() for each in (a, b))
         return x @ first.T @ second.T * has_it[:, None] * on_experts
 
-    return reference.error(model.moe(x), mixture(x, partial(qwen_expert, checkpoint, adapter=adapter), *routed(x)))
+    return reference.error(
+        model.moe(x), mixture(x, partial(qwen_expert, checkpoint, adapter=adapter), *routed(x))
+    )
 
 
 def an_adapter_for_attention_alone(tokens):
@@ -192,11 +195,20 @@ def on_gfx1100():
     rdna3.ops.gptq_shuffle = lambda *_: None
     model = load(checkpoint, "cpu")
     layer, method = experts_method(model.layer)
-    operands = checkpoint.tokens(1), layer.w13_weight, layer.w2_weight, torch.ones(1, 1), torch.zeros(1, 1).int()
+    operands = (
+        checkpoint.tokens(1),
+        layer.w13_weight,
+        layer.w2_weight,
+        torch.ones(1, 1),
+        torch.zeros(1, 1).int(),
+    )
     with model.stepping(1):
         method.moe_kernel.apply(*operands, layer.activation, EXPERTS, None, True)
     gpt_oss.cache_clear()
-    chosen = [type(each.moe_kernel.fused_experts).__name__ for each in (method, experts_method(gpt_oss()[1].layer)[1])]
+    chosen = [
+        type(each.moe_kernel.fused_experts).__name__
+        for each in (method, experts_method(gpt_oss()[1].layer)[1])
+    ]
     return {"chosen": chosen, "weighted": weighted}
 
 
@@ -222,7 +234,9 @@ def in_vllm(gpu, cases):
 @cache
 def results(kernel):
     cases = {name: partial(case, TOKENS[kernel]) for name, case in CASES.items()}
-    return in_vllm("gfx906", cases | ({"refusals": refusals, "gfx1100": on_gfx1100} if kernel == OURS else {}))
+    return in_vllm(
+        "gfx906", cases | ({"refusals": refusals, "gfx1100": on_gfx1100} if kernel == OURS else {})
+    )
 
 
 def result(name, kernel=OURS):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from vllm_gfx import codeobject, targets
+from vllm_gfx import codeobject
 from vllm_gfx.codeobject import CodeObject, Kernel, Unreadable, instructions
+from vllm_gfx_hardware import targets
 
 
 @dataclass(frozen=True)

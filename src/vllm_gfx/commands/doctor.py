@@ -8,9 +8,10 @@ from pathlib import Path
 
 import click
 
-from vllm_gfx import redaction, targets
+from vllm_gfx import redaction
 from vllm_gfx.launch import build, choice, defaults, diagnosis, host, options, report
 from vllm_gfx.launch.findings import Finding, gib, has_error, worst_first
+from vllm_gfx_hardware import targets
 
 RELEVANT = re.compile(
     r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|PYTORCH_ROCM_ARCH"

@@ -7,9 +7,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from vllm_gfx import card_names, targets
+from vllm_gfx import card_names
 from vllm_gfx.launch import options, overrides
-from vllm_gfx.targets import Target
+from vllm_gfx_hardware import targets
+from vllm_gfx_hardware.targets import Target
 
 
 def build_for(chip: Target) -> str | None:

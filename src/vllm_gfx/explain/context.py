@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, field
 
-from vllm_gfx import targets
 from vllm_gfx.card_names import named_in
 from vllm_gfx.explain.signatures import Clue, catalogue
 from vllm_gfx.launch.build import release
 from vllm_gfx.launch.diagnosis import STRIX_HALO_KERNEL
-from vllm_gfx.targets import Target
+from vllm_gfx_hardware import targets
+from vllm_gfx_hardware.targets import Target
 
 CHOSEN = re.compile(r"gpus   \d[^:]*: (gfx\w+)")
 # Lines that describe a device. A target's name alone may be from a list of what was built, or from a path.

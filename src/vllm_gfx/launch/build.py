@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from vllm_gfx import targets
 from vllm_gfx.launch.findings import Finding
+from vllm_gfx_hardware import targets
 
 MANIFEST = "VLLM_GFX_MANIFEST"
 EXPECTED_AITER = "0.1.24.post1"

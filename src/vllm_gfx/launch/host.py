@@ -8,7 +8,7 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_gfx import targets
+from vllm_gfx_hardware import targets
 
 NODES = "sys/class/kfd/kfd/topology/nodes"
 KFD = "/dev/kfd"

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_gfx import targets
 from vllm_gfx.launch.findings import Finding, Severity, gib
 from vllm_gfx.launch.host import Gpu
 from vllm_gfx.launch.request import Request
+from vllm_gfx_hardware import targets
 
 Config = Mapping[str, Any]
 

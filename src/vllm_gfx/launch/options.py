@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
-from vllm_gfx import targets
 from vllm_gfx.launch import flags
+from vllm_gfx_hardware import targets
 
 
 class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic only in recent releases.

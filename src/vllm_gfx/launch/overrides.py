@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vllm_gfx import targets
 from vllm_gfx.launch.findings import Finding, Setting, Severity, listing
 from vllm_gfx.launch.host import Gpu, Host, target_name
+from vllm_gfx_hardware import targets
 
 PLAIN = "HSA_OVERRIDE_GFX_VERSION"
 INSIST = "--allow-unsafe-override"

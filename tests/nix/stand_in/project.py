@@ -10,8 +10,8 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from devkit import engine, nix, wheels
-from devkit.workspace import PINS, ROOT, run
+from dev.setup import engine, nix, wheels
+from dev.setup.workspace import PINS, ROOT, run
 
 HERE = Path(__file__).parent
 FLAKE = """{ outputs = _: {

@@ -1,1 +1,0 @@
-"""What the kernel checks and the patch tests share."""

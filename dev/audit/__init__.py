@@ -1,0 +1,1 @@
+"""The audits of each target's compiled kernels, with their budgets."""

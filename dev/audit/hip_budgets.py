@@ -1,0 +1,68 @@
+"""The recorded spill budgets of the HIP kernels."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from dev.setup import hip
+from dev.setup.workspace import ROOT
+from vllm_gfx.codeobject import Kernel
+
+BUDGETS = ROOT / "dev/audit/hip_budgets.json"
+# Another compiler allocates registers differently. Its worst variant may spill this multiple, plus this many.
+SLACK_FACTOR, SLACK_VGPRS = 2, 64
+
+
+@dataclass(frozen=True)
+class Spills:
+    """A function's spilled VGPRs: in its worst variant, and in all of them together."""
+
+    worst: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one compiler spilled for one target. A function that is not named spilled nothing."""
+
+    compiler: str
+    spills: Mapping[str, Spills]
+
+
+def compiler() -> str:
+    """Such as "Debian clang version 21.1.8, HIP 6.4": no package revision, which does not change the code."""
+    release = re.sub(r" \(.*", "", hip.compiler_version())
+    return "{}, HIP {}.{}".format(release, *hip.hip_version())
+
+
+def measure(kernels: Iterable[Kernel]) -> Budget:
+    counts = defaultdict(list)
+    for kernel in kernels:
+        if kernel.vgpr_spills:
+            counts[kernel.function].append(kernel.vgpr_spills)
+    return Budget(compiler(), {name: Spills(max(each), sum(each)) for name, each in counts.items()})
+
+
+def breaches(found: Budget, budget: Budget) -> Iterator[str]:
+    for name, spills in sorted(found.spills.items()):
+        allowed = budget.spills.get(name, Spills())
+        if found.compiler != budget.compiler:
+            allowed = Spills(SLACK_FACTOR * allowed.worst + SLACK_VGPRS, spills.total)
+        if spills.worst > allowed.worst:
+            yield f"{name} spills {spills.worst} VGPRs in its worst variant; {allowed.worst} are allowed"
+        elif spills.total > allowed.total:
+            yield f"{name} spills {spills.total} VGPRs over all variants; {allowed.total} are allowed"
+
+
+def load() -> dict[str, Budget]:
+    return {
+        target: Budget(entry["compiler"], {name: Spills(**each) for name, each in entry["spills"].items()})
+        for target, entry in json.loads(BUDGETS.read_text()).items()
+    }
+
+
+def record(target: str, found: Budget) -> None:
+    entries = {name: asdict(budget) for name, budget in {**load(), target: found}.items()}
+    BUDGETS.write_text(json.dumps(entries, indent=2, sort_keys=True) + "\n")

@@ -1,0 +1,21 @@
+"""Runs gfx906 machine code on the CPU, for tests. docs/interpreter.md says what it models.
+
+program = interpreter.Program(code_object, objdump)
+counts = interpreter.launch(program, "scale", grid=2, block=64, arguments=[x, np.float32(3)])
+"""
+
+from dev.emulator.interpreter.dispatch import Counts, launch
+from dev.emulator.interpreter.faults import Fault, NotWaitedFor, OutOfBounds, Runaway, Trap, Unsupported
+from dev.emulator.interpreter.program import Program
+
+__all__ = [
+    "Counts",
+    "Fault",
+    "NotWaitedFor",
+    "OutOfBounds",
+    "Program",
+    "Runaway",
+    "Trap",
+    "Unsupported",
+    "launch",
+]

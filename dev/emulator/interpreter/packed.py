@@ -1,0 +1,61 @@
+"""Packed arithmetic on both halves of a register, and FMA on a mix of fp16 and fp32."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dev.emulator.interpreter.float_ops import fma, pack
+from dev.emulator.interpreter.operands import F16, F32, U32, Operands, Type, split_signature
+from dev.emulator.interpreter.vector import OPS
+from dev.emulator.interpreter.vector_io import HALVES, WHOLE, Part, Reader, clamped, destination, source, then
+from dev.emulator.interpreter.wave import Action, Wave
+
+PACKED = [
+    *(f"{name}_f16" for name in ("add", "mul", "fma", "min", "max")),
+    *(f"{name}_{kind}16" for name in ("add", "sub", "mad", "min", "max") for kind in "ui"),
+    *("mul_lo_u16", "lshlrev_b16", "lshrrev_b16", "ashrrev_i16"),
+]
+
+
+def both_halves(operands: Operands) -> Action:
+    op = OPS[operands.opcode.replace("v_pk_", "v_")]
+    (result,), sources = split_signature(op.signature)
+    type, write = Type.named(result), destination(operands, operands.take(), U32)
+    texts = [operands.take() for _ in sources]
+    compute = clamped(operands, op.compute, type, saturates=op.saturates)
+
+    def half(select: str, default: int, negate: str) -> Reader:
+        highs = operands.numbers(select, len(texts), default)
+        negatives = operands.numbers(negate, len(texts)) if type.kind == "f" else [0] * len(texts)
+        readers = []
+        for text, name, high, negative in zip(texts, sources, highs, negatives, strict=True):
+            read = source(operands, text, Type.named(name), HALVES[1] if high else WHOLE)
+            readers.append(then(read, np.negative) if negative else read)
+        return lambda wave: compute(*[read(wave) for read in readers]).astype(type.dtype)
+
+    low, high = half("op_sel", 0, "neg_lo"), half("op_sel_hi", 1, "neg_hi")
+    return lambda wave: write(wave, pack(low(wave), high(wave)), wave.enabled)
+
+
+def mixed_fma(type: Type, part: Part, operands: Operands) -> Action:
+    """op_sel_hi says which sources are fp16, and op_sel which half holds them."""
+    write = destination(operands, operands.take(), type, part, "UNUSED_PRESERVE")
+    a, b, c = (
+        source(operands, operands.take(), F16 if is_half else F32, HALVES[1] if is_half and high else WHOLE)
+        for is_half, high in zip(operands.numbers("op_sel_hi", 3), operands.numbers("op_sel", 3), strict=True)
+    )
+    compute = clamped(operands, fma, type)
+
+    def run(wave: Wave) -> None:
+        write(wave, compute(a(wave), b(wave), c(wave)).astype(np.float32), wave.enabled)
+
+    return run
+
+
+BUILDERS: dict[str, Callable[[Operands], Action]] = {
+    **{f"v_pk_{name}": both_halves for name in PACKED},
+    "v_fma_mix_f32": partial(mixed_fma, F32, WHOLE),
+    "v_fma_mixlo_f16": partial(mixed_fma, F16, HALVES[0]),
+    "v_fma_mixhi_f16": partial(mixed_fma, F16, HALVES[1]),
+}

@@ -1,0 +1,107 @@
+"""Runs the vector ALU's tables in each encoding: plain, VOP3, SDWA and DPP."""
+
+from collections.abc import Callable
+
+from dev.emulator.interpreter import dpp, float_ops, integer_ops
+from dev.emulator.interpreter.faults import Unsupported
+from dev.emulator.interpreter.lockstep import Array, Lanes, bits_of, mask_of
+from dev.emulator.interpreter.operands import F16, U64, Operands, Type, split_signature
+from dev.emulator.interpreter.vector_io import (
+    HALVES,
+    PARTS,
+    WHOLE,
+    Part,
+    Reader,
+    Writer,
+    clamped,
+    destination,
+    source,
+)
+from dev.emulator.interpreter.vector_op import Op
+from dev.emulator.interpreter.wave import Action, Wave
+
+OPS = integer_ops.OPS | float_ops.OPS
+
+
+def mask_source(operands: Operands, text: str) -> Reader:
+    read = operands.scalar(text, U64)
+    return lambda wave: bits_of(read(wave))
+
+
+def mask_destination(operands: Operands, text: str) -> Writer:
+    """Disabled lanes get a 0. v_cmpx writes EXEC too."""
+    write, narrows = operands.scalar_writer(text, 2), operands.opcode.startswith("v_cmpx")
+
+    def run(wave: Wave, values: Array, lanes: Lanes) -> None:
+        mask = mask_of(values & lanes.on)
+        write(wave, mask)
+        if narrows:
+            wave.set_exec(mask)
+
+    return run
+
+
+def named_part(operands: Operands, modifier: str) -> Part:
+    name = operands.modifiers.pop(modifier, "DWORD")
+    if name not in PARTS:
+        raise Unsupported(f"unknown modifier {modifier}:{name}")
+    return PARTS[name]
+
+
+def selected_parts(operands: Operands, op: Op) -> tuple[list[Part], Part, str]:
+    """The part of each source and of the destination, and what becomes of the destination's other bits."""
+    results, sources = split_signature(op.signature)
+    if operands.instruction.mnemonic.endswith("_sdwa"):
+        parts = [named_part(operands, f"src{index}_sel") for index in range(len(sources))]
+        return parts, named_part(operands, "dst_sel"), operands.modifiers.pop("dst_unused", "UNUSED_PAD")
+    if not any(name.endswith("16") for name in sources):
+        return [WHOLE] * len(sources), WHOLE, "UNUSED_PAD"
+    *high, writes_high = operands.numbers("op_sel", len(sources) + 1)
+    parts = [HALVES[1] if is_high else WHOLE for is_high in high]
+    if results[0].endswith("16") and (op.keeps_other_half or writes_high):
+        return parts, HALVES[writes_high], "UNUSED_PRESERVE"
+    return parts, WHOLE, "UNUSED_PAD"
+
+
+def arithmetic(operands: Operands) -> Action:
+    op = OPS[operands.opcode.replace("v_cmpx", "v_cmp")]
+    results, sources = split_signature(op.signature)
+    targets = [operands.take() for _ in results]
+    parts, written_part, rest = selected_parts(operands, op)
+    shuffle = dpp.shuffle(operands) if operands.instruction.mnemonic.endswith("_dpp") else None
+
+    def reader(index: int, name: str) -> Reader:
+        if name == "mask":
+            return mask_source(operands, operands.take())
+        if name == "halves":
+            return operands.lanes(operands.take(), F16)
+        if name == "old":
+            return source(operands, targets[0], Type.named(results[0]))
+        moved = shuffle.read if shuffle and index == 0 else None
+        return source(operands, operands.take(), Type.named(name), parts[index], moved)
+
+    def writer(text: str, name: str) -> Writer:
+        if name == "mask":
+            return mask_destination(operands, text)
+        return destination(operands, text, Type.named(name), written_part, rest)
+
+    readers = [reader(index, name) for index, name in enumerate(sources)]
+    write, *others = (writer(text, name) for text, name in zip(targets, results, strict=True))
+    compute = op.compute
+    if "mask" not in results:
+        compute = clamped(operands, compute, Type.named(results[0]), saturates=op.saturates)
+
+    def run(wave: Wave) -> None:
+        lanes = shuffle.written(wave) if shuffle else wave.enabled
+        values = compute(*[read(wave) for read in readers])
+        if others:
+            values, carry = values
+            others[0](wave, carry, lanes)
+        write(wave, values, lanes)
+
+    return run
+
+
+BUILDERS: dict[str, Callable[[Operands], Action]] = dict.fromkeys(
+    [*OPS, *(name.replace("v_cmp", "v_cmpx") for name in OPS if name.startswith("v_cmp"))], arithmetic
+)

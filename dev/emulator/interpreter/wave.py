@@ -1,0 +1,75 @@
+"""The state of a wavefront, in each of some workgroups that have taken the same branches so far."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dev.emulator.interpreter.lockstep import Array, Scalar, each, lanes_of, scalar_of, spread
+from dev.emulator.interpreter.memory import POISON, AddressSpace, Region
+from dev.emulator.interpreter.registers import EXEC
+from dev.emulator.interpreter.waits import Waits
+
+Group = tuple[int, int, int]
+NEVER_WRITTEN = spread(POISON, np.uint32)
+
+
+class Wave:
+    def __init__(
+        self, groups: Sequence[Group], pc: int, vgprs: int, memory: AddressSpace, lds: Region, scratch: Region
+    ) -> None:
+        self.groups, self.pc = groups, pc
+        self.s: list[Scalar] = [POISON] * 128
+        self.v: list[Array] = [NEVER_WRITTEN] * vgprs
+        self.scc: Scalar = False
+        self.memory, self.lds, self.scratch = memory, lds, scratch
+        self.waits = Waits()
+        self.executed = 0
+        self.paused = False  # At a barrier, ended, or bound for several `targets`.
+        self.ended = False
+        self.targets: list[int] = []
+        self.set_exec(0)
+
+    def pair(self, first: int) -> Scalar:
+        return each(lambda low, high: low | high << 32, self.s[first], self.s[first + 1])
+
+    def set_words(self, first: int, words: Sequence[Scalar]) -> None:
+        self.s[first : first + len(words)] = words
+        if first + len(words) > EXEC:
+            self.enabled = lanes_of(self.pair(EXEC), len(self.groups))
+
+    def set_scalars(self, first: int, count: int, value: Scalar) -> None:
+        shifts = range(0, 32 * count, 32)
+        if isinstance(value, list):
+            self.set_words(first, [scalar_of([one >> by & 0xFFFFFFFF for one in value]) for by in shifts])
+        else:
+            self.set_words(first, [value >> by & 0xFFFFFFFF for by in shifts])
+
+    def set_exec(self, mask: Scalar) -> None:
+        self.set_scalars(EXEC, 2, mask)
+
+    def jump(self, target: Scalar) -> None:
+        if isinstance(target, list):
+            self.targets, self.paused = target, True
+        else:
+            self.pc = target
+
+    def split(self) -> Iterator["Wave"]:
+        """A wave for each of the `targets`, with the workgroups that go there."""
+        for target in dict.fromkeys(self.targets):
+            yield self.part([row for row, own in enumerate(self.targets) if own == target], target)
+
+    def part(self, rows: list[int], pc: int) -> "Wave":
+        def kept(value: Scalar) -> Scalar:
+            return scalar_of([value[row] for row in rows]) if isinstance(value, list) else value
+
+        part, index = copy.copy(self), np.array(rows)
+        part.groups, part.pc, part.targets = [self.groups[row] for row in rows], pc, []
+        part.v = [values if len(values) == 1 else values[index] for values in self.v]
+        part.s, part.scc = list(map(kept, self.s)), kept(self.scc)
+        part.lds, part.scratch, part.waits = self.lds.part(index), self.scratch.part(index), self.waits.copy()
+        part.set_exec(part.pair(EXEC))
+        return part
+
+
+Action = Callable[[Wave], None]

@@ -1,0 +1,73 @@
+"""vLLM's ROCm code on an NVIDIA GPU: it dispatches as on a gfx target, and Triton compiles for the real GPU.
+
+scripts/nvidia calls `pretend` as each Python process starts. Run as a program, this reports on the Triton
+half of the suite.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dev.emulator import rocm_platform
+
+AMD_LAUNCH_OPTIONS = {"waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint"}
+
+
+class Properties:
+    """The real GPU's, with the architecture that vLLM looks for."""
+
+    def __init__(self, real: object, target: str) -> None:
+        self.real, self.gcnArchName = real, target
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+
+def drop_amd_launch_options() -> None:
+    kernel_type = importlib.import_module("triton").JITFunction
+    launch = kernel_type.run
+
+    def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        unknown = AMD_LAUNCH_OPTIONS.difference(kernel.arg_names)
+        return launch(kernel, *args, **{name: kwargs[name] for name in kwargs if name not in unknown})
+
+    kernel_type.run = run
+
+
+def pretend(tree: Path, target: str) -> None:
+    """As rocm_platform.pretend, but only vLLM is deceived: torch and Triton keep the real GPU."""
+    real = {module: dict(vars(module)) for module in (torch.cuda, torch.version)}
+    masks = {name: value for name, value in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
+    rocm_platform.pretend(tree, target, {**masks, "FLASH_ATTENTION_TRITON_AMD_ENABLE": "TRUE"})
+    for module, attributes in real.items():
+        vars(module).update(attributes)
+    properties = torch.cuda.get_device_properties
+    vars(torch.cuda).update(
+        get_device_properties=lambda device=None: Properties(properties(device), target),
+        _device_count_amdsmi=lambda: -1,
+    )
+    importlib.import_module("triton.backends.amd.driver").HIPDriver.is_active = staticmethod(lambda: False)
+    modules: dict[str, Any] = sys.modules
+    modules["vllm.third_party.pynvml"] = None  # Its import now fails, so vLLM finds no CUDA platform.
+    drop_amd_launch_options()
+
+
+def main(pytest_options: Sequence[str]) -> int:
+    from vllm_gfx_card import markdown, suite
+
+    target, tree = os.environ["VLLM_GFX_NVIDIA_TARGET"], Path(os.environ["VLLM_GFX_NVIDIA_SOURCE"])
+    outcome = suite.run(target, tree, os.environ, triton_only=True, options=pytest_options)
+    triton = importlib.import_module("triton")
+    print(f"# As {target} on {torch.cuda.get_device_name()}\n")
+    print(f"torch {torch.__version__}, Triton {triton.__version__}\n\n{markdown.of_suite(asdict(outcome))}")
+    return 0 if outcome.ok else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,111 @@
+"""A HIP toolchain with no GPU and no /opt/rocm: Debian's, or the one that the environment names.
+
+VLLM_GFX_LLVM_BIN      the folder with clang++, ld.lld and llvm-objdump; setting it turns Debian's off,
+                       and cmake is then taken from PATH
+ROCM_PATH              the folder with include/hip
+HIP_DEVICE_LIB_PATH    the folder with ocml.bc
+VLLM_GFX_HIP_FLAGS     more compiler flags, such as -isystem for the maths libraries' headers
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from dev.setup import debian
+from dev.setup.workspace import Failure, digest, run, step
+
+LLVM = "usr/lib/llvm-21"
+TOOLS = ("clang", "lld", "llvm-objdump", "llvm-objcopy", "llvm-mc", "clang-offload-bundler")
+PROGRAMS = ("usr/bin/cmake", *(f"{LLVM}/bin/{name}" for name in TOOLS))
+PACKAGES = ("lld-21", "llvm-21", "libclang-cpp21", "libclang-common-21-dev", "libstdc++-15-dev", "cmake")
+PACKAGES_ALONE = (
+    *("clang-21", "clang-tools-21", "rocm-device-libs-21", "libamdhip64-dev", "libhsa-runtime-dev"),
+    *("libhipblas-dev", "libhipblas-common-dev", "libhipcub-dev", "librocprim-dev", "librocthrust-dev"),
+)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    bin: Path
+    rocm: Path
+    device_libraries: Path
+    extra_flags: tuple[str, ...]
+    cmake: Path
+
+    @property
+    def clang(self) -> Path:
+        return self.bin / "clang++"
+
+    @property
+    def objdump(self) -> Path:
+        return self.bin / "llvm-objdump"
+
+    @property
+    def lld(self) -> Path:
+        return self.bin / "ld.lld"
+
+    @property
+    def flags(self) -> list[str]:
+        return [
+            f"--rocm-path={self.rocm}",
+            f"--rocm-device-lib-path={self.device_libraries}",
+            *self.extra_flags,
+        ]
+
+    def command(self, *targets: str) -> list[str]:
+        """The start of a command line that compiles HIP for these targets."""
+        return [
+            str(self.clang),
+            "-x",
+            "hip",
+            *(f"--offload-arch={target}" for target in targets),
+            *self.flags,
+        ]
+
+    def device_command(self, target: str) -> list[str]:
+        """Likewise, for one bare code object and no host code."""
+        return [*self.command(target), "--cuda-device-only", "--no-gpu-bundle-output"]
+
+
+@cache
+def toolchain() -> Toolchain:
+    if folder := os.environ.get("VLLM_GFX_LLVM_BIN"):
+        try:
+            rocm, libraries = os.environ["ROCM_PATH"], os.environ["HIP_DEVICE_LIB_PATH"]
+        except KeyError as missing:
+            raise Failure(f"VLLM_GFX_LLVM_BIN is set, so {missing} must be too") from None
+        flags = shlex.split(os.environ.get("VLLM_GFX_HIP_FLAGS", ""))
+        return Toolchain(Path(folder), Path(rocm), Path(libraries), tuple(flags), Path("cmake"))
+    root = debian.unpack("hip", PACKAGES, PROGRAMS, PACKAGES_ALONE)
+    libraries_found = next(root.rglob("ocml.bc")).parent
+    return Toolchain(
+        root / LLVM / "bin", root / "usr", libraries_found, (f"--sysroot={root}",), root / "usr/bin/cmake"
+    )
+
+
+@cache
+def compiler_version() -> str:
+    """Such as "Debian clang version 21.1.8 (13)"."""
+    return run(toolchain().clang, "--version").splitlines()[0]
+
+
+def hip_version() -> tuple[int, int]:
+    """The major and minor version of the HIP headers."""
+    header = (toolchain().rocm / "include/hip/hip_version.h").read_text()
+    major, minor = re.findall(r"#define HIP_VERSION_M(?:AJ|IN)OR (\d+)", header)
+    return int(major), int(minor)
+
+
+def compile_text(text: str, target: str, flags: Sequence[str] = ("-O3",)) -> Path:
+    """The code object of a small HIP program that stands alone."""
+    command = [*toolchain().device_command(target), *flags]
+
+    def make(out: Path) -> None:
+        (out / "kernel.hip").write_text(text)
+        run(*command, "-c", "kernel.hip", "-o", "kernel.co", cwd=out)
+
+    return step("hip-kernels", digest(text, command), make) / "kernel.co"

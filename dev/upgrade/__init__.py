@@ -1,0 +1,1 @@
+"""Moves a checkout to another vLLM release, and resolves the wheel lock."""

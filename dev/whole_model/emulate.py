@@ -1,0 +1,129 @@
+"""Continue a prompt with the engine as a gfx target, with no GPU, and check it against transformers."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from dev.setup import command
+from dev.setup.workspace import Failure
+from vllm_gfx_hardware import targets
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TARGETS = ("gfx906",)
+TOLERANCE = 0.1
+LIKELIEST = 20  # The tokens whose log-probabilities are compared at each step.
+PROGRESS_SECONDS = 10
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/emulate", description=__doc__)
+    parser.add_argument("model", metavar="MODEL", nargs="?", default=DEFAULT_MODEL, help="a name or a folder")
+    parser.add_argument("--prompt", required=True, metavar="TEXT", help="it is given with no chat template")
+    parser.add_argument("--target", default=TARGETS[0], help=" or ".join(TARGETS))
+    parser.add_argument("--int4", action="store_true", help="round the model's projections to 4 bits first")
+    parser.add_argument("--max-tokens", type=positive, default=2, metavar="N", help="2 by default")
+    parser.add_argument("--json", action="store_true")
+    call = parser.parse_args()
+    call.target = ",".join(targets.parse_list(call.target))
+    if call.target not in TARGETS:
+        parser.error(f"the interpreter runs whole models as {' or '.join(TARGETS)}, and not as {call.target}")
+    return call
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """vLLM and Gloo print their logs where the result goes."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+
+
+def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+    import transformers
+    from tqdm import tqdm
+
+    from dev.whole_model import checkpoints, comparison, engine
+
+    began = time.monotonic()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(call.model)
+        prompt = tokenizer.encode(call.prompt)
+        if not prompt:
+            raise Failure("the prompt is empty")
+        expected = checkpoints.reference(call.model)
+        if call.int4:
+            expected = checkpoints.save_int4(expected, scratch)
+    except (OSError, ValueError) as error:
+        raise Failure(f"{call.model} cannot be used: {error}") from error
+    length, limit = len(prompt) + call.max_tokens, expected.config.max_position_embeddings
+    if length > limit:
+        raise Failure(f"the prompt and the answer take {length} tokens, and the model holds {limit}")
+
+    tally = engine.Tally()
+    model = scratch if call.int4 else call.model
+    with (
+        tqdm(
+            desc="starting", unit=" launches", mininterval=1 if sys.stderr.isatty() else PROGRESS_SECONDS
+        ) as bar,
+        engine.start(model, call.target, length, tally, bar.update, call.model) as llm,
+    ):
+        tally.clear()
+        bar.reset()
+        bar.set_description("answering")
+        result = engine.answer(llm, prompt, call.max_tokens, LIKELIEST)
+    errors = comparison.compare(expected, [result])
+    return {
+        "text": tokenizer.decode(result.outputs[0].token_ids),
+        "launches": dict(tally.launches.most_common()),
+        "in_torch": dict(tally.in_torch.most_common()),
+        "instructions": tally.instructions,
+        "errors": asdict(errors),
+        "ok": errors.within(TOLERANCE),
+        "seconds": round(time.monotonic() - began),
+    }
+
+
+def as_text(report: dict[str, Any], target: str) -> Iterator[str]:
+    yield f"The answer is {json.dumps(report['text'], ensure_ascii=False)}, after {report['seconds']} s."
+    titles = {
+        "launches": f"Run as {target} machine code, in {report['instructions']:,} instructions:",
+        "in_torch": "Run in torch, where a card has rocBLAS and vLLM's other compiled operators:",
+    }
+    for kind, title in titles.items():
+        yield f"\n{title}"
+        yield from (f"{count:8}  {name}" for name, count in report[kind].items())
+    yield (
+        "\nAgainst transformers, the median error is {median:.1e} and the worst is {worst:.1e},"
+        " in {compared} log-probabilities.".format(**report["errors"])
+    )
+
+
+def main() -> None:
+    call = arguments()
+    with tempfile.TemporaryDirectory() as scratch, output_to_stderr():
+        report = emulate(call, Path(scratch))
+    print(json.dumps(report) if call.json else "\n".join(as_text(report, call.target)))
+    if not report["ok"]:
+        raise Failure(f"the engine does not match transformers: up to {TOLERANCE} is allowed")
+
+
+if __name__ == "__main__":
+    command.exit_with(main)

@@ -1,0 +1,99 @@
+"""Starts vLLM's `LLM` as a gfx target. It takes over the process, which must not have imported vLLM."""
+
+import importlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dev.emulator import rocm_platform, triton_dry_run, triton_launch, triton_offline
+from dev.emulator.hip_host import HostCode
+from dev.setup import hip_build, source
+from dev.whole_model import memory, operators
+
+OUR_OPERATORS = {
+    "csrc/rocm/skinny_gemms_dot.cu": ("wvSplitK_dot",),
+    "csrc/rocm/gfx_int4.cu": ("gfx_int4_gemm", "gfx_int4_moe_gemm", "gfx_int4_dequantize"),
+}
+KV_CACHE_BYTES = 2**28
+
+
+@dataclass
+class Tally:
+    """What ran as machine code, and what ran in torch, by name."""
+
+    launches: Counter[str] = field(default_factory=Counter)
+    in_torch: Counter[str] = field(default_factory=Counter)
+    instructions: int = 0
+
+    def clear(self) -> None:
+        self.launches.clear()
+        self.in_torch.clear()
+        self.instructions = 0
+
+
+@contextmanager
+def start(
+    model: str | Path,
+    target: str,
+    length: int,
+    tally: Tally,
+    on_launch: Callable[[], object] = lambda: None,
+    tokenizer: str | None = None,
+) -> Iterator[Any]:
+    """An engine for one request at a time, with up to `length` tokens in a step."""
+    tree = source.patched([target])
+    gpu = memory.GpuIsHost(tally.in_torch)
+
+    def count(name: str, instructions: int) -> None:
+        tally.launches[name] += 1
+        tally.instructions += instructions
+        on_launch()
+
+    def run_ours(host: HostCode, name: str, *arguments: object) -> torch.Tensor:
+        call = host.call(name, *arguments)
+        count(name, call.counts.instructions)
+        return call.result
+
+    def run_tritons(launch: triton_offline.Launch) -> None:
+        if min(launch.grid):
+            with torch._C.DisableTorchFunction():
+                count(launch.name, triton_launch.execute(launch, reachable=gpu.reachable()).instructions)
+
+    for file, names in OUR_OPERATORS.items():
+        host = HostCode(hip_build.configure(tree), file, names, target)
+        for name in names:
+            torch.library.impl(f"_rocm_C::{name}", "CPU", partial(run_ours, host, name))
+    operators.install(tree, "CPU", tally.in_torch)
+    rocm_platform.pretend(tree, target, rocm_platform.ONE_PROCESS)
+    triton_offline.install(target)
+    memory.stand_in_for_the_driver()
+    triton_dry_run.do_without_pictures()
+    vllm = importlib.import_module("vllm")
+    type(importlib.import_module("vllm.platforms").current_platform).dist_backend = "gloo"
+    rocm_platform.inspect_models_here()
+    with gpu, triton_offline.listen(run_tritons):
+        yield vllm.LLM(
+            str(model),
+            tokenizer=tokenizer,
+            skip_tokenizer_init=tokenizer is None,
+            enforce_eager=True,  # Inductor would compile for the CPU.
+            enable_prefix_caching=False,
+            max_model_len=-1,  # As much as the cache holds.
+            max_num_seqs=1,
+            max_num_batched_tokens=length,
+            kv_cache_memory_bytes=KV_CACHE_BYTES,
+        )
+
+
+def answer(llm: Any, prompt: list[int], tokens: int, logprobs: int) -> Any:
+    """The greedy continuation, as a RequestOutput."""
+    sampling = importlib.import_module("vllm").SamplingParams(
+        temperature=0, max_tokens=tokens, logprobs=logprobs, detokenize=False
+    )
+    return llm.generate({"prompt_token_ids": prompt}, sampling, use_tqdm=False)[0]

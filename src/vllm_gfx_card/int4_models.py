@@ -1,0 +1,183 @@
+"""A made-up 4-bit Qwen3 of one layer: its checkpoint, vLLM's model of it, and what float64 makes of it."""
+
+import importlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from vllm_gfx_card.int4_weights import Format, Matrix, matrix
+from vllm_gfx_card.reference import normal
+
+LAYER, VOCABULARY = "model.layers.0", 64
+# vLLM's linear layers, and the checkpoint's that each is made of.
+FUSED = {
+    "self_attn.qkv_proj": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    "self_attn.o_proj": ("self_attn.o_proj",),
+    "mlp.gate_up_proj": ("mlp.gate_proj", "mlp.up_proj"),
+    "mlp.down_proj": ("mlp.down_proj",),
+}
+BIASED = FUSED["self_attn.qkv_proj"]
+
+
+def vllm(module: str) -> Any:
+    return importlib.import_module(f"vllm.{module}")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    format: Format
+    hidden: int = 256
+    intermediate: int = 128
+    heads: int = 2
+    kv_heads: int = 1
+    head_size: int = 64
+    experts: int = 0
+    top_k: int = 2
+
+    def config(self) -> dict[str, Any]:
+        moe = {"num_experts": self.experts, "num_experts_per_tok": self.top_k, "norm_topk_prob": True}
+        return {
+            "architectures": ["Qwen3MoeForCausalLM" if self.experts else "Qwen3ForCausalLM"],
+            "model_type": "qwen3_moe" if self.experts else "qwen3",
+            "hidden_size": self.hidden,
+            "intermediate_size": self.intermediate,
+            **({**moe, "moe_intermediate_size": self.intermediate} if self.experts else {}),
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "head_dim": self.head_size,
+            "attention_bias": True,
+            "num_hidden_layers": 1,
+            "vocab_size": VOCABULARY,
+            "max_position_embeddings": 128,
+            "tie_word_embeddings": True,
+            "dtype": "float16",
+            "quantization_config": self.format.config(),
+        }
+
+    @cached_property
+    def matrices(self) -> dict[str, Matrix]:
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        shapes = {f"self_attn.{name}_proj": (keys, self.hidden) for name in "kv"}
+        shapes |= {"self_attn.q_proj": (queries, self.hidden), "self_attn.o_proj": (self.hidden, queries)}
+        for mlp in [f"mlp.experts.{index}" for index in range(self.experts)] or ["mlp"]:
+            shapes |= {f"{mlp}.{name}_proj": (self.intermediate, self.hidden) for name in ("gate", "up")}
+            shapes[f"{mlp}.down_proj"] = self.hidden, self.intermediate
+        form = self.format
+        order_seed = 0 if form.act_order and form.method == "gptq" else None
+        return {
+            name: matrix(*shape, group=form.group, zeros=form.zeros, seed=seed, order_seed=order_seed)
+            for seed, (name, shape) in enumerate(shapes.items())
+        }
+
+    def bias(self, name: str) -> torch.Tensor:
+        rows = len(self.matrices[name].values)
+        return normal(rows, seed=sum(name.encode())).half() * (name in BIASED)
+
+    def tokens(self, count: int, size: float = 1, seed: int = 0) -> torch.Tensor:
+        """Activations. The router takes its logits from the first few, and no two of those are close."""
+        x = normal(count, self.hidden, seed=seed) * size
+        x[:, : self.experts] = x[:, : self.experts].argsort() / 4
+        return x.half()
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        layer = {
+            f"{name}_layernorm.weight": torch.ones(self.hidden).half() for name in ("input", "post_attention")
+        }
+        layer |= {f"self_attn.{name}_norm.weight": torch.ones(self.head_size).half() for name in "qk"}
+        layer |= {"mlp.gate.weight": torch.eye(self.experts, self.hidden).half()} if self.experts else {}
+        for name, each in self.matrices.items():
+            layer |= {f"{name}.{part}": tensor for part, tensor in self.format.tensors(each).items()}
+            layer |= {f"{name}.bias": self.bias(name)} if name in BIASED else {}
+        return {
+            "model.embed_tokens.weight": torch.ones(VOCABULARY, self.hidden).half(),
+            "model.norm.weight": torch.ones(self.hidden).half(),
+            **{f"{LAYER}.{name}": tensor for name, tensor in layer.items()},
+        }
+
+    def inputs(self, fused: str) -> int:
+        return self.matrices[FUSED[fused][0]].values.size(1)
+
+    def linear(self, fused: str, x: torch.Tensor) -> torch.Tensor:
+        parts = [x.double() @ self.matrices[name].exact().T + self.bias(name) for name in FUSED[fused]]
+        return torch.cat(parts, dim=-1)
+
+    def moe(self, x: torch.Tensor) -> torch.Tensor:
+        x, out = x.double(), torch.zeros(x.shape, dtype=torch.float64)
+        logits, choices = x[:, : self.experts].topk(self.top_k)
+        shares = torch.zeros(len(x), self.experts).double().scatter(1, choices, logits.softmax(-1))
+        for expert in choices.unique().tolist():
+            gate, up, down = (
+                self.matrices[f"mlp.experts.{expert}.{name}_proj"].exact() for name in ("gate", "up", "down")
+            )
+            out += shares[:, expert, None] * ((torch.nn.functional.silu(x @ gate.T) * (x @ up.T)) @ down.T)
+        return out
+
+
+@dataclass(frozen=True)
+class Model:
+    layer: Any
+    config: Any
+
+    def linear(self, fused: str, x: torch.Tensor) -> torch.Tensor:
+        out: torch.Tensor = self.layer.get_submodule(fused)(x)[0]
+        return out
+
+    @contextmanager
+    def stepping(self, tokens: int) -> Iterator[None]:
+        with vllm("forward_context").set_forward_context(None, self.config, num_tokens=tokens):
+            yield
+
+    def moe(self, x: torch.Tensor) -> torch.Tensor:
+        with self.stepping(len(x)):
+            out: torch.Tensor = self.layer.mlp(x)
+        return out
+
+
+def start_as_one_worker(device: str) -> None:
+    if torch.distributed.is_initialized():
+        return
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group(
+        "gloo", store=torch._C._distributed_c10d.HashStore(), rank=0, world_size=1
+    )
+    vllm("distributed").init_distributed_environment(world_size=1, rank=0, local_rank=0, backend="gloo")
+    vllm("distributed").initialize_model_parallel(backend="gloo")
+    vllm("distributed").get_tp_group().device = torch.device(device)
+    vllm("v1.worker.workspace").init_workspace_manager(torch.device(device))
+    # vLLM would start a process to inspect a class that it knows only by name.
+    for module, name in (("qwen3", "Qwen3ForCausalLM"), ("qwen3_moe", "Qwen3MoeForCausalLM")):
+        models = vllm("model_executor.models")
+        models.ModelRegistry.register_model(name, getattr(vllm(f"model_executor.models.{module}"), name))
+
+
+def load(
+    checkpoint: Checkpoint,
+    device: str,
+    dtype: str = "float16",
+    tensors: dict[str, torch.Tensor] | None = None,
+) -> Model:
+    """Write the checkpoint, or other `tensors` in its place, and load it as a worker does."""
+    configs = vllm("config")
+    with configs.set_current_vllm_config(configs.VllmConfig()):
+        start_as_one_worker(device)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(checkpoint.config()))
+        save_file(tensors or checkpoint.tensors(), Path(folder, "model.safetensors"))
+        config = configs.VllmConfig(
+            model_config=configs.ModelConfig(
+                folder, dtype=dtype, skip_tokenizer_init=True, enforce_eager=True
+            ),
+            load_config=configs.LoadConfig(device=device, use_tqdm_on_load=False),
+        )
+        with configs.set_current_vllm_config(config):
+            model = vllm("model_executor.model_loader").get_model(vllm_config=config)
+    return Model(model.get_submodule(LAYER), config)

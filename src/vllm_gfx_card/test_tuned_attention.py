@@ -1,0 +1,54 @@
+"""TRITON_ATTN at the sizes of real steps. On gfx906 and gfx1030 these reach the tuned kernels."""
+
+import pytest
+import torch
+
+from vllm_gfx_card.unified import Batch
+
+# Query heads, KV heads, the head size and the block size.
+MODELS = {
+    "Llama-3.2-1B": (32, 8, 64, 16),
+    "Qwen2.5-7B": (28, 4, 128, 16),
+    "Qwen3-4B": (32, 8, 128, 16),
+    "Qwen3-30B-A3B": (32, 4, 128, 16),
+    "Qwen3.5-35B-A3B": (16, 2, 256, 1056),
+}
+STEPS = {
+    "prefill": ((1024, 1024),),
+    "long-decode": ((1, 16001),),
+    "many-decodes": tuple((1, keys) for keys in range(1, 600, 12)),
+    "mixed": ((1, 3000), (3, 1057), (0, 0), (5, 5), (301, 1400)),
+}
+
+pytestmark = pytest.mark.triton
+
+
+def attend(batch):
+    call, out = batch.prepare("cuda")
+    call()
+    return out
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("model", MODELS)
+def test_a_step(model, step, compare):
+    batch = Batch(STEPS[step], *MODELS[model])
+    compare(attend(batch), batch.expected())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_sliding_window(dtype, compare):
+    batch = Batch(STEPS["mixed"], 4, 1, 256, window=512, dtype=dtype)
+    compare(attend(batch), batch.expected())
+
+
+def test_a_graph_follows_the_lengths_that_it_is_replayed_with(compare):
+    batch = Batch(((1, 3000), (1, 70)), *MODELS["Qwen3-4B"])
+    lengths = torch.ones(2, dtype=torch.int32, device="cuda")
+    call, out = batch.prepare("cuda", seqused_k=lengths, max_seqlen_k=1)
+    call()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        call()
+    lengths.copy_(torch.tensor([keys for _, keys in batch.lengths]))
+    graph.replay()
+    compare(out, batch.expected())

@@ -1,0 +1,110 @@
+"""Times each tuned path against stock. `python -m vllm_gfx_card.timing TARGET [PATH]...` does that alone."""
+
+import importlib
+import json
+import os
+import pkgutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from types import ModuleType
+
+from vllm_gfx_card import markdown, timed
+
+# vLLM reads a switch once, so each turn is a process. Taking turns spreads a drift in clocks over both sides.
+TURNS = ("ours", "stock", "stock", "ours", "ours", "stock")
+MARGIN = 1.03
+TURN_SECONDS = 1800
+SWITCH_PREFIX = "VLLM_GFX_STOCK_"
+
+Turn = Mapping[str, float | str]
+"""By case: its microseconds, or what went wrong."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    path: str
+    switch: str
+    case: str
+    ours_us: list[float]
+    stock_us: list[float]
+    verdict: str
+    """One of "faster", "slower", "within noise", "stock failed" and "failed"."""
+    error: str
+
+
+def compare(ours: Sequence[float], stock: Sequence[float]) -> str:
+    """A side wins only if its worst turn beats the other's best by the margin."""
+    if min(ours) > max(stock) * MARGIN:
+        return "slower"
+    return "faster" if min(stock) > max(ours) * MARGIN else "within noise"
+
+
+def judge(path: str, switch: str, case: str, turns: Sequence[tuple[str, Turn]]) -> Timing:
+    times: dict[str, list[float]] = {"ours": [], "stock": []}
+    errors: dict[str, str] = {}
+    for side, turn in turns:
+        outcome = turn[case]
+        if isinstance(outcome, str):
+            errors[side] = outcome
+        else:
+            times[side].append(round(outcome, 2))
+    if "ours" in errors:
+        verdict, error = "failed", errors["ours"]
+    elif errors:
+        verdict, error = "stock failed", errors["stock"]
+    else:
+        verdict, error = compare(**times), ""
+    return Timing(path, switch, case, times["ours"], times["stock"], verdict, error)
+
+
+def take_turn(module: ModuleType, environment: Mapping[str, str]) -> Turn:
+    with tempfile.NamedTemporaryFile("r") as lines:
+        try:
+            done = subprocess.run(
+                [sys.executable, "-m", "vllm_gfx_card.stopwatch", module.__name__, lines.name],
+                env=environment,
+                cwd=Path(__file__).resolve().parents[1],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=TURN_SECONDS,
+            )
+            ending = f"the process ended with status {done.returncode}:\n{done.stderr[-1000:]}"
+        except subprocess.TimeoutExpired:
+            ending = f"the process was stopped after {TURN_SECONDS} seconds"
+        return dict.fromkeys(module.CASES, ending) | dict(map(json.loads, lines))
+
+
+def paths(target: str) -> dict[str, ModuleType]:
+    names = [module.name for module in pkgutil.iter_modules(timed.__path__)]
+    modules = {name: importlib.import_module(f"{timed.__name__}.{name}") for name in names}
+    return {name: module for name, module in modules.items() if target in module.TARGETS}
+
+
+def without_switches(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not name.startswith(SWITCH_PREFIX)}
+
+
+def run(
+    target: str,
+    environment: Mapping[str, str],
+    only: Collection[str] = (),
+    take: Callable[[ModuleType, Mapping[str, str]], Turn] = take_turn,
+) -> list[Timing]:
+    timings, ours = [], without_switches(environment)
+    for path, module in paths(target).items():
+        if path in only or not only:
+            print(f"Timing {path} against stock", file=sys.stderr, flush=True)
+            sides = {"ours": ours, "stock": {**ours, module.SWITCH: "1"}}
+            turns = [(side, take(module, sides[side])) for side in TURNS]
+            timings += [judge(path, module.SWITCH, case, turns) for case in module.CASES]
+    return timings
+
+
+if __name__ == "__main__":
+    print(markdown.of_timings([asdict(each) for each in run(sys.argv[1], os.environ, sys.argv[2:])]))

@@ -1,0 +1,67 @@
+"""What the check asks of the `vllm-gfx` command: which GPU to use, and the smoke-serve."""
+
+import json
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vllm_gfx_hardware import targets
+
+GPU_FACTS = ("target", "memory_bytes", "integrated")
+SMOKE_MODEL_LENGTH = 2048
+
+
+@dataclass(frozen=True)
+class Choice:
+    gpu: dict[str, Any] | None
+    """None where the card is not there or cannot be used, and `findings` says why."""
+    env: dict[str, str]
+    unset: list[str]
+    findings: list[dict[str, Any]]
+
+    def applied_to(self, environment: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in environment.items() if name not in self.unset} | self.env
+
+
+def error(name: str, message: str, fix: str = "") -> dict[str, Any]:
+    return {"id": name, "severity": "error", "message": message, "fix": fix}
+
+
+def ask(*arguments: str, environment: Mapping[str, str]) -> dict[str, Any]:
+    """A subcommand's JSON. If it printed none, only a finding that holds its complaint."""
+    done = subprocess.run(
+        ["vllm-gfx", *arguments],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    try:
+        return dict(json.loads(done.stdout))
+    except ValueError:
+        complaint = f"vllm-gfx {arguments[0]} ended with status {done.returncode}: {done.stderr[-2000:]}"
+        return {"findings": [error("no-answer", complaint)]}
+
+
+def choose(target: str, model: Path, environment: Mapping[str, str]) -> Choice:
+    """The GPU that `serve` would use, if it is this target or a chip that has no check of its own."""
+    flags = ("--targets", target, "--port", "0")  # Port 8000 need not be free.
+    plan = ask("serve", "--dry-run", "--json", str(model), *flags, environment=environment)
+    findings = plan["findings"]
+    gpu = next(({name: each[name] for name in GPU_FACTS} for each in plan.get("gpus", [])), None)
+    if gpu is None:
+        findings.append(error("no-card", f"No {target} was found that can be used."))
+    elif gpu["target"] != target and gpu["target"] in targets.table():
+        chip = gpu["target"]
+        findings.append(error("no-card", f"The card is a {chip}, not a {target}.", f"Run check-{chip}."))
+    usable = all(finding["severity"] != "error" for finding in findings)
+    return Choice(gpu if usable else None, plan.get("env", {}), plan.get("unset", []), findings)
+
+
+def smoke(target: str, model: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+    flags = ("--targets", target, "--max-model-len", str(SMOKE_MODEL_LENGTH))
+    answer = ask("smoke", "--json", str(model), *flags, environment=environment)
+    return {"ok": False, "checks": [], "log_tail": []} | answer

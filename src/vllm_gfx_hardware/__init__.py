@@ -1,0 +1,1 @@
+"""What we know of AMD GPUs, and of those in this machine. It needs only the standard library."""

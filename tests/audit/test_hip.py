@@ -1,0 +1,60 @@
+"""The audit of a target's HIP kernels, as the series builds them. docs/audit.md describes it."""
+
+import os
+import warnings
+
+import pytest
+
+from dev.audit import hip_audit, hip_budgets, hip_dispatch
+from dev.setup import series, source
+from vllm_gfx.codeobject.report import over_lds
+
+
+@pytest.fixture
+def tree(target):
+    return source.patched([target])
+
+
+@pytest.fixture
+def reached(tree, target):
+    return hip_dispatch.reached(tree, target)
+
+
+@pytest.fixture
+def sources(tree, target, reached):
+    return hip_audit.sources(tree, series.select([target]), reached)
+
+
+@pytest.fixture
+def kernels(tree, target, sources):
+    return [kernel for name in sources for kernel in hip_audit.kernels(tree, target, name)]
+
+
+def test_dispatch_reaches_no_stub(tree, target, reached):
+    assert list(hip_audit.reachable_stubs(tree, target, reached)) == []
+
+
+def test_other_targets_patches_open_no_more_paths(target, reached):
+    assert hip_dispatch.reached(source.with_patches(series.load()), target) == reached
+
+
+def test_every_stub_is_behind_a_gate_that_is_probed(tree, target, sources):
+    assert [text for name in sources for text in hip_audit.ungated_stubs(tree, target, name)] == []
+
+
+def test_every_kernel_fits_in_lds(target, kernels):
+    assert any(kernel.lds_bytes for kernel in kernels)
+    assert [kernel.name for kernel in kernels if over_lds(kernel, target)] == []
+
+
+def test_spills_keep_to_their_budget(target, kernels, record_property):
+    found = hip_budgets.measure(kernels)
+    record_property("compiler", found.compiler)
+    if os.environ.get("VLLM_GFX_RECORD") == "1":
+        hip_budgets.record(target, found)
+    advice = "To accept this, run with VLLM_GFX_RECORD=1."
+    budget = hip_budgets.load().get(target)
+    assert budget, f"{target} has no budget. {advice}"
+    if found.compiler != budget.compiler:
+        warnings.warn(f"loose spill limits: the budget is for {budget.compiler}", stacklevel=1)
+    assert list(hip_budgets.breaches(found, budget)) == [], advice

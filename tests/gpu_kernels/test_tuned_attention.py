@@ -1,0 +1,195 @@
+"""The attention kernels for gfx906 and gfx1030: their results, their budgets, and when they are chosen."""
+
+import hashlib
+import os
+from dataclasses import asdict, replace
+from itertools import product
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+
+from dev.counts import attention as counts
+from dev.emulator import rocm_platform, triton_offline
+from dev.emulator.triton_launch import execute
+from dev.setup import source
+from vllm_gfx_card import reference
+from vllm_gfx_card.unified import Batch
+
+TUNED = ("gfx906", "gfx1030")
+STOCK_KERNEL = "kernel_unified_attention"
+# A decode, a few speculated tokens, a padding sequence, and a prefill that ends inside a block of queries.
+MIXED = Batch(((1, 70), (3, 17), (0, 0), (19, 45)), 4, 1, 128)
+CASES = {
+    "head-128": MIXED,
+    "large-values": replace(MIXED, magnitude=3000),
+    "edges-of-tiles": replace(MIXED, lengths=((1, 1), (1, 64), (1, 65), (16, 32), (5, 5))),
+    "head-64-two-kv-heads": Batch(((1, 130), (21, 70)), 6, 2, 64, block_size=32),
+    "head-256-block-1056": Batch(((1, 1060), (6, 70)), 8, 1, 256, block_size=1056),
+    "window-14-heads": Batch(((1, 150), (2, 30), (11, 100)), 14, 1, 128, block_size=48, window=40),
+    "bf16": Batch(((1, 70), (5, 20)), 2, 1, 64, dtype=torch.bfloat16),
+}
+FLAGS = torch.zeros(4, dtype=torch.int32)
+UNSUPPORTED = {
+    "not causal": {"causal": False},
+    "causal by sequence": {"causal": FLAGS},
+    "softcap": {"softcap": 30.0},
+    "sinks": {"sinks": torch.zeros(4)},
+    "alibi": {"alibi_slopes": torch.zeros(4)},
+    "query bias": {"qq_bias": torch.zeros(4, 4)},
+    "image ranges": {"mm_prefix_range": FLAGS.view(2, 1, 2)},
+    "visible prefix": {"rswa_prefix_lens": FLAGS, "rswa_window": 8},
+    "chunks": {"window_size": (15, 0), "chunk_lookback": 1},
+    "quantised output": {"output_scale": torch.ones(1)},
+    "quantised cache": {"kv_quant_mode": 1},
+}
+
+
+def on(target, function, *arguments, tree=None, env=None):
+    def offline():
+        triton_offline.install(target)
+        return function(*arguments)
+
+    return rocm_platform.run(tree or source.patched([target]), target, offline, env=env)
+
+
+def error(batch, **options):
+    attend, out = batch.prepare("cpu", **options)
+    with triton_offline.capture(execute) as launches:
+        attend()
+    assert STOCK_KERNEL not in [launch.name for launch in launches]
+    return reference.error(out, batch.expected())
+
+
+def launches_of(batch):
+    with triton_offline.capture() as launches:
+        batch.prepare("cpu")[0]()
+    return launches
+
+
+def goes_to_stock(batch, **options):
+    with patch(f"vllm.v1.attention.ops.triton_unified_attention.{STOCK_KERNEL}") as stock:
+        batch.prepare("cpu", **options)[0]()
+    return stock.__getitem__.called
+
+
+def decode_dots(group):
+    decode, _ = launches_of(Batch(((1, 64),), group, 1, 128))
+    return execute(decode).opcodes["v_dot2_f32_f16"]
+
+
+def without_keys():
+    attend, out = replace(MIXED, lengths=((1, 1),)).prepare("cpu", seqused_k=FLAGS[:1])
+    with triton_offline.capture(execute):
+        attend()
+    return out.unique().tolist()
+
+
+def switch():
+    from vllm import envs
+    from vllm.platforms import current_platform
+
+    found = {}
+    for value in ("", "0", "1", " True "):
+        with patch.dict(os.environ, {counts.SWITCH: value}):
+            found[value] = [goes_to_stock(MIXED), envs.compile_factors()[counts.SWITCH]]
+    with patch.dict(os.environ, {counts.SWITCH: "1"}, clear=True):
+        current_platform.validate_environ(hard_fail=True)
+    return found
+
+
+@pytest.fixture(scope="module")
+def gfx906():
+    """One process for all, since importing vLLM takes longer than any case."""
+
+    def observe():
+        errors = {name: error(batch) for name, batch in CASES.items()}
+        with patch("vllm.v1.attention.ops.gfx_attention.launch.DECODE_WAVES", 2):
+            errors["many-tiles-a-segment"] = error(replace(MIXED, lengths=((1, 400),)))
+        errors["numpy-length"] = error(replace(MIXED, lengths=((1, 9),)), max_seqlen_q=np.int32(1))
+        stock = {name: goes_to_stock(MIXED, **options) for name, options in UNSUPPORTED.items()}
+        stock["head 96"] = goes_to_stock(replace(MIXED, head_size=96))
+        stock["fp32"] = goes_to_stock(replace(MIXED, dtype=torch.float32))
+        stock["block 8"] = goes_to_stock(replace(MIXED, block_size=8))
+        return {
+            "errors": errors,
+            "stock": stock,
+            "switch": switch(),
+            "without keys": without_keys(),
+            "dots": [decode_dots(group) for group in (1, 4, 7)],
+            "decode": asdict(counts.measure(replace(MIXED, lengths=((1, 1024),)), "gfx906")),
+        }
+
+    return on("gfx906", observe)
+
+
+@pytest.mark.parametrize("case", [*CASES, "many-tiles-a-segment", "numpy-length"])
+def test_matches_float64(gfx906, case):
+    assert gfx906["errors"][case] < reference.limit(CASES.get(case, MIXED).dtype)
+
+
+def test_a_graphs_padding_token_gets_zeros(gfx906):
+    assert gfx906["without keys"] == [0]
+
+
+def test_decode_multiplies_nothing_for_padding_rows(gfx906):
+    # Each head has a key's and a value's products, and one instruction makes two in each of 64 lanes.
+    assert gfx906["dots"] == [group * 64 * 2 * 128 // (2 * 64) for group in (1, 4, 7)]
+
+
+def test_decode_reads_the_cache_once_and_is_bound_by_memory(gfx906):
+    assert gfx906["decode"]["bytes_ratio"] == 1
+    assert gfx906["decode"]["vector_per_kib"] < 100
+
+
+def test_what_the_kernels_lack_goes_to_stock(gfx906):
+    assert [name for name, stock in gfx906["stock"].items() if not stock] == []
+
+
+def test_the_switch_gives_stock_and_is_in_the_compile_caches_key(gfx906):
+    assert gfx906["switch"] == {"": [False] * 2, "0": [False] * 2, "1": [True] * 2, " True ": [True] * 2}
+
+
+def assert_within_budget(target, batches):
+    def measure():
+        return [[asdict(counts.of_launch(launch)) for launch in launches_of(batch)] for batch in batches]
+
+    for batch, kernels in zip(batches, on(target, measure), strict=True):
+        assert [kernel["spills"] for kernel in kernels] == [0, 0, 0], batch
+        assert batch.head_size != 128 or min(kernel["waves"] for kernel in kernels) >= 2, batch
+
+
+@pytest.mark.parametrize("tuned", TUNED)
+def test_nothing_spills(tuned):
+    assert_within_budget(tuned, [MIXED, CASES["head-64-two-kv-heads"], CASES["head-256-block-1056"]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tuned", TUNED)
+def test_nothing_spills_in_any_group(tuned):
+    shapes = product((64, 128, 256), range(1, 9))
+    assert_within_budget(tuned, [Batch(MIXED.lengths, 2 * group, 2, size) for size, group in shapes])
+
+
+def code_objects():
+    batches = (MIXED, replace(MIXED, lengths=((1, 70),)))
+    return [
+        hashlib.sha256(launch.code_object).hexdigest() for batch in batches for launch in launches_of(batch)
+    ]
+
+
+def assert_stock(target, env):
+    """In a build that has the tuned targets too."""
+    build = [*TUNED, target]
+    stock = on(target, code_objects, tree=source.patched(build, without=["tuned-attention"]))
+    assert len(stock) == 3
+    assert on(target, code_objects, tree=source.patched(build), env=env) == stock
+
+
+def test_a_target_keeps_stocks_code_objects_or_gets_them_from_the_switch(target):
+    assert_stock(target, {counts.SWITCH: "1"} if target in TUNED else {})
+
+
+def test_the_nearest_untuned_target_keeps_stocks_code_objects():
+    assert_stock("gfx908", {})

@@ -1,0 +1,194 @@
+"""Our own derivations, really built in Nix's sandbox and run. scripts/rehearse runs this."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import openai
+import psutil
+import pytest
+from huggingface_hub import snapshot_download
+
+from dev.setup import rehearsal, series
+from dev.setup.workspace import ROOT
+from vllm_gfx.smoke import server
+
+HERE = Path(__file__).parent
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL = ["--enforce-eager", "--max-model-len=1024", "--kv-cache-memory-bytes=200000000"]
+# Nothing of the tests' own environment may help.
+KEPT = ("HOME", "TMPDIR")
+
+
+@pytest.fixture(scope="session")
+def nix():
+    return rehearsal.start()
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    snapshot_download(
+        MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"], local_dir=folder
+    )
+    return str(folder)
+
+
+def variables(nix):
+    kept = {name: os.environ[name] for name in KEPT if name in os.environ}
+    return {
+        **kept,
+        **nix.nix.variables,
+        "PATH": os.defpath,
+        "HF_HUB_OFFLINE": "1",
+        "VLLM_NO_USAGE_STATS": "1",
+    }
+
+
+def output(nix, verb, *arguments):
+    done = subprocess.run(nix.command(verb, *arguments), env=variables(nix), capture_output=True, text=True)
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    return done.stdout
+
+
+def build(nix, *installable):
+    nix.supply(*installable)
+    path = output(nix, "build", "--no-link", "--print-out-paths", "--log-lines", "80", *installable)
+    return rehearsal.STORE / Path(path.strip()).relative_to("/")
+
+
+def answer(nix, command, log):
+    port = server.free_port()
+    url = f"http://{server.LOOPBACK}:{port}"
+    argv = [*command, *SMALL, f"--host={server.LOOPBACK}", f"--port={port}"]
+    with log.open("wb") as file, server.guarded(argv, file, variables(nix)) as process:
+        client = openai.OpenAI(
+            base_url=f"{url}/v1", api_key="none", http_client=httpx.Client(trust_env=False)
+        )
+        while True:
+            assert process.poll() is None, log.read_text()
+            try:
+                [served] = client.models.list()
+                break
+            except openai.APIConnectionError:
+                time.sleep(1)
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        reply = client.chat.completions.create(
+            model=served.id, messages=question, temperature=0, max_tokens=16
+        )
+        return reply.choices[0].message.content
+
+
+def test_nix_run_serve_cpu_answers(nix, model, tmp_path):
+    build(nix, ".#devShells.x86_64-linux.cpu")
+    assert "Paris" in answer(nix, nix.command("run", ".#serve-cpu", "--", model), tmp_path / "log")
+
+
+def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
+    """This is the gfx906 environment, told to use the CPU."""
+    build(nix, ".#devShells.x86_64-linux.default")
+    command = nix.command("develop", "-c", "env", "VLLM_TARGET_DEVICE=cpu", "vllm", "serve", model)
+    assert "Paris" in answer(nix, command, tmp_path / "log")
+
+
+def with_model(nix, model, attribute, derivation="it"):
+    """A derivation, made from a flake's attribute `it`, with a smaller model than its own."""
+    files = 'filter = _: type: type == "regular";'
+    given = f'builtins.path {{ name = "model"; path = {json.dumps(model)}; {files} }}'
+    changed = f"it: ({derivation}.override {{ smokeModel = {given}; }}).drvPath"
+    flags = nix.flags if attribute.startswith(".") else ["--impure"]
+    return nix.nix("eval", "--raw", *flags, attribute, "--apply", changed) + "^out"
+
+
+def test_the_smoke_check_passes_in_the_sandbox(nix, model):
+    check = with_model(nix, model, ".#checks.x86_64-linux.smoke-serve-cpu")
+    assert "POST /v1/chat/completions" in (build(nix, check) / "server.log").read_text()
+
+
+def test_the_gfx906_package_has_its_manifest(nix):
+    manifest = json.loads((build(nix, ".#vllm-gfx906") / "share/vllm-gfx/manifest.json").read_text())
+    assert [patch["name"] for patch in manifest["patches"]] == [
+        patch.name for patch in series.select(["gfx906"])
+    ]
+
+
+def test_a_child_process_compiles_with_the_wheels_triton_and_finds_every_package(nix):
+    build(nix, ".#devShells.x86_64-linux.gfx942")
+    child = HERE / "child.py"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, {str(child)!r}], check=True)"
+    found = json.loads(output(nix, "develop", ".#gfx942", "-c", "python", "-c", parent))
+    assert found.pop("code object") == "7f454c46"
+    assert all(path.startswith("/nix/store/") for path in found.values()), found
+
+
+def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, model, tmp_path):
+    port, log = server.free_port(), tmp_path / "log"
+    instance = {
+        **{"targets": "cpu", "model": model, "port": port, "apiKeyFile": "/made-up"},
+        "settings": {
+            "max-model-len": 512,
+            "enable-prefix-caching": False,
+            "hf-overrides": {"made_up": "a b"},
+        },
+    }
+    made = (
+        f"import {json.dumps(str(HERE / 'unit.nix'))} (builtins.fromJSON {json.dumps(json.dumps(instance))})"
+    )
+    paths = nix.nix(
+        "eval", "--json", "--impure", f"{nix.flags[-1]}#legacyPackages.x86_64-linux", "--apply", made
+    )
+    start, ready = (
+        nix.command(
+            "shell", ".#vllm-gfx", "-c", str(build(nix, f"{path}^out")).removeprefix(str(rehearsal.STORE))
+        )
+        for path in json.loads(paths)
+    )
+    (tmp_path / "apiKeyFile").write_text("made-up-key\n")
+    env = variables(nix) | {"CREDENTIALS_DIRECTORY": str(tmp_path)}
+    with log.open("wb") as file, server.guarded(start, file, env) as process:
+        assert subprocess.run(ready, env=env | {"MAINPID": str(process.pid)}).returncode == 0, log.read_text()
+        assert httpx.get(f"http://{server.LOOPBACK}:{port}/v1/models", trust_env=False).status_code == 401
+        lines = {child: " ".join(child.cmdline()) for child in psutil.Process(process.pid).children(True)}
+        assert "made-up-key" not in "".join([log.read_text(), *lines.values()])
+        [core] = [child for child, line in lines.items() if "EngineCore" in line]
+        core.kill()
+        assert process.wait(120) == 0, (
+            "if this is now a failure's status, the unit can use Restart=on-failure"
+        )
+
+
+def test_check_gfx906_is_built_with_its_suite_loaded_and_finds_no_card(nix, model, tmp_path):
+    check = with_model(
+        nix,
+        model,
+        f"{nix.flags[-1]}#legacyPackages.x86_64-linux",
+        f'(import {json.dumps(str(ROOT / "nix/mkStack.nix"))} {{ pkgs = it; targets = "gfx906"; }}).check',
+    )
+    app = build(nix, check).relative_to(rehearsal.STORE)
+    assert "loading vllm_gfx_card.*" in output(nix, "log", check)
+    argv = nix.command("shell", check, "-c", f"/{app}/bin/vllm-gfx-check", "--json")
+    hidden = variables(nix) | {"ROCR_VISIBLE_DEVICES": ""}  # This machine may have a card.
+    done = subprocess.run(argv, cwd=tmp_path, env=hidden, capture_output=True, text=True)
+    assert "no-card" in [finding["id"] for finding in json.loads(done.stdout)["findings"]]
+
+
+def test_the_tool_has_its_completions(nix):
+    files = [path for path in (build(nix, ".#vllm-gfx") / "share").rglob("*") if path.is_file()]
+    assert ["_VLLM_GFX_COMPLETE" in path.read_text() for path in files] == [True] * 3
+
+
+def test_the_bench_shell_has_lm_eval(nix):
+    build(nix, ".#devShells.x86_64-linux.bench-cpu")
+    assert "--model" in output(nix, "develop", ".#bench-cpu", "-c", "lm_eval", "run", "--help")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "check", ["lint", "nix-unit", "series-gfx906", "unit", "regressions", "audit-gfx906", "execute-gfx906"]
+)
+def test_a_check_passes_in_the_sandbox(nix, check):
+    assert build(nix, f".#checks.x86_64-linux.{check}").exists()

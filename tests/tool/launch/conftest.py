@@ -1,0 +1,142 @@
+"""Runs the commands on made-up hosts, with none of this machine's variables."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from dev.emulator import made_up_host
+from dev.setup.workspace import ROOT
+from vllm_gfx import cli
+from vllm_gfx.launch import build
+
+
+@dataclass
+class Outcome:
+    status: int
+    text: str
+
+    def __getitem__(self, key):
+        return json.loads(self.text)[key]
+
+    @property
+    def indices(self):
+        return [gpu["index"] for gpu in self["gpus"]]
+
+    def ids(self, severity):
+        return [finding["id"] for finding in self["findings"] if finding["severity"] == severity]
+
+    def finding(self, name):
+        (found,) = [finding for finding in self["findings"] if finding["id"] == name]
+        return found
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("HSA_", "HIP_", "ROCR_", "CUDA_", "VLLM_", "HF_", "NCCL_", "OMP_", "PYTORCH_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
+    monkeypatch.setattr(
+        build, "sys", type("Isolated", (), {"path": [], "executable": str(tmp_path / "python")})
+    )
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+
+
+@pytest.fixture
+def host(tmp_path):
+    return lambda *cards, **rest: made_up_host.write(Path(tempfile.mkdtemp(dir=tmp_path)), *cards, **rest)
+
+
+@pytest.fixture
+def run():
+    """An exception that would be a traceback fails the test."""
+
+    def invoke(*words, **env):
+        result = CliRunner().invoke(cli.main, list(map(str, words)), env=env, catch_exceptions=False)
+        return Outcome(result.exit_code, result.output)
+
+    return invoke
+
+
+def scope(root, targets):
+    return ["--sysroot", root, *(["--targets", targets] if targets else [])]
+
+
+@pytest.fixture
+def serve(run):
+    return lambda root, targets, *words, **env: run(
+        "serve", "--dry-run", "--json", *scope(root, targets), *words, **env
+    )
+
+
+@pytest.fixture
+def doctor(run):
+    return lambda root, targets, **env: run("doctor", "--json", *scope(root, targets), **env)
+
+
+@pytest.fixture
+def manifest(tmp_path, monkeypatch):
+    def install(targets, patches=(), name="manifest.json", **versions):
+        content = {"format": 1, "targets": targets, "profile": "cached", "patches": list(patches)}
+        (tmp_path / name).write_text(json.dumps(content | {"versions": {"vllm": "0.32.0", **versions}}))
+        monkeypatch.setenv("VLLM_GFX_MANIFEST", str(tmp_path / name))
+        return str(tmp_path / name)
+
+    return install
+
+
+@pytest.fixture
+def program(tmp_path):
+    """Puts a made-up Python program on PATH."""
+
+    def install(name, source, python=sys.executable):
+        made_up_host.put(tmp_path / "bin" / name, f"#!{python}\n{source}")
+        (tmp_path / "bin" / name).chmod(0o755)
+
+    return install
+
+
+class Launcher(subprocess.Popen):
+    def __init__(self, words, env, log):
+        self.log = log
+        argv = [sys.executable, "-m", "vllm_gfx", "serve", *map(str, words)]
+        with log.open("wb") as output:
+            super().__init__(argv, env=env, stdout=output, stderr=output)
+
+    def says(self, text):
+        """Waits for it, and returns the whole log."""
+        deadline = time.monotonic() + 300
+        while True:
+            has_ended = self.poll() is not None
+            if text in (said := self.log.read_text()):
+                return said
+            assert not has_ended and time.monotonic() < deadline, said
+            time.sleep(0.1)
+
+    def fails_with(self, text):
+        return bool(self.says(text)) and self.wait(300) == 1
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts `vllm-gfx serve` in the background."""
+    started = []
+
+    def start(*words, **env):
+        env = os.environ | {"PYTHONPATH": str(ROOT / "src")} | env
+        started.append(Launcher(words, env, tmp_path / f"{len(started)}.log"))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        process.wait()

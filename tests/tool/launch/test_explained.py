@@ -1,0 +1,24 @@
+"""`explain` reads the circumstances from what `doctor` and the launcher really print."""
+
+import pytest
+
+from dev.emulator.made_up_host import RX_6700, RX_7900, STRIX_HALO
+
+
+@pytest.mark.parametrize(
+    ("card", "kernel", "env", "first", "never"),
+    [
+        (STRIX_HALO, "6.17.9", {}, "strix-halo-kernel", "OVERRIDE"),
+        (STRIX_HALO, "6.19.3", {}, "strix-halo-firmware", "Boot Linux"),
+        (RX_7900, "6.17.9", {}, "gpu-fault", "Strix Halo"),
+        (RX_6700, "6.19.3", {}, "gpu-fault", "OVERRIDE"),
+        (STRIX_HALO, "6.19.3", {"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, "unsafe-override", "Boot Linux"),
+    ],
+)
+def test_a_fault_after_a_plan(host, run, tmp_path, card, kernel, env, first, never):
+    scope = "--sysroot", host(card, kernel=kernel), "--targets", "gfx1030,gfx1100,gfx1151"
+    printed = run("doctor", *scope, **env).text + run("serve", "--dry-run", *scope, "a/b", **env).text
+    (tmp_path / "log").write_text(printed + "Memory access fault by GPU node-1")
+    report = run("explain", "--json", tmp_path / "log")
+    assert report.ids("error") == [first]
+    assert never not in report.text

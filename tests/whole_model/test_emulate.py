@@ -1,0 +1,133 @@
+"""Whole models through vLLM's own engine and dispatch, with their kernels in the interpreter."""
+
+import json
+import math
+import re
+import struct
+import subprocess
+from dataclasses import asdict
+
+import pytest
+import torch
+
+from dev.emulator import interpreter, rocm_platform
+from dev.setup.workspace import ROOT
+from dev.whole_model import checkpoints, comparison, engine
+
+TOLERANCE = 0.02
+S_NOP = struct.pack("<I", 0xBF800000)
+# Each kernel of ours, by a part of its name, and an instruction that it computes with.
+OURS = {
+    "wvSplitK_dot": "v_dot2",
+    "gfx_int4_dense": "v_dot2",
+    "gfx_int4_moe": "v_dot2",
+    "gfx_int4_dequantize": "v_pk_mul_f16",
+    "gfx_attention$": "v_dot2",
+    "gfx_attention_merge": "v_exp_f32",
+}
+
+
+def with_a_fault(program, kernel, opcode):
+    """The program with every third of those instructions taken out of the kernel's machine code."""
+    function, code = program.functions[kernel], bytearray(program.code_object)
+    start, offset, found = code.index(function.code), 0, 0
+    while offset < len(function.code):
+        instruction = program.instruction_at(function.address + offset)
+        size = 4 * len(instruction.words)
+        if instruction.opcode.startswith(opcode):
+            if found % 3 == 0:
+                code[start + offset : start + offset + size] = S_NOP * (size // 4)
+            found += 1
+        offset += size
+    assert found
+    return interpreter.Program(bytes(code), program.objdump)
+
+
+@pytest.fixture(scope="module")
+def one_layer(tmp_path_factory):
+    """The outcome with no fault, and with one in each kernel. The long prompt has weights expanded."""
+    folder = tmp_path_factory.mktemp("one-layer")
+
+    def runs():
+        plain = checkpoints.save_random(checkpoints.TINY["one-layer"], folder / "plain")
+        expected, tally = checkpoints.save_int4(checkpoints.reference(plain), folder), engine.Tally()
+        prompt, launch = torch.randint(checkpoints.VOCABULARY, [33]).tolist(), interpreter.launch
+
+        def run(faulty):
+            def planted(program, name, **rest):
+                hit = faulty and re.search(faulty, name)
+                return launch(with_a_fault(program, name, OURS[faulty]) if hit else program, name, **rest)
+
+            interpreter.launch = planted
+            tally.clear()
+            try:
+                result = engine.answer(llm, prompt, 2, 20)
+            except interpreter.OutOfBounds:  # The token that is sampled from NaN.
+                return {"worst": math.inf}
+            ran = {"launches": dict(tally.launches), "in_torch": dict(tally.in_torch)}
+            return ran | asdict(comparison.compare(expected, [result]))
+
+        with engine.start(folder, "gfx906", 40, tally) as llm:
+            # A fault can leave NaN in the cache, so each gets a copy of the engine.
+            return {"": run(""), **{faulty: rocm_platform.forked(run, faulty) for faulty in OURS}}
+
+    return rocm_platform.forked(runs)
+
+
+def test_one_layer_matches_transformers(one_layer):
+    outcome = one_layer[""]
+    assert outcome["compared"] >= 40
+    assert outcome["worst"] < TOLERANCE
+
+
+def test_vllms_own_dispatch_reaches_each_kernel(one_layer):
+    expected = {
+        **{
+            "gfx_int4_dequantize": 2,
+            "gfx_int4_gemm": 2,
+            "fused_moe_kernel_gptq_awq": 2,
+            "gfx_int4_moe_gemm": 2,
+        },
+        **{
+            "wvSplitK_dot": 3,
+            "gfx_attention": 3,
+            "gfx_attention_merge": 2,
+            "reshape_and_cache_kernel_flash": 2,
+        },
+    }
+    assert one_layer[""]["launches"].items() >= expected.items()
+    assert one_layer[""]["in_torch"]["rocBLAS"] == 3  # The prefill's two projections and its router.
+
+
+@pytest.mark.parametrize("kernel", OURS)
+def test_a_fault_in_a_kernel_is_caught(one_layer, kernel):
+    assert one_layer[kernel]["worst"] > TOLERANCE
+
+
+def emulate(*arguments):
+    return subprocess.run([ROOT / "scripts/emulate", *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.slow
+@pytest.mark.network
+@pytest.mark.parametrize(("flags", "kernel"), [([], "wvSplitK_dot"), (["--int4"], "gfx_int4_gemm")])
+def test_smollm2_knows_the_capital_of_france(flags, kernel):
+    done = emulate("--prompt", "The capital of France is", "--json", *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+    report = json.loads(done.stdout)
+    assert report["text"].startswith(" Paris") and report["text"] != " Paris"
+    assert report["launches"][kernel] >= 2 * 30 * 4
+    assert "rocBLAS" not in report["in_torch"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--target", "gfx942"], "and not as gfx942"),
+        (["--target", "gfx960"], "gfx960"),
+        (["--max-tokens", "0"], "at least 1"),
+    ],
+)
+def test_bad_arguments_get_a_message(arguments, message):
+    done = emulate("--prompt", "Hello", *arguments)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False)
