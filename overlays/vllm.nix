@@ -14,14 +14,10 @@ in
   wheels = import ../pkgs/wheels { inherit (final) gfx installWheels python; };
 
   patches =
-    gfx.selectPatches {
-      inherit (final) targets;
-      inherit (gfx.pins.vllm) version;
-    }
+    gfx.selectPatches { inherit (final) targets; }
     ++ map (diff: {
       inherit diff;
       name = diff.name or (baseNameOf diff);
-      files = [ ];
     }) final.extraPatches;
 
   patchSource = callPackage ../pkgs/vllm/source.nix { };

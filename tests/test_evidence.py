@@ -73,11 +73,12 @@ def test_results_with_no_hash_are_refused(run):
         ("dev/audit/hip_budgets.json", ["stale", "stale"]),
         ("tests/audit/new.py", ["stale", "stale"]),
         (
-            next(patch.diff for patch in series.select(["gfx906"]) if not patch.is_for("gfx942")),
-            ["stale", "2 passed"],
+            next(patch.diff for patch in series.load() if not patch.is_for("gfx942")),
+            ["2 passed", "2 passed"],
         ),
+        (series.select(["gfx906"])[0].diff, ["stale", "stale"]),
     ],
-    ids=["docs", "bytecode", "a budget", "a new file", "one target's patch"],
+    ids=["docs", "bytecode", "a budget", "a new file", "the CPU's patch", "a GPU's patch"],
 )
 def test_a_result_is_stale_once_a_file_that_it_rests_on_changes(run, tmp_path, changed, shown):
     root = shutil.copytree(

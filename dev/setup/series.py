@@ -1,16 +1,20 @@
 """The patch series. nix/lib/selectPatches.nix makes the same selection for the flake."""
 
+import difflib
 import hashlib
-import shutil
+import re
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dev.setup.workspace import ROOT, Failure, run
 from vllm_gfx_hardware import targets as target_table
 
 SERIES = ROOT / "pkgs/vllm/patches/series.toml"
+KINDS = ("cpu", "gpu")
+FIELDS = ("name", "targets", "reason", "upstream", "test")
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,9 @@ class Patch:
 
     name: str
     targets: list[str]
-    vllm: list[str]
     reason: str
     upstream: str
     test: str
-    files: list[str]
     folder: Path
 
     @property
@@ -31,40 +33,62 @@ class Patch:
         return self.folder / f"{self.name}.patch"
 
     @property
-    def new_files(self) -> dict[str, Path]:
-        """Each whole file's path in vLLM's tree, and where we keep it."""
-        return {path: self.folder.parent / "files" / path for path in self.files}
+    def sha256(self) -> str:
+        return hashlib.sha256(self.diff.read_bytes()).hexdigest()
 
     @property
-    def sha256(self) -> str:
-        """Of the diff and then its whole files."""
-        return hashlib.sha256(
-            b"".join(map(Path.read_bytes, (self.diff, *self.new_files.values())))
-        ).hexdigest()
+    def touched(self) -> list[str]:
+        """The paths in vLLM's tree that it changes."""
+        return re.findall(r"(?m)^\+\+\+ b/(\S+)", self.diff.read_text())
 
     def is_for(self, target: str) -> bool:
-        return target in self.targets or ("gpu" in self.targets and target_table.table()[target].is_gpu)
+        return ("gpu" if target_table.table()[target].is_gpu else "cpu") in self.targets
+
+
+def mistakes(entry: dict[str, Any], names: list[object]) -> Iterator[str]:
+    for key in entry.keys() - FIELDS:
+        guess = difflib.get_close_matches(key.lower(), FIELDS, 1)
+        yield f"has an unknown field `{key}`" + (f"; is that `{guess[0]}`?" if guess else "")
+    for key in FIELDS:
+        value = entry.get(key)
+        if key == "targets":
+            if not (isinstance(value, list) and value and all(each in KINDS for each in value)):
+                yield 'needs `targets`, a list of "cpu", "gpu" or both; a patch tells GPUs apart as it runs'
+        elif not (isinstance(value, str) and value.strip()):
+            yield f"needs `{key}`, as text"
+    if names.count(entry.get("name")) > 1:
+        yield "is listed twice"
 
 
 def load(file: Path = SERIES) -> list[Patch]:
-    entries = tomllib.loads(file.read_text()).get("patch", [])
-    return [Patch(**{"files": [], **entry, "folder": file.parent}) for entry in entries]
+    try:
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise Failure(f"{file} is not valid TOML: {error}") from error
+    entries = document.pop("patch", [])
+    if document or not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+        raise Failure(f"{file} may hold only entries that each begin with [[patch]]")
+    names = [entry.get("name") for entry in entries]
+    for number, entry in enumerate(entries, 1):
+        if mistake := next(mistakes(entry, names), None):
+            raise Failure(f"{file}: the patch {entry.get('name') or number} {mistake}")
+    return [Patch(**entry, folder=file.parent) for entry in entries]
 
 
 def select(targets: Collection[str]) -> list[Patch]:
-    return [patch for patch in load() if any(map(patch.is_for, targets))]
+    chosen = [patch for patch in load() if any(map(patch.is_for, targets))]
+    if lost := [patch.diff.name for patch in chosen if not patch.diff.is_file()]:
+        raise Failure(
+            f"{SERIES} lists {', '.join(lost)}, which is not beside it; scripts/save-patch writes one"
+        )
+    return chosen
 
 
-def apply(patches: Iterable[Patch], tree: Path) -> None:
+def apply(patches: Iterable[Patch], tree: Path, *, reverse: bool = False) -> None:
     """Apply patches with no fuzz. Files are replaced, never written in place, so hard links are safe."""
+    flags = ["-p1", "--fuzz=0", "--no-backup-if-mismatch", "--force", *(["--reverse"] if reverse else [])]
     for patch in patches:
-        for path, file in patch.new_files.items():
-            (tree / path).parent.mkdir(parents=True, exist_ok=True)
-            (tree / path).unlink(missing_ok=True)
-            shutil.copyfile(file, tree / path)
         try:
-            run(
-                "patch", "-p1", "--fuzz=0", "--forward", "--no-backup-if-mismatch", "-i", patch.diff, cwd=tree
-            )
+            run("patch", *flags, "-i", patch.diff, cwd=tree)
         except Failure as error:
             raise Failure(f"the patch {patch.name} does not apply: {error}") from error

@@ -21,8 +21,7 @@ def sdist(project: str = "vllm") -> Path:
 
 
 def key(patches: Sequence[series.Patch]) -> str:
-    files = [item for patch in patches for pair in patch.new_files.items() for item in pair]
-    return digest(PINS["vllm"]["sha256"], *(patch.diff for patch in patches), *files)
+    return digest(PINS["vllm"]["sha256"], *(patch.diff for patch in patches))
 
 
 def with_patches(patches: Sequence[series.Patch]) -> Path:

@@ -61,14 +61,10 @@ def copy_files(paths: Sequence[str], tree: Path, to: Path) -> None:
             shutil.copyfile(tree / path, to / path)
 
 
-def touched(patch: Patch) -> list[str]:
-    return re.findall(r"(?m)^--- a/(\S+)", patch.diff.read_text())
-
-
 def attempt(patch: Patch, tree: Path, *, reverse: bool = False) -> list[str]:
     """What is in the way of the patch. With nothing, `tree` is patched; in `reverse`, it is only tried."""
     flags = ["-p1", "--fuzz=0", "--force", "--no-backup-if-mismatch", *(["--reverse"] if reverse else [])]
-    paths = touched(patch)
+    paths = patch.touched
     if gone := [path for path in paths if not (tree / path).is_file()]:
         return [f"{path} is gone" for path in gone]
     with tempfile.TemporaryDirectory() as name:
@@ -92,18 +88,10 @@ def describe(reject: Path, tree: Path) -> str:
 
 def judge(patch: Patch, tree: Path) -> Verdict:
     """`tree` gets the patch if it applies."""
-    present = {path: ours for path, ours in patch.new_files.items() if (tree / path).exists()}
-    if differing := [
-        path for path, ours in present.items() if ours.read_bytes() != (tree / path).read_bytes()
-    ]:
-        return Verdict(
-            patch.name, "conflicts", tuple(f"{path} now exists, and differs" for path in differing)
-        )
     obstacles = attempt(patch, tree)
     if not obstacles:
-        copy_files(patch.files, patch.folder.parent / "files", tree)
         return Verdict(patch.name, "applies")
-    if len(present) == len(patch.files) and not attempt(patch, tree, reverse=True):
+    if not attempt(patch, tree, reverse=True):
         return Verdict(patch.name, "already upstream")
     return Verdict(patch.name, "conflicts", tuple(obstacles))
 
@@ -111,8 +99,6 @@ def judge(patch: Patch, tree: Path) -> Verdict:
 def verdicts(patches: Sequence[Patch], release: Path) -> Iterator[Verdict]:
     """Each patch is tried after those before it that applied, as in a build for every target."""
     with tempfile.TemporaryDirectory() as scratch:
-        copy_files(
-            [path for patch in patches for path in (*touched(patch), *patch.files)], release, Path(scratch)
-        )
+        copy_files([path for patch in patches for path in patch.touched], release, Path(scratch))
         for patch in patches:
             yield judge(patch, Path(scratch))

@@ -86,17 +86,6 @@ def with_pin(text: str, name: str, pin: Mapping[str, str]) -> str:
     return before + header + rest
 
 
-def with_version(text: str, names: list[str], version: str) -> str:
-    """series.toml with `version` among those that the named patches are written for."""
-    head, *entries = re.split(r"(?m)^(?=\[\[patch\]\])", text)
-    for index, entry in enumerate(entries):
-        [patch] = tomllib.loads(entry)["patch"]
-        if patch["name"] in names and version not in patch["vllm"]:
-            listed = f"vllm = {json.dumps([*patch['vllm'], version])}"
-            entries[index] = re.sub(r"(?m)^vllm\s*=\s*\[[^]]*\]", listed, entry, count=1)
-    return "".join([head, *entries])
-
-
 def locked_versions(lock: str) -> dict[str, str]:
     found: dict[str, set[str]] = {}
     for wheel in json.loads(lock):
@@ -189,11 +178,9 @@ def update(checkout: Path, version: str, *, write: bool) -> Report:
         raise no_such_release(version)
     tree = unpack(sdist)
     verdicts = list(release.verdicts(series.load(checkout / SERIES), tree))
-    applying = [verdict.name for verdict in verdicts if verdict.status == "applies"]
-    old = {path: (checkout / path).read_text() for path in (PINS, SERIES, LOCK)}
+    old = {path: (checkout / path).read_text() for path in (PINS, LOCK)}
     new = {
         PINS: repinned(old[PINS], sdist, tree),
-        SERIES: with_version(old[SERIES], applying, version),
         **relocked(checkout, tree),
     }
     changed = {path: text for path, text in new.items() if text != (checkout / path).read_text()}
@@ -232,7 +219,7 @@ def as_text(report: Report) -> Iterator[str]:
     if "already upstream" in statuses:
         yield "To do: delete each patch that is already upstream, with its entry in series.toml."
     if "conflicts" in statuses:
-        yield f"To do: port each patch that conflicts, and add {report.new} to its entry in series.toml."
+        yield "To do: port each patch that conflicts."
     if statuses - {"applies"}:
-        yield "Until then, the flake refuses the targets that need those patches."
+        yield "Until then, the patched source does not build."
     yield "A patch that applies can still be wrong: run scripts/test."

@@ -16,7 +16,7 @@ let
   isPython = path: builtins.match "(vllm|tests)/.*" path != null;
 
   # A patch that is fetched or built cannot be read while evaluating.
-  paths = patch: if builtins.isPath patch.diff then changed patch.diff ++ map (file: file.path) patch.files else [ ];
+  paths = patch: if builtins.isPath patch.diff then changed patch.diff else [ ];
   onlyPython = patch: paths patch != [ ] && all isPython (paths patch);
   onlyCompiled = patch: paths patch != [ ] && !(any isPython (paths patch));
 in

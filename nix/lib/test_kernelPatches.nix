@@ -3,7 +3,6 @@ let
   patch = name: {
     inherit name;
     diff = ./samples + "/${name}.diff";
-    files = [ ];
   };
   python = patch "python";
   after = other: toString (map (each: each.name) (kernelPatches ([ python ] ++ other)));
@@ -16,10 +15,6 @@ in
   "a patch of both kinds keeps those that it may build on" = {
     expr = after [ (patch "mixed") ];
     expected = "python mixed";
-  };
-  "a whole compiled file counts" = {
-    expr = after [ (python // { files = [ { path = "csrc/new.cu"; } ]; }) ];
-    expected = "python python";
   };
   "a fetched patch is not read" = {
     expr = after [ (patch "fetched" // { diff = "/nix/store/not-built-yet"; }) ];

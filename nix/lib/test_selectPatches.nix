@@ -1,42 +1,33 @@
 let
   inherit (import ./.) selectPatches;
-  entry = name: target: {
-    inherit name;
-    targets = [ target ];
-    vllm = [ "1.0" ];
-  };
+  entry = name: targets: { inherit name targets; };
   series = [
-    (entry "z" "gfx906" // { files = [ "csrc/new.cu" ]; })
-    (entry "y" "gpu")
-    (entry "x" "cpu")
+    (entry "z" [ "gpu" ])
+    (entry "y" [
+      "cpu"
+      "gpu"
+    ])
+    (entry "x" [ "cpu" ])
   ];
   select =
-    version: targets:
+    targets:
     selectPatches {
-      inherit series targets version;
+      inherit series targets;
       folder = /made-up/patches;
     };
-  names = version: targets: toString (map (patch: patch.name) (select version targets));
+  names = targets: toString (map (patch: patch.name) (select targets));
 in
 {
-  "a target gets its own and those for every GPU, in the series' order" = {
-    expr = names "1.0" [ "gfx906" ];
+  "a GPU gets the patches for GPUs, in the series' order" = {
+    expr = names [ "gfx906" ];
     expected = "z y";
   };
-  "another target's patch is left out" = {
-    expr = names "1.0" [ "gfx942" ];
-    expected = "y";
-  };
   "cpu is no GPU" = {
-    expr = names "1.0" [ "cpu" ];
-    expected = "x";
+    expr = names [ "cpu" ];
+    expected = "y x";
   };
-  "whole files are beside the patches" = {
-    expr = map (file: toString file.source) (builtins.head (select "1.0" [ "gfx906" ])).files;
-    expected = [ "/made-up/files/csrc/new.cu" ];
-  };
-  "a patch for another vLLM is refused" = {
-    expr = (builtins.tryEval (names "2.0" [ "cpu" ])).success;
-    expected = false;
+  "a patch is beside the series" = {
+    expr = toString (builtins.head (select [ "gfx906" ])).diff;
+    expected = "/made-up/patches/z.patch";
   };
 }

@@ -18,13 +18,6 @@
   wheels,
 }:
 let
-  # A patch's whole files are part of it.
-  hash =
-    patch:
-    builtins.hashString "sha256" (
-      lib.concatMapStrings builtins.readFile ([ patch.diff ] ++ map (file: file.source) patch.files)
-    );
-
   content = {
     format = 1;
     targets = lib.optional (cpu != null) "cpu" ++ targets;
@@ -47,7 +40,7 @@ let
 
     patches = map (patch: {
       inherit (patch) name;
-      sha256 = if builtins.isPath patch.diff then hash patch else null;
+      sha256 = if builtins.isPath patch.diff then builtins.hashFile "sha256" patch.diff else null;
     }) patches;
   }
   // lib.optionalAttrs onGpu { triton_from = tritonFrom; };

@@ -9,7 +9,6 @@ patches:
 let
   apply = patch: ''
     echo applying ${lib.escapeShellArg patch.name}
-    ${lib.concatMapStrings (file: "install -Dm644 ${file.source} ${lib.escapeShellArg file.path}\n") patch.files}
     patch -p1 --fuzz=0 --forward --no-backup-if-mismatch -i ${patch.diff}
   '';
 in

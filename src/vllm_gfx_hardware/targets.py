@@ -41,6 +41,11 @@ class Target:
     def is_gpu(self) -> bool:
         return self.family != "cpu"
 
+    @property
+    def lacks_matrix_unit(self) -> bool:
+        """False for a chip whose facts we do not have."""
+        return bool(self.wave) and self.matrix == "none"
+
 
 def entry(name: str, facts: dict[str, Any]) -> Target:
     lists: dict[str, Any] = {key: tuple(value) for key, value in facts.items() if isinstance(value, list)}
@@ -73,6 +78,12 @@ def chips() -> dict[str, Target]:
 
 def chip(name: str) -> Target:
     return chips().get(name) or Target(name, family="unknown", products=())
+
+
+def facts(architecture: str) -> Target:
+    """Of a GPU as the runtime names it, such as gfx906:xnack-. A chip with no build has its twin's."""
+    found = chip(architecture.partition(":")[0])
+    return table()[found.compatible] if found.compatible and not found.wave else found
 
 
 def parse_list(text: str) -> tuple[str, ...]:

@@ -16,10 +16,9 @@ NOT_FOR_MI300 = next(patch for patch in series.load() if not patch.is_for("gfx94
         ("gfx906", ["README.md", "docs/flake.md"], set()),
         ("gfx906", ["src/vllm_gfx/cli.py"], {"package", "serve"}),
         ("gfx942", [f"{PATCHES}/{NOT_FOR_MI300.name}.patch"], set()),
-        ("gfx906", [f"{PATCHES}/skinny-gemm-dispatch.patch"], {"vllm", "package", "serve"}),
-        ("gfx906", [f"{PATCHES}/skinny-gemm-kernels.patch"], {"kernels", "vllm", "package", "serve"}),
+        ("gfx906", [f"{PATCHES}/fp16-default.patch"], {"vllm", "package", "serve"}),
     ],
-    ids=["docs", "launcher", "another target's patch", "a Python patch", "a compiled patch"],
+    ids=["docs", "launcher", "another target's patch", "a Python patch"],
 )
 def test_a_change_rebuilds_only_what_it_must(evaluate, checkout, target, changed, rebuilt):
     for path in changed:
@@ -31,10 +30,9 @@ def test_a_change_rebuilds_only_what_it_must(evaluate, checkout, target, changed
     assert {name for name in before if before[name] != after[name]} == rebuilt
 
 
-def test_the_manifest_tells_builds_apart_by_a_patchs_whole_files_too(evaluate):
+def test_the_manifest_tells_builds_apart_by_their_patches(evaluate):
     patches = series.select(["gfx906"])
     listed = evaluate(
         '(flake.lib.mkStack { inherit pkgs; targets = [ "gfx906" ]; }).manifest.content.patches'
     )
-    assert any(patch.files for patch in patches)
     assert listed == [{"name": patch.name, "sha256": patch.sha256} for patch in patches]

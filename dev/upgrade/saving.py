@@ -1,0 +1,69 @@
+"""Turns the edits in a laid-out source tree into one patch of the series."""
+
+import difflib
+import filecmp
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dev.setup import series
+from dev.setup.workspace import Failure
+
+CONTEXT_LINES = 2  # Few, so that neighbouring patches apply without each other.
+FOLDERS = ("vllm", "csrc", "cmake")
+MADE = re.compile(r"__pycache__|\.(orig|rej|so|swp)$|~$")
+
+
+def edited(stock: Path, tree: Path) -> Iterator[str]:
+    files = [tree / "CMakeLists.txt", *(file for name in FOLDERS for file in (tree / name).rglob("*"))]
+    for file in files:
+        path = str(file.relative_to(tree))
+        if file.is_file() and not MADE.search(path):
+            if not (stock / path).exists():
+                raise Failure(
+                    f"{path} is new. Put new code in one of our packages, and call it from the patch."
+                )
+            if not filecmp.cmp(stock / path, file, shallow=False):
+                yield path
+
+
+def difference(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) -> str:
+    """What the patch `name` must do for `patches` to make `tree` of `stock`."""
+    place = [patch.name for patch in patches].index(name)
+    earlier, later = patches[:place], patches[place + 1 :]
+    paths = sorted({*edited(stock, tree), *(path for patch in (*earlier, *later) for path in patch.touched)})
+    with tempfile.TemporaryDirectory() as scratch:
+        before, after = Path(scratch, "a"), Path(scratch, "b")
+        for origin, copy in ((stock, before), (tree, after)):
+            for path in paths:
+                (copy / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(origin / path, copy / path)
+        series.apply(earlier, before)
+        try:
+            series.apply(reversed(later), after, reverse=True)
+        except Failure as error:
+            raise Failure(
+                f"a later patch is missing from {tree}, or the edit is too near it: {error}"
+            ) from error
+        return "".join(
+            line
+            for path in paths
+            for line in difflib.unified_diff(
+                *((side / path).read_text().splitlines(keepends=True) for side in (before, after)),
+                f"a/{path}",
+                f"b/{path}",
+                n=CONTEXT_LINES,
+            )
+        )
+
+
+def save(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) -> Path:
+    """Rewrite the patch, and keep the description above its first file."""
+    [patch] = [patch for patch in patches if patch.name == name]
+    if not (diff := difference(patches, name, stock, tree)):
+        raise Failure(f"{tree} has no edit for {name}")
+    description = re.split(r"(?m)^--- ", patch.diff.read_text())[0] if patch.diff.exists() else ""
+    patch.diff.write_text(description + diff)
+    return patch.diff
