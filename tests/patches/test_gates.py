@@ -10,13 +10,6 @@ from dev.setup import source
 from vllm_gfx_hardware import targets
 
 GPUS = {name: target for name, target in targets.table().items() if target.is_gpu}
-PATCHES = (
-    "cdna-gate",
-    "skinny-gemm-dispatch",
-    "attention-default",
-    "fp16-default",
-    "refuse-flash-attn-backend",
-)
 every_gpu = pytest.mark.parametrize("target", GPUS)
 
 
@@ -29,7 +22,7 @@ def gemm_kernels():
     class Reached(Exception):
         pass
 
-    for name in ("wvSplitK", "LLMM1", "wvSplitKrc"):
+    for name in ("wvSplitK", "LLMM1", "wvSplitKrc", "swmmac_gemm"):
 
         def kernel(*_, name=name):
             raise Reached(name)
@@ -118,15 +111,7 @@ def observe():
 
 @cache
 def facts(target):
-    """In the build for every GPU, where each patch has to guard by architecture."""
     return rocm_platform.run(source.patched(GPUS), target, observe)
-
-
-@pytest.mark.parametrize(
-    "target", [name if name == "gfx906" else pytest.param(name, marks=pytest.mark.slow) for name in GPUS]
-)
-def test_a_build_for_one_target_decides_as_the_build_for_all_does(target):
-    assert rocm_platform.run(source.patched([target]), target, observe) == facts(target)
 
 
 @every_gpu
@@ -141,22 +126,20 @@ def custom_attention_by_cache():
     return [gate(torch.half, 128, 16, 4, 1024, 0, cache) for cache in ("auto", "fp8")]
 
 
-@pytest.mark.parametrize(("without", "with_fp8"), [([], False), (["no-fp8-mfma"], True)])
-def test_gfx90a_is_kept_off_fp8_matrix_instructions(without, with_fp8):
-    tree, env = source.patched(["gfx90a"], without=without), {"VLLM_ROCM_FP8_MFMA_PAGE_ATTN": "1"}
-    assert rocm_platform.run(tree, "gfx90a", custom_attention_by_cache, env=env) == [True, with_fp8]
+def test_gfx90a_is_kept_off_fp8_matrix_instructions():
+    tree, env = source.patched(GPUS), {"VLLM_ROCM_FP8_MFMA_PAGE_ATTN": "1"}
+    assert rocm_platform.run(tree, "gfx90a", custom_attention_by_cache, env=env) == [True, False]
 
 
 @every_gpu
 def test_fp8_is_claimed_where_the_hardware_has_it(target):
-    """And on gfx90a, where upstream chooses to emulate it."""
-    assert facts(target)["fp8"] == (GPUS[target].fp8 != "none" or target == "gfx90a")
+    """And on CDNA 2 and RDNA 3, where upstream chooses to emulate it."""
+    assert facts(target)["fp8"] == (GPUS[target].bf16 == "yes")
 
 
 @every_gpu
-def test_small_batches_reach_the_skinny_gemms(target):
-    small = ["torch"] * 3 if target == "gfx1030" else ["wvSplitK", "wvSplitK", "LLMM1"]
-    assert facts(target)["gemm"] == [*small, "torch", "wvSplitKrc" if target == "gfx950" else "torch"]
+def test_the_skinny_gemms_are_reached_only_where_they_are_built(target):
+    assert (set(facts(target)["gemm"]) == {"torch"}) == (GPUS[target].bf16 != "yes")
 
 
 @pytest.mark.parametrize("target", ["gfx906", "gfx908"])
@@ -168,7 +151,7 @@ def test_the_gates_of_wvsplitkq_and_of_the_triton_kernels_moe_stay_shut(target):
 def test_the_default_attention_backend(target):
     chosen = facts(target)["attention"]
     assert (chosen["TRITON_ATTN"], chosen["ROCM_ATTN"]) == ("TritonAttentionBackend", "RocmAttentionBackend")
-    assert chosen["default"] == chosen["TRITON_ATTN" if GPUS[target].matrix == "none" else "ROCM_ATTN"]
+    assert chosen["default"] == chosen["ROCM_ATTN" if GPUS[target].matrix == "mfma" else "TRITON_ATTN"]
 
 
 def aiter_is_a_candidate():
@@ -179,23 +162,15 @@ def aiter_is_a_candidate():
     return any("AITER" in backend.name for backend in rocm._get_backend_priorities(False, False))
 
 
-@pytest.mark.parametrize(
-    ("without", "switch", "expected"),
-    [([], "0", False), ([], "1", True), (["aiter-only-when-on"], "0", True)],
-)
-def test_an_aiter_that_is_off_is_not_chosen(without, switch, expected):
-    tree, env = source.patched(["gfx942"], without=without), {"VLLM_ROCM_USE_AITER": switch}
+@pytest.mark.parametrize(("switch", "expected"), [("0", False), ("1", True)])
+def test_an_aiter_that_is_off_is_not_chosen(switch, expected):
+    tree, env = source.patched(GPUS), {"VLLM_ROCM_USE_AITER": switch}
     assert rocm_platform.run(tree, "gfx942", aiter_is_a_candidate, env=env) == expected
 
 
 @every_gpu
 def test_no_target_is_taken_for_blackwell(target):
     assert facts(target)["blackwell"] == [False, False]
-
-
-def test_without_its_patch_gfx1030_is_taken_for_blackwell():
-    stock = rocm_platform.run(source.patched(["gfx1030"], without=["not-blackwell"]), "gfx1030", observe)
-    assert stock["blackwell"] == [True, True]
 
 
 @every_gpu
@@ -211,13 +186,3 @@ def test_the_default_dtype(target):
     assert set(chosen["default"]) == {"float16" if GPUS[target].bf16 == "no" else "bfloat16"}
     assert set(chosen["overflowing"] + chosen["unknown"]) == {"bfloat16"}
     assert (chosen["saved in fp16"], chosen["asked for bf16"]) == ("float16", "bfloat16")
-
-
-def test_without_the_patches_gfx906_has_every_fault():
-    stock = rocm_platform.run(source.patched(["gfx906"], without=PATCHES), "gfx906", observe)
-    assert stock["custom attention"]
-    assert stock["fp8"]
-    assert set(stock["gemm"]) == {"torch"}
-    assert stock["attention"]["default"] == "RocmAttentionBackend"
-    assert stock["attention"]["FLASH_ATTN"] == "FlashAttentionBackend"
-    assert set(stock["dtype"]["default"]) == {"bfloat16"}

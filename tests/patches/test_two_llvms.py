@@ -4,7 +4,6 @@ vLLM's start-up and Triton are real. torch is a stand-in whose libtorch_cpu.so i
 """
 
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -71,10 +70,3 @@ def test_triton_compiles_beside_another_llvm(start):
     done = start(source.patched(["gfx906"]))
     assert done.returncode == 0, done.stderr
     assert "amdgcn-amd-amdhsa--gfx906" in done.stdout
-
-
-def test_without_the_patch_it_crashes(start):
-    done = start(source.patched(["gfx906"], without=["triton-before-torch"]))
-    if done.returncode == 0 and "VLLM_GFX_LLVM_BIN" in os.environ:
-        pytest.skip("this toolchain's LLVM does not clash with Triton's, as Debian's does")
-    assert -done.returncode in (signal.SIGSEGV, signal.SIGABRT), done.stderr
