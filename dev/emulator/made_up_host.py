@@ -15,10 +15,12 @@ class Card:
     vram_gib: float = 16
     gtt_gib: float = 32
     unique_id: int = 0
+    doorbell: int = 2
 
 
 MI50 = Card(90006, 32)
 MI300_PARTITION = Card(90402, 24, unique_id=0x300)
+RX_580 = Card(80003, 8, doorbell=1)
 RX_5700 = Card(100100, 8)
 RX_6700 = Card(100301, 12)
 RX_7900 = Card(110000, 24)
@@ -54,6 +56,7 @@ def write(root: Path, *cards: Card, cpus: int = 1, kernel: str = "6.19.0", memor
                 "simd_per_cu": 4,
                 "gfx_target_version": card.version,
                 "drm_render_minor": minor,
+                "capability": card.doorbell << 12,
                 "local_mem_size": 0,
                 "unique_id": card.unique_id,
             },

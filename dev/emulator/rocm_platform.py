@@ -100,6 +100,7 @@ def amdsmi_module(gpus: tuple[str, ...]) -> ModuleType:
             "device_id": "0x0",
             "market_name": f"AMD {gpus[gpu]}",
         },
+        amdsmi_get_gpu_kfd_info=lambda gpu: {"node_id": gpu + 1},
         amdsmi_get_gpu_device_uuid=lambda gpu: f"{FIRST_UNIQUE_ID + gpu:x}",
         amdsmi_get_gpu_memory_total=lambda gpu, kind: MEMORY_BYTES,
         amdsmi_topo_get_link_type=lambda gpu, peer: {"hops": 2, "type": 1},

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from vllm_gfx.bench.results import Host
 from vllm_gfx.launch import host
+from vllm_gfx_hardware import sysfs
 
 
 def describe() -> Host:
-    cpu = re.search(r"^model name\s*: (.*)", host.text(Path("/proc/cpuinfo")), re.MULTILINE)
+    cpu = re.search(r"^model name\s*: (.*)", sysfs.text(Path("/proc/cpuinfo")), re.MULTILINE)
     return Host(
         name=platform.node(),
         kernel=platform.release(),

@@ -11,9 +11,9 @@ from pathlib import Path
 from vllm_gfx.cluster.children import guarded
 from vllm_gfx.cluster.group import say
 from vllm_gfx.cluster.layout import Failure, Layout
-from vllm_gfx.launch import masks
 from vllm_gfx.launch.build import program
 from vllm_gfx.launch.plan import Plan
+from vllm_gfx_hardware.runtime import HIP
 
 LAST_LINES = 8
 
@@ -41,8 +41,8 @@ async def run(plan: Plan, env: Mapping[str, str], seconds: float, layout: Layout
     if world < 2:
         return say("the probe is skipped: there is only one rank")
     on_gpus = bool(plan.choice.gpus)
-    mask = env.get(masks.HIP, "").split(",")
-    devices = [f"cuda:{mask.index(str(gpu.index))}" for gpu in plan.choice.gpus] or ["cpu"] * local
+    places = plan.request.device_ids if len(plan.env.get(HIP, "").split(",")) > local else range(local)
+    devices = [f"cuda:{place}" if on_gpus else "cpu" for place in places[:local]]
     script = [engine_python(plan.engine), "-P", str(Path(__file__).with_name("allreduce.py"))]
     say(f"probing an all-reduce over {world} ranks, for at most {seconds:g} s")
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "ab") as log:

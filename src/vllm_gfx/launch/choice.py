@@ -7,9 +7,10 @@ from vllm_gfx.launch import build as builds
 from vllm_gfx.launch import diagnosis, masks, overrides
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import Finding, Severity, has_error, listing
-from vllm_gfx.launch.host import Gpu, Host
+from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.overrides import Route
-from vllm_gfx_hardware import targets
+from vllm_gfx_hardware import kfd, targets
+from vllm_gfx_hardware.kfd import Gpu
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def not_built(gpus: Sequence[Gpu], build: Build, severity: Severity) -> Iterator
         which = f"GPU {listing(gpu.index for gpu in alike)}"
         wanted = name if name in targets.table() else targets.chip(name).compatible
         level: Severity = "info" if severity == "warning" and alike[0].integrated else severity
-        if name == "unknown":
+        if name == kfd.UNKNOWN:
             message = f"This kernel is too old to say which architecture {which} has."
             yield Finding("target-unknown", level, message, "uname -r  # then install a newer kernel")
         elif wanted:
@@ -116,7 +117,12 @@ def by_place(routes: Sequence[Route], places: Sequence[int]) -> tuple[list[Route
 
 def choose(host: Host, build: Build, demand: Demand, environ: Mapping[str, str]) -> Choice:
     seen = masks.visible(host.gpus, environ)
-    findings = [*diagnosis.presence(host), *diagnosis.access(host), *seen.findings]
+    findings = [
+        *diagnosis.presence(host),
+        *diagnosis.access(host),
+        *diagnosis.doorbells(host),
+        *seen.findings,
+    ]
     findings += overrides.of_variables(host, environ, demand.insist)
     routes = [overrides.route(gpu, build.targets, environ) for gpu in seen.gpus]
     if demand.places and routes:
@@ -126,7 +132,10 @@ def choose(host: Host, build: Build, demand: Demand, environ: Mapping[str, str])
     chosen = best(usable, build, demand.count, keep_order=bool(seen.masks or demand.places))
 
     lacking = [each.gpu for each in routes if each not in usable]
+    dropped = [overrides.route(gpu, build.targets, environ) for gpu in seen.dropped]
+    lacking += [each.gpu for each in dropped if not each.inherited]
     findings += not_built(lacking, build, "warning" if chosen else "error")
+    findings += overrides.of_routes(dropped, build.targets, environ, "warning" if chosen else "error")
     findings += overrides.of_routes(chosen, build.targets, environ, "warning" if demand.insist else "error")
     spoilt = [each for each in usable if not each.is_safe or each.runs_as not in build.targets]
     if not has_error(findings):

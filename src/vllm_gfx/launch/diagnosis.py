@@ -9,7 +9,9 @@ from pathlib import Path
 
 from vllm_gfx.launch.build import release
 from vllm_gfx.launch.findings import Finding, Severity, gib, listing
-from vllm_gfx.launch.host import KFD, NODES, Barrier, Gpu, Host, text
+from vllm_gfx.launch.host import KFD, NODES, Barrier, Host
+from vllm_gfx_hardware import sysfs
+from vllm_gfx_hardware.kfd import Gpu
 
 SERVE_CPU = "nix run .#serve-cpu"
 PASS_DEVICES = "# start the container with: --device /dev/kfd --device /dev/dri"
@@ -21,7 +23,7 @@ PAGE_BYTES = 4096
 
 def processor(root: Path) -> Iterator[Finding]:
     """Apart from `Host`, since this file is slow to read on a large machine."""
-    features = re.search(r"^flags\s*:(.*)", text(root / "proc/cpuinfo"), re.MULTILINE)
+    features = re.search(r"^flags\s*:(.*)", sysfs.text(root / "proc/cpuinfo"), re.MULTILINE)
     if features and "avx2" not in features[1].split():
         message = "This CPU has no AVX2, which nixpkgs' ROCm compiler and vLLM's CPU engine both need."
         yield Finding(
@@ -51,6 +53,18 @@ def presence(host: Host) -> Iterator[Finding]:
     if host.has_driver and not host.gpus:
         message = f"The driver shows no AMD GPU that this process can use. {on_cpu}"
         yield Finding("no-gpu", "error", message, SERVE_CPU)
+
+
+def doorbells(host: Host) -> Iterator[Finding]:
+    if old := [gpu for gpu in host.gpus if gpu.has_old_doorbell]:
+        message = (
+            f"GPU {listing(f'{gpu.index} ({gpu.target})' for gpu in old)} has a deprecated doorbell type, as "
+            "cards before Vega do. While the runtime can open it, it finds no GPU at all, whatever the masks say."
+        )
+        others = [f"/dev/dri/renderD{gpu.render_minor}" for gpu in host.gpus if gpu not in old]
+        devices = " ".join(f"--device {path}" for path in (KFD, *others))
+        fix = f"# take it out, or serve from a container that has only: {devices}" if others else SERVE_CPU
+        yield Finding("old-doorbell", "error", message, fix)
 
 
 def permission_fix(barrier: Barrier) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vllm_gfx.launch.findings import Finding
-from vllm_gfx.launch.host import text
 from vllm_gfx.launch.request import Request
+from vllm_gfx_hardware import sysfs
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8000
@@ -23,7 +23,7 @@ def address(request: Request) -> tuple[str, int] | None:
 
 
 def has_connections(port: int) -> bool:
-    tables = text(Path("/proc/net/tcp")) + "\n" + text(Path("/proc/net/tcp6"))
+    tables = sysfs.text(Path("/proc/net/tcp")) + "\n" + sysfs.text(Path("/proc/net/tcp6"))
     return bool(re.search(rf"^ *\d+: \w+:{port:04X} ", tables, re.MULTILINE))
 
 

@@ -1,16 +1,13 @@
-"""The *_VISIBLE_DEVICES variables, read as ROCr and then HIP read them."""
+"""What the user's *_VISIBLE_DEVICES variables leave, and what is wrong with them."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_gfx import redaction
 from vllm_gfx.launch.findings import Finding, listing
-from vllm_gfx.launch.host import Gpu
-
-ROCR, HIP, CUDA = NAMES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-C_SPACE = " \t\n\v\f\r"
-C_INTEGER = re.compile(r"([+-]?)(?:0X([0-9A-F]{1,8})|(0[0-7]{0,10})|([1-9][0-9]{0,9}))")
+from vllm_gfx_hardware import runtime
+from vllm_gfx_hardware.kfd import Gpu
+from vllm_gfx_hardware.runtime import CUDA, HIP, ROCR
 
 
 @dataclass(frozen=True)
@@ -18,73 +15,66 @@ class Visibility:
     gpus: tuple[Gpu, ...]
     masks: tuple[str, ...]
     """The variables that had an effect."""
+    dropped: tuple[Gpu, ...]
+    """Those that ROCr's mask leaves, and that it then drops as chips that it does not know."""
     findings: tuple[Finding, ...]
 
 
-def rocr_entry(entry: str, gpus: Sequence[Gpu]) -> Gpu | None:
-    """Any case and padding; a number as strtol reads it, or the start of exactly one UUID."""
-    entry = entry.strip(C_SPACE).upper()
-    if number := C_INTEGER.fullmatch(entry):
-        sign, hexadecimal, octal, decimal = number.groups()
-        index = int(sign + (hexadecimal or octal or decimal), 16 if hexadecimal else 8 if octal else 10)
-        return gpus[index] if 0 <= index < len(gpus) else None
-    matches = [gpu for gpu in gpus if gpu.uuid and gpu.uuid.upper().startswith(entry)]
-    return matches[0] if len(matches) == 1 and len(entry) > len("GPU-") else None
+def known(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[Gpu]:
+    """A malformed override counts as none here, since it has a finding of its own."""
+    return [gpu for gpu in gpus if runtime.is_known(runtime.runs_as(gpu, environ) or gpu.target)]
 
 
-def hip_entry(entry: str, gpus: Sequence[Gpu]) -> Gpu | None:
-    """A plain decimal number, or the start of a UUID in lower case, where the first match wins."""
-    if entry.startswith("GPU-"):
-        return next((gpu for gpu in gpus if (gpu.uuid or "GPU-XX").startswith(entry)), None)
-    return {str(place): gpu for place, gpu in enumerate(gpus)}.get(entry)
+def hip_numbers(chosen: Sequence[Gpu], gpus: Sequence[Gpu], environ: Mapping[str, str]) -> str:
+    """The value of HIP's mask that leaves `chosen`, once ROCr's is unset."""
+    numbered = known(gpus, environ)
+    return ",".join(str(numbered.index(gpu)) for gpu in chosen if gpu in numbered)
 
 
-def apply(name: str, value: str, gpus: Sequence[Gpu]) -> tuple[list[Gpu], str | None]:
-    """The GPUs that a mask leaves, and the entry that ended it. ROCr ends at a repeat; HIP skips it."""
-    kept: list[Gpu] = []
-    for entry in value.removesuffix(",").split(",") if value else ():
-        gpu = (rocr_entry if name == ROCR else hip_entry)(entry, gpus)
-        if gpu is None or (name == ROCR and gpu in kept):
-            return kept, entry
-        if gpu not in kept:
-            kept.append(gpu)
-    return kept, None
+def differing(environ: Mapping[str, str]) -> Iterator[Finding]:
+    if environ.get(HIP) and environ.get(CUDA) and environ[CUDA] != environ[HIP]:
+        message = (
+            f"{HIP}={environ[HIP]!r} and {CUDA}={environ[CUDA]!r} differ. The runtime follows the first."
+        )
+        yield Finding("masks-differ", "warning", message, f"unset {CUDA}")
 
 
 def visible(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> Visibility:
-    masks = [ROCR] if ROCR in environ else []
-    masks += [name for name in (HIP, CUDA) if environ.get(name)][:1]
-    shown = " and ".join(f"{name}={environ[name]!r}" for name in masks)
-    findings = []
-    left = list(gpus)
-    for name in masks:
-        count = len(left)
-        left, bad = apply(name, environ[name], left)
-        if bad is not None and left:
-            message = (
-                f"The runtime stops reading {name}={environ[name]!r} at {bad!r}. An entry is a number from 0 "
-                f"to {count - 1} or a UUID, given once, with only commas between."
-            )
-            fix = f"unset {' '.join(masks)}; export {HIP}={indices(left)}"
-            findings.append(Finding("mask-cut-short", "warning", message, fix))
-    stacked = f" The second counts from 0 among the GPUs that {ROCR} leaves." if len(masks) > 1 else ""
-    if gpus and not left:
+    """As `runtime.visible`, but as if the runtime started, so that every fault is named at once."""
+    names = [name for name in (ROCR, runtime.hip_mask(environ)) if name and name in environ]
+    stops: list[tuple[str, str, int]] = []
+
+    def through(name: str | None, before: Sequence[Gpu]) -> list[Gpu]:
+        if name is None or name not in environ:
+            return list(before)
+        after, bad = runtime.apply_mask(name, environ[name], before)
+        stops.extend([(name, bad, len(before))] if bad is not None and after else [])
+        return after
+
+    unmasked = through(ROCR, gpus)
+    offered = known(unmasked, environ)
+    left = through(runtime.hip_mask(environ), offered)
+
+    unset = f"unset {' '.join(name for name in runtime.MASKS if name in environ)}"
+    rewrite = f"{unset}; export {HIP}={hip_numbers(left, gpus, environ)}" if left else unset
+    findings = [*differing(environ)]
+    for name, bad, count in stops:
+        message = (
+            f"The runtime stops reading {name}={environ[name]!r} at {bad!r}. An entry is a number from 0 "
+            f"to {count - 1} or a UUID, given once, with only commas between."
+        )
+        findings.append(Finding("mask-cut-short", "warning", message, rewrite))
+    shown = " and ".join(f"{name}={environ[name]!r}" for name in names)
+    stacked = f" The second counts from 0 among the GPUs that {ROCR} leaves." if len(names) > 1 else ""
+    if not left and (offered or (gpus and not unmasked)):
         message = f"With {shown}, no GPU is visible. This host has GPU {listing(gpu.index for gpu in gpus)}."
-        name = "masks-stacked" if stacked else "mask-hides-all"
-        findings.append(Finding(name, "error", message + stacked, f"unset {' '.join(masks)}"))
+        is_empty = not all(environ[name] for name in names)
+        why = " An empty mask hides every GPU." if is_empty else stacked
+        name = "masks-stacked" if stacked and not is_empty else "mask-hides-all"
+        findings.append(Finding(name, "error", message + why, unset))
     elif left and stacked:
         message = f"{shown} both apply, and leave GPU {listing(gpu.index for gpu in left)}.{stacked}"
-        fix = f"unset {' '.join(masks)}; export {HIP}={indices(left)}"
-        findings.append(Finding("masks-stacked", "warning", message, fix))
-    if HIP in masks and environ.get(CUDA) and environ[CUDA] != environ[HIP]:
-        message = (
-            f"{HIP}={environ[HIP]!r} and {CUDA}={environ[CUDA]!r} differ. The runtime follows the first, "
-            "and a plain `vllm serve` refuses to start."
-        )
-        findings.append(Finding("masks-differ", "warning", message, f"unset {CUDA}"))
+        findings.append(Finding("masks-stacked", "warning", message, rewrite))
     hidden = tuple(replace(each, message=redaction.text(each.message)) for each in findings)
-    return Visibility(tuple(left), tuple(masks), hidden)
-
-
-def indices(gpus: Sequence[Gpu]) -> str:
-    return ",".join(str(gpu.index) for gpu in gpus)
+    dropped = tuple(gpu for gpu in unmasked if gpu not in offered)
+    return Visibility(tuple(left), tuple(names), dropped, hidden)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from vllm_gfx.launch.findings import Finding, Severity, gib
-from vllm_gfx.launch.host import Gpu
 from vllm_gfx.launch.request import Request
 from vllm_gfx_hardware import targets
+from vllm_gfx_hardware.kfd import Gpu
 
 Config = Mapping[str, Any]
 

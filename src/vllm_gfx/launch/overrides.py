@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_gfx.launch.findings import Finding, Setting, Severity, listing
-from vllm_gfx.launch.host import Gpu, Host, target_name
-from vllm_gfx_hardware import targets
+from vllm_gfx.launch.host import Host
+from vllm_gfx_hardware import runtime, targets
+from vllm_gfx_hardware.kfd import Gpu
+from vllm_gfx_hardware.runtime import NO_OVERRIDE, OVERRIDE, parse_version, per_node
 
-PLAIN = "HSA_OVERRIDE_GFX_VERSION"
 INSIST = "--allow-unsafe-override"
-VERSION = re.compile(r"\.".join([r"\s*\+?0*(\d{1,3})"] * 3), re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,8 @@ class Route:
         return self.is_native or self.runs_as == targets.chip(self.gpu.target).compatible
 
 
-def parse(value: str) -> str | None:
-    """The target that a value names, or None where the runtime would refuse it."""
-    if not (match := VERSION.fullmatch(value)):
-        return None
-    major, minor, stepping = map(int, match.groups())
-    if major > 63 or minor > 255 or stepping > 255:
-        return None
-    # Only one hexadecimal digit each makes a name: 9.0.16 is not gfx9010, and 1.16.0 is not gfx1100.
-    return target_name(major, minor, stepping) if max(minor, stepping) < 16 else f"{major}.{minor}.{stepping}"
-
-
-def version(target: str) -> str:
-    return f"{target[3:-2]}.{int(target[-2], 16)}.{int(target[-1], 16)}"
-
-
-def per_node(gpu: Gpu) -> str:
-    return f"{PLAIN}_{gpu.runtime_node}"
-
-
 def inherited(environ: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in environ if re.fullmatch(rf"{PLAIN}(_[0-9]+)?", name))
+    return sorted(name for name in environ if re.fullmatch(rf"{OVERRIDE}(_[0-9]+)?", name))
 
 
 def own_route(gpu: Gpu, built: Sequence[str]) -> Route:
@@ -63,32 +44,32 @@ def own_route(gpu: Gpu, built: Sequence[str]) -> Route:
 
 
 def route(gpu: Gpu, built: Sequence[str], environ: Mapping[str, str]) -> Route:
-    name = next((name for name in (per_node(gpu), PLAIN) if name in environ), None)
-    if name is None:
+    name = runtime.override_name(gpu, environ)
+    if name is None or parse_version(environ[name]) == NO_OVERRIDE:
         return own_route(gpu, built)
-    return Route(gpu, parse(environ[name]) or own_route(gpu, built).runs_as, name)
+    return Route(gpu, parse_version(environ[name]) or own_route(gpu, built).runs_as, name)
 
 
-def settings(host: Host, routes: Sequence[Route]) -> Iterator[Setting]:
-    is_alone = len(host.gpus) == 1 and not host.unreadable_nodes
+def settings(host: Host, routes: Sequence[Route], environ: Mapping[str, str]) -> Iterator[Setting]:
+    is_alone = len(host.gpus) == 1 and not host.unreadable_nodes and not inherited(environ)
     for each in routes:
         if not each.is_native and not each.inherited:
             why = f"the build has no {each.gpu.target} code, and that chip runs {each.runs_as}'s"
-            yield Setting(PLAIN if is_alone else per_node(each.gpu), version(each.runs_as), why)
+            yield Setting(OVERRIDE if is_alone else per_node(each.gpu), runtime.version(each.runs_as), why)
 
 
 def of_variables(host: Host, environ: Mapping[str, str], insist: bool) -> Iterator[Finding]:
     """What is wrong with an inherited override, whichever GPU is chosen."""
     nodes = [per_node(gpu) for gpu in host.gpus]
     for name in inherited(environ):
-        if parse(environ[name]) is None:
+        if parse_version(environ[name]) is None:
             problem = "malformed" if environ[name] else "empty"
             message = (
-                f"{name}={environ[name]!r} is {problem}, and the runtime finds no GPU that it applies to. "
+                f"{name}={environ[name]!r} is {problem}, and the runtime then finds no GPU. "
                 "A value is three decimal numbers, such as 9.0.10 for gfx90a."
             )
             yield Finding(f"override-{problem}", "warning" if insist else "error", message, f"unset {name}")
-        elif nodes and name not in (PLAIN, *nodes):
+        elif nodes and name not in (OVERRIDE, *nodes):
             message = (
                 f"{name} applies to no GPU. The suffix is the runtime's node number, which counts CPU nodes: "
                 f"here {listing(gpu.runtime_node for gpu in host.gpus)}."
@@ -102,11 +83,14 @@ def of_routes(
     """What an override does to these GPUs. Damage has the severity `harm`."""
     for each in routes:
         chip, name = targets.chip(each.gpu.target), each.inherited
-        if name and parse(environ[name]) is None:
+        if name and parse_version(environ[name]) is None:
             continue
         label = f"{name}={environ[name].strip()} labels {chip.name} as {each.runs_as}" if name else ""
         advice = f" To insist, pass {INSIST}." if harm == "error" else ""
-        if name and not each.is_safe:
+        if name and not runtime.is_known(each.runs_as):
+            message = f"{label}, which the runtime does not know, so it drops that GPU."
+            yield Finding("override-unknown", harm, message, f"unset {name}")
+        elif name and not each.is_safe:
             message = f"{label}, whose code is not safe on it: expect memory faults or wrong answers.{advice}"
             yield Finding("override-unsafe", harm, message, f"unset {name}")
         elif name and each.runs_as not in built:

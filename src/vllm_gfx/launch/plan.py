@@ -10,6 +10,7 @@ from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.findings import Finding, Setting, worst_first
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.request import MODEL_VARIABLE, Request
+from vllm_gfx_hardware import runtime
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,17 @@ def on_gpus(host: Host, build: Build, request: Request, environ: Mapping[str, st
     if choice.runs_as is None:
         return Plan(build, request, choice, findings=choice.findings)
     # HIP's mask is the one that vLLM, torch and Ray all read. --device-ids counts within it.
-    is_one_kind = len({gpu.target for gpu in choice.visible}) == 1
-    shown = choice.visible if request.device_ids and is_one_kind else choice.gpus
+    every = [overrides.route(gpu, build.targets, environ) for gpu in choice.visible]
+    is_one_kind = len({(each.gpu.target, each.runs_as) for each in every}) == 1
+    routes = every if request.device_ids and is_one_kind else choice.routes
+    shown = [each.gpu for each in routes]
     places = ",".join(map(str, range(len(shown))))
     renumbered = Addition(
         ("--device-ids", places), "the mask hides GPUs of another kind, which would mislead vLLM"
     )
-    mask = Setting(masks.HIP, masks.indices(shown), "the one mask that the engine sees")
+    mask = Setting(
+        runtime.HIP, masks.hip_numbers(shown, host.gpus, environ), "the one mask that the engine sees"
+    )
     wanted = defaults.gpu_settings(choice.runs_as, build, request.world_size)
     return Plan(
         build,
@@ -75,11 +80,11 @@ def on_gpus(host: Host, build: Build, request: Request, environ: Mapping[str, st
         choice,
         settings=(
             mask,
-            *overrides.settings(host, choice.routes),
+            *overrides.settings(host, routes, environ),
             *(s for s in wanted if s.name not in environ),
         ),
         additions=(renumbered,) if request.device_ids and not is_one_kind else (),
-        unset=tuple(name for name in (masks.ROCR, masks.CUDA) if name in environ),
+        unset=tuple(name for name in (runtime.ROCR, runtime.CUDA) if name in environ),
         findings=(*choice.findings, *defaults.gpu_findings(choice.runs_as, build, environ)),
     )
 

@@ -11,8 +11,8 @@ import click
 from vllm_gfx import redaction
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import Finding, gib, has_error, listing
-from vllm_gfx.launch.host import Gpu
 from vllm_gfx.launch.plan import Plan
+from vllm_gfx_hardware.kfd import Gpu
 
 COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 

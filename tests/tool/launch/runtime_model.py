@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 libc = ctypes.CDLL(None)
 libc.strtol.restype = ctypes.c_long
+UNKNOWN_ISAS = {(11, 7, 0), (1, 16, 0)}
 
 
 class Agent(NamedTuple):
@@ -34,7 +35,11 @@ def thunk(agents, env):
         value = env.get(f"HSA_OVERRIDE_GFX_VERSION_{agent.node}", env.get("HSA_OVERRIDE_GFX_VERSION"))
         if value is not None and scan_version(value) is None:
             raise Refused
-        yield agent if value is None else agent._replace(isa=scan_version(value))
+        yield (
+            agent
+            if value is None or scan_version(value) == (0, 0, 0)
+            else agent._replace(isa=scan_version(value))
+        )
 
 
 def rocr_index(token, agents):
@@ -60,8 +65,8 @@ def rocr(agents, env):
 
 
 def clr(agents, env):
-    ordinals = env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES")
-    if not ordinals:
+    ordinals = env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES"))
+    if ordinals is None:
         return agents
     order = []
     for token in ordinals.split(","):
@@ -77,4 +82,8 @@ def clr(agents, env):
 
 
 def devices(agents, env):
-    return clr(rocr(list(thunk(agents, env)), env), env)
+    try:
+        left = rocr(list(thunk(agents, env)), env)
+    except Refused:
+        return []
+    return clr([agent for agent in left if agent.isa not in UNKNOWN_ISAS], env)

@@ -14,6 +14,7 @@ from dev.emulator.made_up_host import (
     MI300_PARTITION,
     NODES,
     RAPHAEL,
+    RX_580,
     RX_5700,
     RX_6700,
     RX_7900,
@@ -32,12 +33,9 @@ def test_one_mi50(host, serve, doctor):
     plan = serve(root, "gfx906")
     expected = {"node": 1, "index": 0, "target": "gfx906", "memory_bytes": 32 * GIB, "integrated": False}
     assert plan.status == 0 and plan["gpus"][0].items() >= expected.items()
-    assert plan["argv"] == ["vllm", "serve", "Qwen/Qwen3-0.6B", "--host", "127.0.0.1"]
-    assert plan["env"] == {
-        "HIP_VISIBLE_DEVICES": "0",
-        "TORCH_BLAS_PREFER_HIPBLASLT": "0",
-        "VLLM_ROCM_USE_AITER": "0",
-    }
+    assert plan["argv"][:5] == ["vllm", "serve", "Qwen/Qwen3-0.6B", "--host", "127.0.0.1"]
+    expected = {"HIP_VISIBLE_DEVICES": "0", "TORCH_BLAS_PREFER_HIPBLASLT": "0", "VLLM_ROCM_USE_AITER": "0"}
+    assert plan["env"].items() >= expected.items()
     assert doctor(root, "gfx906")["findings"] == []
 
 
@@ -88,6 +86,31 @@ def test_device_ids_count_among_the_visible(host, serve):
     assert plan.indices == [3, 1] and plan["env"]["HIP_VISIBLE_DEVICES"] == "3,2,1"
     assert serve(root, "gfx906,gfx1100", "-tp", "2", "--device-ids", "0,1").ids("error") == ["device-ids"]
     assert serve(root, "gfx906", "--device-ids", "4").ids("error") == ["device-ids"]
+
+
+def test_every_gpu_that_device_ids_leave_visible_is_overridden(host, serve):
+    env = serve(host(Card(110001), Card(110001)), "gfx1100", "--device-ids", "1")["env"]
+    assert env["HIP_VISIBLE_DEVICES"] == "0,1"
+    assert env["HSA_OVERRIDE_GFX_VERSION_1"] == env["HSA_OVERRIDE_GFX_VERSION_2"] == "11.0.0"
+
+
+@pytest.mark.parametrize("name", ["HIP", "CUDA", "ROCR"])
+def test_an_empty_mask_hides_every_gpu(host, serve, name):
+    plan = serve(host(MI50), "gfx906", **{f"{name}_VISIBLE_DEVICES": ""})
+    assert plan.status == 1 and "An empty mask" in plan.finding("mask-hides-all")["message"]
+
+
+def test_a_chip_that_the_runtime_drops_takes_no_number(host, serve):
+    plan = serve(host(Card(110700), MI50), "gfx906")
+    assert (plan.indices, plan["env"]["HIP_VISIBLE_DEVICES"]) == ([1], "0")
+    assert serve(host(Card(110700)), "gfx906").ids("error") == ["target-unsupported"]
+
+
+def test_a_polaris_card_stops_the_mi50_beside_it(host, serve):
+    plan = serve(host(RX_580, MI50), "gfx906", ROCR_VISIBLE_DEVICES="1")
+    assert plan.status == 1 and plan.finding("old-doorbell")["fix"].endswith(
+        "kfd --device /dev/dri/renderD129"
+    )
 
 
 def test_64_partitions_are_in_numeric_order(host, serve, doctor):

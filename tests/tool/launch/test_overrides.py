@@ -94,7 +94,7 @@ def test_malformed_and_empty(host, serve, doctor, name, value):
     ("env", "mask", "warnings"),
     [
         ({"ROCR": "3,1,2", "HIP": "2,0"}, "2,3", ["masks-stacked"]),
-        ({"HIP": "", "CUDA": "3,1"}, "3,1", []),
+        ({"CUDA": "3,1"}, "3,1", []),
         ({"HIP": "1,2", "CUDA": "0,3"}, "1,2", ["masks-differ"]),
         ({"HIP": "2,1, 0"}, "2,1", ["mask-cut-short"]),
     ],

@@ -6,12 +6,13 @@ from collections import Counter
 import pytest
 
 from tool.launch import runtime_model
-from vllm_gfx.launch import masks, overrides, request
+from vllm_gfx.launch import masks, request
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import has_error
-from vllm_gfx.launch.host import Gpu, Host
+from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.plan import plan
-from vllm_gfx_hardware import targets
+from vllm_gfx_hardware import runtime, targets
+from vllm_gfx_hardware.kfd import Gpu
 
 ISAS = {
     "gfx900": (9, 0, 0),
@@ -26,6 +27,7 @@ ISAS = {
     "gfx1102": (11, 0, 2),
     "gfx1103": (11, 0, 3),
     "gfx1151": (11, 5, 1),
+    "gfx1170": (11, 7, 0),
     "gfx1200": (12, 0, 0),
     "gfx1201": (12, 0, 1),
 }
@@ -60,6 +62,7 @@ ODD_VERSIONS = [
     "64.0.0",
     "9.0.256",
     "1.16.0",
+    "0.0.0",
 ]
 
 
@@ -93,7 +96,7 @@ def random_masks(rng, gpus):
 
     return {
         name: ",".join(entry() for _ in range(rng.randint(0, 5)))
-        for name in masks.NAMES
+        for name in runtime.MASKS
         if rng.random() < 0.4
     }
 
@@ -118,13 +121,16 @@ def test_masks_are_read_as_the_runtime_reads_them(seed):
         env = random_masks(rng, (host := random_host(rng)).gpus)
         expected = [agent.node for agent in runtime_model.devices(agents(host), env)]
         assert [gpu.node for gpu in masks.visible(host.gpus, env).gpus] == expected, env
+        env |= random_overrides(rng, host.gpus)
+        expected = [agent.node for agent in runtime_model.devices(agents(host), env)]
+        assert [gpu.node for gpu in runtime.visible(host.gpus, env)] == expected, env
 
 
 def test_versions_are_read_as_the_runtime_reads_them():
     rng = random.Random(0)
     parts = ["0", "3", "9", "10", "010", "+1", " 2", "2 ", "a", "", "64", "256", "-1", "\u0663"]
     for value in ODD_VERSIONS + [".".join(rng.choices(parts, k=rng.randint(2, 4))) for _ in range(5000)]:
-        isa, name = runtime_model.scan_version(value), overrides.parse(value)
+        isa, name = runtime_model.scan_version(value), runtime.parse_version(value)
         assert (isa is None) == (name is None), value
         assert name not in ISAS or ISAS[name] == isa, value
 
@@ -148,11 +154,12 @@ def test_the_runtime_gives_the_engine_what_the_plan_says(seed):
         final = made.environment(env)
         devices = runtime_model.devices(agents(host), final)
         assert [agent.node for agent in devices] == [gpu.node for gpu in made.choice.gpus]
+        allowed = [agent.node for agent in runtime_model.devices(agents(host), env)]
         assert [agent.node for agent in devices] == [
             node for node in allowed if node in {a.node for a in devices}
         ]
-        assert len(devices) == count and len(final.keys() & masks.NAMES) == 1
-        assert final.items() >= inherited.items()
+        assert len(devices) == count and len(final.keys() & runtime.MASKS) == 1
+        assert final.items() >= {(name, value) for name, value in inherited.items() if value != "0.0.0"}
 
         (chip,), (isa,) = {gpu.target for gpu in made.choice.gpus}, {agent.isa for agent in devices}
         (code,) = [name for name in built if ISAS[name] == isa]
