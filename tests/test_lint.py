@@ -19,7 +19,12 @@ def test_mypy(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["statix check .", "deadnix --fail .", "actionlint .github/workflows/ci.yml"]
+    "command",
+    [
+        "statix check .",
+        "deadnix --fail .",
+        "actionlint .github/workflows/ci.yml .github/workflows/upstream.yml",
+    ],
 )
 def test_the_other_linters_find_nothing(command):
     linter, *arguments = command.split()

@@ -51,6 +51,12 @@ def bootstrap() -> Path:
     return step("bootstrap", digest(wanted), install)
 
 
+def packaging() -> Path:
+    """All that dev.upgrade needs beyond the standard library. Python imports the wheel as it is."""
+    [wheel] = [wheel for wheel in locked(["build"]) if wheel["name"] == "packaging"]
+    return pypi.download("packaging", wheel["file"], wheel["sha256"])
+
+
 def uv(*arguments: str | Path, env: dict[str, str] | None = None, cwd: Path | None = None) -> str:
     """Run uv against pip's index."""
     settings = {

@@ -1,19 +1,28 @@
 """The checkout, the cache folder, and set-up steps that run once and resume."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import tomllib
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllm-gfx"
 PINS: dict[str, dict[str, str]] = tomllib.loads((ROOT / "pkgs/pins.toml").read_text())
+STEP_SECONDS = 2 * 3600
+GRACE_SECONDS = 5
+# The kernel closes a pipe however its writer dies, and so ends the `read`.
+GUARD = "trap '' TERM HUP; read -r _; kill -TERM 0; sleep 1; kill -KILL 0"
 
 
 class Failure(Exception):
@@ -24,23 +33,57 @@ def say(message: str) -> None:
     print(f"vllm-gfx: {message}", file=sys.stderr, flush=True)
 
 
-def run(*argv: str | Path, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:
+@contextlib.contextmanager
+def process_group() -> Iterator[int]:
+    """A group whose members end when this block does, or when we do, even by SIGKILL."""
+    with subprocess.Popen(["/bin/sh", "-c", GUARD], stdin=subprocess.PIPE, process_group=0) as guard:
+        try:
+            yield guard.pid
+        finally:
+            os.killpg(guard.pid, signal.SIGKILL)
+
+
+def call(words: Sequence[str], seconds: float, **how: Any) -> int:
+    """A command's exit status. Nothing that it started outlives this call. `how` is for Popen."""
+    with process_group() as group:
+        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, process_group=group, **how)
+        try:
+            return process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise Failure(f"{words[0]} was stopped after {seconds:g} s; run it again to go on") from None
+        finally:
+            os.killpg(
+                group, signal.SIGTERM
+            )  # So that ninja stops its compilers, which have their own groups.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_SECONDS)
+            process.kill()
+            process.wait()
+
+
+def run(
+    *argv: str | Path,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    seconds: float = STEP_SECONDS,
+) -> str:
     """Run a command with `env` added and return its output, or raise a Failure that holds it."""
     words = [str(word) for word in argv]
     if not shutil.which(words[0]):
         raise Failure(f"{words[0]} is needed, and is not installed")
-    done = subprocess.run(
-        words,
-        env={**os.environ, **(env or {})},
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        raise Failure(f"{shlex.join(words)[:400]} failed:\n{done.stdout[-4000:]}{done.stderr[-8000:]}")
-    return done.stdout
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as output,
+        tempfile.TemporaryFile("w+", errors="replace") as errors,
+    ):
+        status = call(
+            words, seconds, env={**os.environ, **(env or {})}, cwd=cwd, stdout=output, stderr=errors
+        )
+        output.seek(0)
+        errors.seek(0)
+        if status:  # Whole words and lines, since a secret that is cut in two cannot be recognised.
+            ending = "".join([*deque(output, 50), *deque(errors, 100)])
+            raise Failure(f"{shlex.join(words[:12])} failed:\n{ending}")
+        return output.read()
 
 
 def digest(*inputs: object) -> str:

@@ -5,7 +5,6 @@ import re
 import tempfile
 import tomllib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from packaging.version import Version
 
 from dev.setup import pypi, source, wheels
 from dev.setup.workspace import ROOT, Failure
+from dev.upgrade import edit
 
 FOLDER = ROOT / "pkgs/wheels"
 NEWEST_GLIBC = 34
@@ -138,9 +138,7 @@ def contents(inputs: Inputs, *, upgrade: bool) -> dict[str, str]:
             for name, version in resolve(lines, python, inputs, within=prefer, prefer={}).items():
                 members.setdefault((name, version, python), []).append(group)
 
-    names = sorted({name for name, _, _ in members})
-    with ThreadPoolExecutor(8) as pool:
-        index = dict(zip(names, pool.map(pypi.listing, names), strict=True))
+    index = pypi.listings(sorted({name for name, _, _ in members}))
     entries: dict[str, dict[str, Any]] = {}
     for (name, version, python), in_groups in sorted(members.items()):
         candidates = [file for file in index[name] if f"-{version}-" in file]
@@ -161,5 +159,5 @@ def contents(inputs: Inputs, *, upgrade: bool) -> dict[str, str]:
 
 
 def relock(*, upgrade: bool) -> None:
-    for path, text in contents(PINNED, upgrade=upgrade).items():
-        (ROOT / path).write_text(text)
+    before = edit.read(ROOT, ["pkgs/wheels/wheels.json", "pkgs/wheels/requirements.txt"])
+    edit.Edit(ROOT, before, contents(PINNED, upgrade=upgrade)).finish()

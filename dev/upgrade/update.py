@@ -3,22 +3,20 @@
 import json
 import os
 import re
-import signal
-import sys
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dev.setup import pypi, series, wheels
+from dev.setup import pypi, series
 from dev.setup.workspace import Failure, run, say, step
-from dev.upgrade import release
+from dev.upgrade import edit, lock, release, versions
 from vllm_gfx_hardware import targets
 
 PINS = "pkgs/pins.toml"
 SERIES = "pkgs/vllm/patches/series.toml"
 LOCK = "pkgs/wheels/wheels.json"
+REQUIREMENTS = "pkgs/wheels/requirements.txt"
 # Each pin that follows vLLM's version: its project, and who needs it.
 FOLLOWERS = {
     "vllm-wheel": ("vllm", "the flake takes triton_kernels from it"),
@@ -49,10 +47,6 @@ class Report:
     written: bool
 
 
-def find_checkout(start: Path) -> Path | None:
-    return next((folder for folder in (start, *start.parents) if (folder / PINS).is_file()), None)
-
-
 def find_pin(project: str, version: str, ending: str) -> dict[str, str] | None:
     start = f"{project.replace('-', '_')}-{version}"
     for file, entry in sorted(pypi.listing(project).items()):
@@ -61,14 +55,6 @@ def find_pin(project: str, version: str, ending: str) -> dict[str, str] | None:
                 raise Failure(f"the package index gives no SHA-256 for {file}")
             return {"version": version, "file": file, "sha256": entry.sha256}
     return None
-
-
-def no_such_release(version: str) -> Failure:
-    known = [
-        file.removeprefix("vllm-").removesuffix(".tar.gz") for file in pypi.listing("vllm") if ".tar." in file
-    ]
-    newest = sorted(known, key=lambda each: [int(number) for number in re.findall(r"\d+", each)])[-5:]
-    return Failure(f"the package index has no sdist of vLLM {version}; the newest are {', '.join(newest)}")
 
 
 def unpack(sdist: Mapping[str, str]) -> Path:
@@ -104,17 +90,8 @@ def platform(tree: Path, files: Mapping[str, str]) -> list[Component]:
     return [Component(name, version, ours[name.lower()]) for name, version in release.expected(tree).items()]
 
 
-def packaging_wheel() -> Path:
-    """All that dev.upgrade.lock needs beyond the standard library. Python imports it as it is."""
-    [wheel] = [wheel for wheel in wheels.locked(["build"]) if wheel["name"] == "packaging"]
-    return pypi.download("packaging", wheel["file"], wheel["sha256"])
-
-
 def relocked(checkout: Path, tree: Path) -> dict[str, str]:
     say("locking the wheels")
-    sys.path.append(str(packaging_wheel()))
-    from dev.upgrade import lock
-
     try:
         return lock.contents(lock.Inputs(checkout, tree), upgrade=False)
     except (Failure, ValueError) as error:
@@ -149,41 +126,19 @@ def build_warnings(tree: Path) -> Iterator[str]:
         yield f"The release's CMake no longer builds for {', '.join(lost)}."
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def write_all(files: Mapping[str, str], checkout: Path) -> None:
-    """Every file is written beside its place before any is moved in, so a full disk changes nothing."""
-    drafts = {path: checkout / f"{path}.new" for path in files}
-    with uninterrupted():
-        try:
-            for path, draft in drafts.items():
-                draft.write_text(files[path])
-            for path, draft in drafts.items():
-                draft.replace(checkout / path)
-        finally:
-            for draft in filter(Path.is_file, drafts.values()):
-                draft.unlink()
-
-
-def update(checkout: Path, version: str, *, write: bool) -> Report:
+def prepare(checkout: Path, version: str, *, write: bool) -> tuple[Report, edit.Edit]:
+    old = edit.read(checkout, [PINS, LOCK, REQUIREMENTS])
     sdist = find_pin("vllm", version, ".tar.gz")
     if sdist is None:
-        raise no_such_release(version)
+        newest = ", ".join(versions.released()[-5:])
+        raise Failure(f"the package index has no sdist of vLLM {version}; the newest are {newest}")
     tree = unpack(sdist)
     verdicts = list(release.verdicts(series.load(checkout / SERIES), tree))
-    old = {path: (checkout / path).read_text() for path in (PINS, LOCK)}
     new = {
         PINS: repinned(old[PINS], sdist, tree),
         **relocked(checkout, tree),
     }
-    changed = {path: text for path, text in new.items() if text != (checkout / path).read_text()}
+    change = edit.Edit(checkout, old, new)
     before, after = locked_versions(old[LOCK]), locked_versions(new[LOCK])
     pairs = {name: (before.get(name), after.get(name)) for name in sorted(before | after)}
     report = Report(
@@ -193,12 +148,10 @@ def update(checkout: Path, version: str, *, write: bool) -> Report:
         platform=platform(tree, new),
         wheels={name: pair for name, pair in pairs.items() if pair[0] != pair[1]},
         warnings=[*left_behind(new[PINS], version), *build_warnings(tree)],
-        changed=list(changed),
+        changed=change.changed,
         written=write,
     )
-    if write:
-        write_all(changed, checkout)
-    return report
+    return report, change
 
 
 def as_text(report: Report) -> Iterator[str]:

@@ -1,0 +1,57 @@
+"""A step of the set-up has a time limit, leaves no process behind, and can be run again."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from dev.setup import workspace
+from dev.setup.workspace import ROOT, Failure, run
+from tool.smoke.test_own_server import eventually, is_running
+
+DEAF_CHILD = "(trap '' TERM; exec sleep 120) & echo $! > pid.new; mv pid.new pid"
+SET_UP = """
+import sys
+from dev.setup import command
+from dev.setup.workspace import run, step
+def main():
+    print(*step("made-up", "key", lambda out: run("sh", "-c", sys.argv[1], cwd=out)).iterdir())
+command.exit_with(main)
+"""
+
+
+def set_up(cache, script):
+    env = {**os.environ, "XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(ROOT)}
+    argv = [sys.executable, "-c", SET_UP, script]
+    return subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def test_a_command_that_ends_takes_its_children_with_it(tmp_path):
+    assert run("sh", "-c", f"{DEAF_CHILD}; echo done", cwd=tmp_path) == "done\n"
+    eventually(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+def test_a_command_has_a_time_limit(monkeypatch):
+    monkeypatch.setattr(workspace, "GRACE_SECONDS", 0.1)
+    with pytest.raises(Failure, match=r"sh was stopped after 0\.2 s"):
+        run("sh", "-c", "trap '' TERM; sleep 120", seconds=0.2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_step_leaves_nothing_and_starts_again_from_empty(tmp_path, number):
+    folder = tmp_path / "vllm-gfx/made-up/key"
+    with set_up(tmp_path, f"{DEAF_CHILD}; wait") as first:
+        eventually((folder / "pid").exists)
+        first.send_signal(number)
+    eventually(lambda: not is_running(int((folder / "pid").read_text())))
+    assert set_up(tmp_path, "touch whole").communicate()[0].splitlines()[-1] == str(folder / "whole")
+
+
+def test_a_failure_shows_no_secret_and_no_terminal_escape(tmp_path):
+    said = set_up(
+        tmp_path, r"printf '\033[2Jat https://me:made@upSecret@index.invalid'; exit 1"
+    ).communicate()[0]
+    assert "at https://***@index.invalid" in said
+    assert "upSecret" not in said and "\x1b" not in said
