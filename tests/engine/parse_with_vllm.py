@@ -11,7 +11,7 @@ from typing import get_args
 from vllm.benchmarks.serve import add_cli_args
 from vllm.config import AttentionConfig, SpeculativeConfig
 from vllm.config.speculative import SpeculativeMethod
-from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
+from vllm.entrypoints.common.cli_args import make_arg_parser, validate_parsed_serve_args
 from vllm.reasoning import ReasoningParserManager
 from vllm.tokenizers.registry import TokenizerRegistry
 from vllm.tool_parsers import ToolParserManager
