@@ -3,11 +3,10 @@
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-from dev.setup.workspace import ROOT, Failure, digest, run, step
+from dev.setup.workspace import ROOT, STEP_SECONDS, Failure, call, digest, run, step
 
 FOLDER = ROOT / "pkgs/vllm/cpu"
 RECIPE = [FOLDER / "configure.py", *sorted(FOLDER.glob("include/*/*.h"))]
@@ -53,7 +52,7 @@ def build(tree: Path, torch: Path, ninja: Path) -> Path:
     def compile_and_link(out: Path) -> None:
         work = step("cpu-sources", name, configure)
         progress = {**os.environ, "NINJA_STATUS": "vllm-gfx: compiling [%f/%t] "}
-        if subprocess.call([ninja, f"-j{jobs()}"], cwd=work, env=progress, stdout=sys.stderr):
+        if call([str(ninja), f"-j{jobs()}"], STEP_SECONDS, cwd=work, env=progress, stdout=sys.stderr):
             raise Failure(
                 f"{command} did not compile vLLM's CPU extension; its message is above."
                 " It takes GCC 12 or later, which CXX can name"

@@ -45,7 +45,9 @@ def media() -> Path:
     def install(out: Path) -> None:
         for project in MEDIA:
             with zipfile.ZipFile(pypi.pinned(project)) as wheel:
-                wheel.extractall(out / SITE_PACKAGES, [name for name in wheel.namelist() if ".so" not in name])
+                wheel.extractall(
+                    out / SITE_PACKAGES, [name for name in wheel.namelist() if ".so" not in name]
+                )
         # It describes the compiled operators to torch.compile, and fails on finding none.
         (out / SITE_PACKAGES / "torchvision/_meta_registrations.py").write_text("")
 

@@ -40,10 +40,6 @@ def expected(tree: Path) -> dict[str, str | None]:
     return {name: first_match(tree / IMAGE, [f"^ARG {each}" for each in STATED[name]]) for name in STATED}
 
 
-def cpu_torch(tree: Path) -> str | None:
-    return first_match(tree / "requirements/cpu.txt", [r"^torch\s*==\s*(\d[\d.]*)"])
-
-
 def cmake_torch(tree: Path) -> str | None:
     return first_match(tree / "CMakeLists.txt", [r'set\(TORCH_SUPPORTED_VERSION_ROCM\s+"([^"]+)"'])
 

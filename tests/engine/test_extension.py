@@ -12,7 +12,9 @@ from dev.setup.workspace import Failure, run
 
 @pytest.fixture(scope="module")
 def found():
-    return json.loads(run(engine.engine() / "bin/python", Path(__file__).with_name("like_amx.py")).splitlines()[-1])
+    return json.loads(
+        run(engine.engine() / "bin/python", Path(__file__).with_name("like_amx.py")).splitlines()[-1]
+    )
 
 
 def test_a_processor_with_amx_runs_the_avx2_kernels(found):

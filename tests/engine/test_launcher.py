@@ -53,6 +53,7 @@ SPELLINGS = [
     ["-dph"],
     ["--enforce_eager"],
     ["--no-enable-prefix-caching"],
+    ["--disable-prefix-caching"],
     ["-cc.cudagraph_mode=NONE"],
     ["--hf-overrides", '{"a": "--port 1"}'],
     ["--hf_overrides.text_config.some_size", "-3"],
@@ -90,6 +91,7 @@ def test_flags_are_read_as_vllm_reads_them(tmp_path):
             "gpu_memory_utilization": asked.real("--gpu-memory-utilization", 0.92),
             "hf_overrides": asked.mapping("--hf-overrides"),
         }
+        assert asked.has("--no-enable-prefix-caching") == (reading["enable_prefix_caching"] is False), words
         assert ours == {key: reading[key] for key in ours}, words
         assert asked.model == (reading["model_tag"] or reading["model"]), words
 
