@@ -36,6 +36,8 @@ dockerTools.buildLayeredImage {
     Env = [
       "HOME=${home}"
       "USER=vllm" # torch asks for the user's name, and another id has none in /etc/passwd.
+      "VLLM_NO_USAGE_STATS=1"
+      "RAY_USAGE_STATS_ENABLED=0"
       "SSL_CERT_FILE=/etc/ssl/certs/ca-bundle.crt"
       "PATH=${
         lib.makeBinPath [

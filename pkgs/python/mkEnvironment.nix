@@ -18,6 +18,7 @@
   variables ? { }, # Always set. One that is null is unset.
   programs ? [ ], # First on PATH.
   setup ? "", # Shell code that runs before each command.
+  through ? (_: ""), # For a command's name, the program that starts it. It may name $venv.
   postBuild ? "",
   passthru ? { },
   meta ? { },
@@ -57,12 +58,13 @@ runCommand name { inherit passthru meta; } ''
   done
 
   mkdir $out/bin
-  for command in ${toString commands}; do
-    test -x $venv/bin/$command || { echo "no layer has the command $command"; exit 1; }
+  wrap() {
+    test -x $venv/bin/$1 || { echo "no layer has the command $1"; exit 1; }
     printf '%s\n' '#!${runtimeShell}' '. ${prelude}' "export PATH=$venv/bin\''${PATH:+:\$PATH}" \
-      "exec $venv/bin/$command \"\$@\"" > $out/bin/$command
-    chmod +x $out/bin/$command
-  done
+      "exec $2 $venv/bin/$1 \"\$@\"" > $out/bin/$1
+    chmod +x $out/bin/$1
+  }
+  ${lib.concatMapStrings (command: "wrap ${command} \"${through command}\"\n") commands}
   ${postBuild}
   export HOME=$NIX_BUILD_TOP
   ${lib.concatMapStrings (names: "(. ${prelude}; $venv/bin/python -I ${./load.py} ${lib.escapeShellArgs names})\n") loads}

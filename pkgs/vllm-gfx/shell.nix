@@ -10,4 +10,7 @@ mkShellNoCC {
     launcher
     testEnvironment
   ];
+  shellHook = ''
+    export VLLM_NO_USAGE_STATS=''${VLLM_NO_USAGE_STATS:-1} RAY_USAGE_STATS_ENABLED=''${RAY_USAGE_STATS_ENABLED:-0}
+  '';
 }

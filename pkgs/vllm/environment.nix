@@ -87,7 +87,7 @@ mkEnvironment rec {
     (
       [
         "vllm.entrypoints.cli.serve"
-        "vllm_gfx"
+        "vllm_gfx.launch.entry"
       ]
       ++ lib.optionals onGpu [
         "triton"
@@ -103,7 +103,11 @@ mkEnvironment rec {
     )
   ];
 
+  # `vllm serve` gets the launcher's plan, and every other command the GPU's variables.
+  through = command: lib.optionalString (command != "vllm") "$venv/bin/python -I -m vllm_gfx.launch.entry";
+
   postBuild = ''
+    sed "1i #!$venv/bin/python" ${./command.py} | install /dev/stdin $venv/bin/vllm
     install -Dm444 ${manifest} $out/share/vllm-gfx/manifest.json
     ${lib.optionalString (cpu != null) "ln -s ${lib.getExe cpu.package} $out/bin/vllm-cpu"}
   '';

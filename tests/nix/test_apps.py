@@ -59,6 +59,23 @@ def test_serve_plans_for_its_own_build(user, tmp_path, app):
     assert "targets-assumed" not in [finding["id"] for finding in plan["findings"]]
 
 
+def test_a_packages_vllm_serve_gets_the_plan(user, tmp_path):
+    made_up_host.write(tmp_path, made_up_host.RAPHAEL, made_up_host.MI50)
+    plan = json.loads(
+        output(user, f"nix run .#vllm-gfx906 -- serve --dry-run --json --sysroot {tmp_path} {MODEL}")
+    )
+    assert plan["env"]["HIP_VISIBLE_DEVICES"] == "1" and "127.0.0.1" in plan["argv"]
+
+
+def test_a_packages_python_gets_the_gpus_variables(user, tmp_path):
+    topology = (
+        made_up_host.write(tmp_path, made_up_host.RAPHAEL, made_up_host.MI50) / made_up_host.NODES
+    ).parent
+    line = "nix shell .#vllm-gfx906 -c python -c 'import json, os; print(json.dumps(dict(os.environ)))'"
+    env = json.loads(output(user, f"HSA_MODEL_TOPOLOGY={topology} {line}"))
+    assert (env["HIP_VISIBLE_DEVICES"], env["TORCH_BLAS_PREFER_HIPBLASLT"]) == ("1", "0")
+
+
 def test_check_reports(user, tmp_path):
     line = f"ROCR_VISIBLE_DEVICES= nix run .#check-gfx906 -- --json --report {tmp_path}/report.md"
     report = json.loads(output(user, line, status=1))

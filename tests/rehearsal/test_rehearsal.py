@@ -12,8 +12,10 @@ import psutil
 import pytest
 from huggingface_hub import snapshot_download
 
+from dev.emulator import made_up_host
 from dev.setup import rehearsal, series
-from dev.setup.workspace import ROOT
+from dev.setup.workspace import PINS, ROOT
+from vllm_gfx.launch.exposure import GUARD
 from vllm_gfx.smoke import server
 
 HERE = Path(__file__).parent
@@ -93,6 +95,31 @@ def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
     build(nix, ".#devShells.x86_64-linux.default")
     command = nix.command("develop", "-c", "env", "VLLM_TARGET_DEVICE=cpu", "vllm", "serve", model)
     assert "Paris" in answer(nix, command, tmp_path / "log")
+    log = (tmp_path / "log").read_text()
+    assert "set    VLLM_NO_USAGE_STATS=1" in log and f"'middleware': ['{GUARD}']" in log
+
+
+def test_a_shells_commands_are_set_up_for_the_gpu(nix, tmp_path):
+    """The made-up host has an RX 6700, which needs an override, behind a card that the build has no code for."""
+    build(nix, ".#devShells.x86_64-linux.gfx1030")
+    root = made_up_host.write(tmp_path / "host", made_up_host.RX_5700, made_up_host.RX_6700)
+    simulated = f"HSA_MODEL_TOPOLOGY={(root / made_up_host.NODES).parent}"
+    shell = ["develop", ".#gfx1030", "-c", "env", "-u", "VLLM_NO_USAGE_STATS", simulated]
+    expected = {
+        "HIP_VISIBLE_DEVICES": "1",
+        "HSA_OVERRIDE_GFX_VERSION_2": "10.3.0",
+        "TORCH_BLAS_PREFER_HIPBLASLT": "0",
+        "VLLM_NO_USAGE_STATS": "1",
+    }
+    dry = ["--dry-run", "--json", "--skip-model-check", "--sysroot", str(root)]
+    plan = json.loads(output(nix, *shell, "vllm", "serve", *dry))
+    assert plan["env"].items() >= expected.items() and "127.0.0.1" in plan["argv"]
+
+    test = tmp_path / "test_variables.py"
+    test.write_text(f"import os\ndef test(): assert os.environ.items() >= {expected}.items()\ntest()\n")
+    output(nix, *shell, "python", str(test))
+    assert "1 passed" in output(nix, *shell, "pytest", "-p", "no:cacheprovider", str(test))
+    assert PINS["vllm"]["version"] in output(nix, *shell, "VLLM_TARGET_DEVICE=cpu", "vllm", "--version")
 
 
 def with_model(nix, model, attribute, derivation="it"):

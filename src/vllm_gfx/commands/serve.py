@@ -30,7 +30,7 @@ class Serve(options.TakesVllmFlags):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and (topics := [word for word in args if word.startswith("--help=")]):
-            execute(["vllm", "serve", topics[0]], os.environ)
+            execute(["vllm", "serve", topics[0]], {**os.environ, build.PLANNED: "1"})
         return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args])
 
 

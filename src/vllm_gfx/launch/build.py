@@ -15,6 +15,8 @@ from vllm_gfx.launch.findings import Finding
 from vllm_gfx_hardware import targets
 
 MANIFEST = "VLLM_GFX_MANIFEST"
+PLANNED = "_VLLM_GFX_PLANNED"
+"""Tells the `vllm` command of our builds that the launcher is its caller."""
 EXPECTED_AITER = "0.1.24.post1"
 """What the ROCm image of this vLLM release holds."""
 EXPECTING_VLLM = "0.32.0"
