@@ -36,6 +36,8 @@ class Gpu:
     has_old_doorbell: bool = False
     lacks_atomics: bool = False
     """Its PCIe link to the CPU carries no atomic operations."""
+    used_bytes: int | None = None
+    """What programs hold of its memory now."""
 
     @property
     def uuid(self) -> str | None:
@@ -82,11 +84,15 @@ def read_gpu(root: Path, folder: Path, properties: dict[str, int], runtime_node:
     banks = children(folder / "mem_banks")
     memory = sum(bank.get("size_in_bytes", 0) for bank in banks if bank.get("heap_type") in DEVICE_HEAPS)
     vram = gtt = None
+    device = root / f"sys/class/drm/renderD{properties.get('drm_render_minor')}/device"
     if integrated or not memory:
-        device = root / f"sys/class/drm/renderD{properties.get('drm_render_minor')}/device"
         vram = sysfs.number(device / "mem_info_vram_total")
         gtt = sysfs.number(device / "mem_info_gtt_total") if integrated else None
         memory = max(memory, vram or 0, gtt or 0)  # KFD gives an integrated GPU the larger pool, not both.
+    pool = "gtt" if integrated and memory > (vram or 0) else "vram"
+    is_partition = (
+        sysfs.number(device / f"mem_info_{pool}_total") or 0
+    ) > 1.5 * memory  # It counts them all.
     capability = properties.get("capability")
     pcie = [link.get("flags", 0) for link in children(folder / "io_links") if link.get("type") == PCIE_LINK]
     return Gpu(
@@ -103,6 +109,7 @@ def read_gpu(root: Path, folder: Path, properties: dict[str, int], runtime_node:
         firmware=properties.get("fw_version"),
         has_old_doorbell=bool(capability and capability >> DOORBELL_SHIFT & 0b11 != CURRENT_DOORBELL),
         lacks_atomics=any(flags & LINK_ENABLED and flags & NO_ATOMICS for flags in pcie),
+        used_bytes=None if is_partition else sysfs.number(device / f"mem_info_{pool}_used"),
     )
 
 

@@ -41,19 +41,6 @@ def execute(argv: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
         raise click.ClickException(f"cannot run {argv[0]}: {error.strerror}") from error
 
 
-def model_findings(made: Plan) -> Iterator[Finding]:
-    if made.choice.runs_as is None or has_error(made.findings):
-        return
-    try:
-        config = checkpoint.read(made.request, os.environ)
-    except checkpoint.Unavailable as reason:
-        config = None
-        yield Finding("model-not-checked", "info", f"The model was not checked, because {reason}. Going on.")
-    yield from model.findings(
-        config, made.request, made.choice.runs_as, made.choice.gpus, made.build.is_foreign
-    )
-
-
 def program_findings(made: Plan) -> Iterator[Finding]:
     if has_error(made.findings):
         return
@@ -96,7 +83,7 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
 @options.sysroot
 @click.option(overrides.INSIST, "insist", is_flag=True, help="Keep an HSA override that would be refused.")
 @click.option(exposure.ALLOW, "allow_no_key", is_flag=True, help="Listen beyond loopback with no API key.")
-@click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's config.json.")
+@click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's files.")
 @click.option("--probe", is_flag=True, help="Try an all-reduce before a start on several GPUs.")
 @click.option("--probe-timeout", type=SECONDS, default=120, show_default=True, help="Seconds for the probe.")
 @click.option("--join-port", type=click.IntRange(1, 65535), help="Where the nodes meet: --master-port + 1.")
@@ -129,7 +116,8 @@ def command(
     """
     asked = request.parse(words, os.environ)
     place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
-    made = plan(host.read(sysroot), build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
+    machine = host.read(sysroot)
+    made = plan(machine, build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
     if sysroot == Path("/") or not dry_run:
         if address := listener.address(asked):
             made = made.noting(*listener.availability(*address))
@@ -137,8 +125,9 @@ def command(
             made = made.noting(*layout.findings(place), *ray.findings(asked, os.environ))
     if not dry_run:
         made = made.noting(*program_findings(made))
-    if not skip_model_check:
-        made = made.noting(*model_findings(made))
+    if not has_error(made.findings):
+        files = None if skip_model_check else checkpoint.read(asked, os.environ)
+        made = model.fitted(made, machine, files, os.environ)
 
     if as_json:
         report.show_json(report.plan_json(made))

@@ -21,6 +21,7 @@ EXPECTED_AITER = "0.1.24.post1"
 """What the ROCm image of this vLLM release holds."""
 EXPECTING_VLLM = "0.32.0"
 DISTRIBUTIONS = {"vllm": "vllm", "torch": "torch", "triton": "triton", "aiter": "amd_aiter", "ray": "ray"}
+DISTRIBUTIONS |= {"vllm-gguf-plugin": "vllm_gguf_plugin"}
 
 
 @dataclass(frozen=True)

@@ -1,84 +1,156 @@
-"""Gets a model's config.json, and nothing else of it."""
+"""Reads what a plan needs of a model: its settings, its chat template and the size of its weights."""
 
+import fnmatch
 import json
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vllm_gfx.launch import repository
+from vllm_gfx.launch.repository import Repository, Unavailable
 from vllm_gfx.launch.request import Request
+from vllm_gfx.models.config import Config, section
 
-CONFIG = "config.json"
-HUB_SECONDS = 3
-
-
-class Unavailable(Exception):
-    """Says why there is no config.json to judge."""
-
-
-def is_on(environ: Mapping[str, str], *names: str) -> bool:
-    return any(environ.get(name, "").lower() in ("1", "on", "yes", "true") for name in names)
+HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
+MISTRAL_WEIGHTS = "consolidated*.safetensors"
+MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
+NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
 
 
-def cached(model: str, revision: str, environ: Mapping[str, str]) -> Path:
-    """Its place in the Hub's documented cache. Importing huggingface_hub takes longer than a plan may."""
-    home = environ.get("HF_HOME") or os.path.join(environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    cache = environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE") or os.path.join(home, "hub")
-    folder = Path(os.path.expanduser(cache), f"models--{model.replace('/', '--')}")
-    reference = folder / "refs" / revision
-    return (
-        folder / "snapshots" / (reference.read_text().strip() if reference.is_file() else revision) / CONFIG
+@dataclass(frozen=True)
+class Checkpoint:
+    config: Config = field(default_factory=dict)
+    weights_bytes: int | None = None
+    is_gguf: bool = False
+    template: str | None = None
+    """Its chat template: empty where its tokenizer has none, and None where that is not known."""
+    has_mistral_tokenizer: bool = False
+    is_embedder: bool = False
+    problem: str = ""
+    """Why nothing could be read."""
+
+
+def matching(files: Repository, *patterns: str) -> list[str]:
+    return [name for pattern in patterns for name in fnmatch.filter(files.sizes, pattern) if "/" not in name]
+
+
+def text(files: Repository, name: str) -> str:
+    try:
+        return files.fetch(name).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Unavailable(f"its {name} cannot be read ({error.strerror})") from None
+    except UnicodeDecodeError:
+        raise Unavailable(f"its {name} is not UTF-8") from None
+
+
+def document(files: Repository, name: str) -> dict[str, Any]:
+    """Empty where there is no such file."""
+    try:
+        content = json.loads(text(files, name)) if name in files.sizes else {}
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise Unavailable(f"its {name} is not a JSON object")
+    return content
+
+
+def settings(files: Repository) -> Config:
+    """As vLLM does, it looks for an older ModelOpt's file only where config.json states no quantisation."""
+    if "config.json" not in files.sizes:
+        if "params.json" not in files.sizes:
+            raise Unavailable("it has no config.json")
+        return document(files, "params.json")
+    config = document(files, "config.json")
+    if config.get("quantization_config") is None and (older := document(files, "hf_quant_config.json")):
+        config["quantization_config"] = older
+    return config
+
+
+def total(files: Repository, names: list[str]) -> int | None:
+    """None if a part is missing, or is only the pointer that Git LFS leaves."""
+    sizes = [files.sizes.get(name) or 0 for name in names]
+    parts = max((int(n) for name in names for n in re.findall(r"-of-(\d+)\.", name)), default=0)
+    return sum(sizes) if sizes and min(sizes) > 200 and len(names) >= parts else None
+
+
+def weights_bytes(files: Repository, load_format: str) -> int | None:
+    """Of the files that vLLM's loader takes. Many repositories hold the weights twice."""
+    if load_format in ("auto", "mistral") and (names := matching(files, MISTRAL_WEIGHTS)):
+        return total(files, names)
+    index = document(files, "model.safetensors.index.json")
+    if names := sorted(set(map(str, section(index, "weight_map").values()))):
+        stated = section(index, "metadata").get("total_size")
+        whole = int(stated) if isinstance(stated, int | float) and 0 < stated < 2**60 else None
+        return total(files, names) or whole
+    found = (matching(files, pattern) for pattern in ("*.safetensors", "*.bin", "*.pt"))
+    return total(files, [name for name in next(filter(None, found), []) if name not in NOT_WEIGHTS])
+
+
+def template(files: Repository) -> str | None:
+    if "chat_template.jinja" in files.sizes:
+        return text(files, "chat_template.jinja")
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        found = document(files, name).get("chat_template")
+        if isinstance(found, list):
+            named = {str(each.get("name")): each.get("template") for each in found if isinstance(each, dict)}
+            found = named.get("tool_use") or named.get("default")
+        if isinstance(found, str):
+            return found
+    return "" if matching(files, "tokenizer*") else None
+
+
+def names_gguf(model: str) -> bool:
+    """A file of that kind, or `repository:Q4_K_M`."""
+    if not os.path.isfile(model):
+        return not os.path.isdir(model) and bool(re.fullmatch(rf"(?i).*\.gguf|{HUB_NAME}:[\w.-]+", model))
+    with open(model, "rb") as file:
+        return model.lower().endswith(".gguf") or file.read(4) == b"GGUF"
+
+
+def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
+    @cache
+    def find(name: str, revision: str | None) -> Repository:
+        if os.path.isdir(name):
+            return repository.folder(Path(name))
+        if os.path.exists(name):
+            raise Unavailable("it is a file, and vLLM needs the folder that holds it")
+        if not re.fullmatch(HUB_NAME, name) or environ.get("VLLM_USE_MODELSCOPE", "").lower() in (
+            "1",
+            "true",
+        ):
+            raise Unavailable("it is neither a folder nor a name on the Hugging Face Hub")
+        return repository.on_hub(name, revision, request.text("--hf-token"))
+
+    model, revision = request.model, request.text("--revision")
+    if names_gguf(model):
+        return Checkpoint(
+            weights_bytes=os.path.getsize(model) if os.path.isfile(model) else None, is_gguf=True
+        )
+    files = find(model, revision)
+    size = weights_bytes(files, (request.text("--load-format") or "auto").lower())
+    if size is None and any(name.lower().endswith(".gguf") for name in files.sizes):
+        return Checkpoint(is_gguf=True)
+    config = settings(find(request.text("--hf-config-path") or model, revision))
+    tokenizer = find(request.text("--tokenizer") or model, request.text("--tokenizer-revision") or revision)
+    mode = (request.text("--tokenizer-mode") or "auto").lower()
+    is_mistrals = bool(matching(tokenizer, MISTRAL_WEIGHTS) and matching(tokenizer, *MISTRAL_TOKENIZERS))
+    return Checkpoint(
+        config,
+        size,
+        template=template(tokenizer),
+        has_mistral_tokenizer=mode == "mistral" or (mode == "auto" and is_mistrals),
+        is_embedder="modules.json" in files.sizes,
     )
 
 
-def download(model: str, revision: str, token: str | None) -> bytes:
-    """One try with a short limit, where hf_hub_download would retry for a long time."""
-    import httpx
-    from huggingface_hub import get_token, hf_hub_url
-
-    token = token or get_token()
+def read(request: Request, environ: Mapping[str, str]) -> Checkpoint:
     try:
-        response = httpx.get(
-            hf_hub_url(model, CONFIG, revision=revision),
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            follow_redirects=True,
-            timeout=HUB_SECONDS,
-        )
-    except (
-        httpx.HTTPError,
-        httpx.InvalidURL,
-        ValueError,
-        ImportError,
-    ) as error:  # Its text may quote the token.
-        raise Unavailable(f"the Hub could not be asked ({type(error).__name__})") from None
-    if not response.is_success:
-        raise Unavailable(
-            f"the Hub answered {response.status_code}; check the name, and HF_TOKEN if it is gated"
-        )
-    return response.content
-
-
-def content(request: Request, environ: Mapping[str, str]) -> bytes:
-    model, revision = request.text("--hf-config-path") or request.model, request.text("--revision") or "main"
-    if os.path.exists(model):
-        return Path(model, CONFIG).read_bytes()
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) or is_on(environ, "VLLM_USE_MODELSCOPE"):
-        raise Unavailable("it is neither a folder nor a name on the Hugging Face Hub")
-    if (path := cached(model, revision, environ)).is_file():
-        return path.read_bytes()
-    if is_on(environ, "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"):
-        raise Unavailable("we are offline, and it is not in the cache")
-    return download(model, revision, request.text("--hf-token"))
-
-
-def read(request: Request, environ: Mapping[str, str]) -> dict[str, Any]:
-    try:
-        config = json.loads(content(request, environ))
+        return gather(request, environ)
+    except Unavailable as reason:
+        return Checkpoint(problem=str(reason))
     except OSError as error:
-        raise Unavailable(f"its {CONFIG} cannot be read ({error.strerror})") from None
-    except ValueError:
-        config = None
-    if not isinstance(config, dict):
-        raise Unavailable(f"its {CONFIG} is not a JSON object")
-    return config
+        return Checkpoint(problem=f"it cannot be read ({error.strerror})")

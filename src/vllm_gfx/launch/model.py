@@ -1,124 +1,116 @@
-"""From config.json alone: can the card run this model, and can the weights fit?"""
+"""Adds the model's side to a plan for the host: its fit, its support and its parsers."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
-from vllm_gfx.launch.findings import Finding, Severity, gib
+from vllm_gfx.launch import build, chat, fit, memory, support
+from vllm_gfx.launch.checkpoint import Checkpoint
+from vllm_gfx.launch.defaults import Addition
+from vllm_gfx.launch.findings import Finding
+from vllm_gfx.launch.host import Host
+from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.request import Request
+from vllm_gfx.models import formats
+from vllm_gfx.models.config import Config, Model
 from vllm_gfx_hardware import targets
-from vllm_gfx_hardware.kfd import Gpu
 
-Config = Mapping[str, Any]
-
-ROCM_METHODS = {
-    *("awq", "auto_awq", "awq_marlin", "gptq", "auto_gptq", "inc"),
-    *("fp8", "fbgemm_fp8", "deepseek_v4_fp8", "fp8_per_block", "fp8_per_channel", "fp8_per_tensor"),
-    *("mxfp4", "gpt_oss_mxfp4", "mxfp8"),
-    *("modelopt", "modelopt_fp4", "modelopt_mixed", "modelopt_mxfp8"),
-    *("compressed-tensors", "online", "quark", "torchao"),
-}
-"""RocmPlatform.supported_quantization."""
-RENAMED = {"auto-round": "inc", "gptq_marlin": "gptq", "compressed_tensors": "compressed-tensors"}
-OTHER_CHECKPOINT = "# serve a 16-bit, GPTQ or AWQ checkpoint of it; to try anyway, pass --skip-model-check"
-DEFAULT_UTILIZATION = 0.92
+DTYPES = {"half": "float16", "float": "float32"}
+PARSERS_SINCE = (0, 32)
+"""An older vLLM may lack a parser or a flag, and would not start."""
 
 
-@dataclass(frozen=True)
-class Quantization:
-    method: str = ""
-    bits: int | None = None
-    is_fp8: bool = False
+def overridden(config: Config, overrides: Config) -> Config:
+    """As --hf-overrides does, it merges the config of a part, and replaces any other value."""
+    parts = {
+        key: {**config[key], **value}
+        for key, value in overrides.items()
+        if key.endswith("_config") and key != "quantization_config"
+        if isinstance(value, dict) and isinstance(config.get(key), dict)
+    }
+    return {**config, **overrides, **parts}
 
 
-def section(config: Config, *names: str) -> Config:
-    return next((config[name] for name in names if isinstance(config.get(name), dict)), {})
+def dtype(model: Model, request: Request, target: targets.Target) -> str | None:
+    """The type that our vLLM will choose."""
+    if (typed := (request.text("--dtype") or "auto").lower()) != "auto":
+        return DTYPES.get(typed, typed)
+    if target.bf16 == "no" and model.family and model.family.float16:
+        return "float16"
+    if model.dtype == "float32" or (model.dtype and target.bf16 == "no" and not model.generates):
+        return "bfloat16" if model.generates or target.bf16 == "no" else "float16"
+    return model.dtype
 
 
-def count(config: Config, *names: str) -> int:
-    sizes = (config.get(name) for name in names)
-    return next((size for size in sizes if isinstance(size, int) and 0 < size < 2**31), 0)
-
-
-def quantization(config: Config, typed: str | None) -> Quantization:
-    names = ("quantization_config", "compression_config")
-    stated = section(config, *names) or section(section(config, "text_config"), *names)
-    method = str(stated.get("quant_method") or typed or "").lower()
-    groups = section(stated, "config_groups")
-    weights = [section(section(groups, name), "weights") for name in groups]
-    quark = section(section(stated, "global_quant_config"), "weight")
-    algorithm = stated.get("quant_algo") or section(stated, "quantization").get("quant_algo")
-    formats = f"{method} {algorithm} {quark.get('dtype')}".lower()
-    is_fp8 = "fp8" in formats or any(
-        each.get("type") == "float" and each.get("num_bits") == 8 for each in weights
-    )
-    widths = [count(stated, "bits", "w_bit"), *(count(each, "num_bits") for each in weights)]
-    widths += map(int, re.findall(r"(?:fp|int)([48])", formats))
-    return Quantization(RENAMED.get(method, method), min(filter(None, widths), default=None), is_fp8)
-
-
-def weight_bytes(config: Config, bits: int | None, dtype: str | None) -> int | None:
-    """An estimate for a decoder, dense or with experts. It leaves out vision towers, norms and scales."""
-    text = {**config, **section(config, "text_config", "llm_config")}
-    hidden, layers = count(text, "hidden_size", "n_embd"), count(text, "num_hidden_layers", "n_layer")
-    if not hidden or not layers or (bits is None and quantization(config, None).method):
+def loaded_bytes(
+    checkpoint: Checkpoint, model: Model, found: formats.Quantization, runs_in: str | None
+) -> int | None:
+    """Plain weights are converted as they load. What quantising them then leaves is not known."""
+    size = checkpoint.weights_bytes
+    if size is None or checkpoint.is_gguf or formats.stated_in(checkpoint.config):
+        return size
+    if found.method:
         return None
-    heads = count(text, "num_attention_heads", "n_head") or 1
-    head = count(text, "head_dim") or hidden // heads
-    attention = 2 * hidden * head * (heads + (count(text, "num_key_value_heads") or heads))
-    inner = count(text, "intermediate_size")
-    dense = 3 * hidden * inner if inner else 8 * hidden * hidden
-    experts = count(text, "num_local_experts", "num_experts", "n_routed_experts")
-    sparse = 3 * hidden * (count(text, "moe_intermediate_size") or inner) * experts
-    dense_layers = count(text, "first_k_dense_replace") if experts else layers
-    blocks = layers * attention + dense_layers * dense + (layers - dense_layers) * sparse
-    embeddings = hidden * count(text, "vocab_size") * (1 if text.get("tie_word_embeddings", True) else 2)
-    plain = 32 if dtype in ("float", "float32") else 16
-    return (blocks * (bits or plain) + embeddings * plain) // 8
+    return size * (2 if runs_in == "float32" else 1) // (2 if model.dtype == "float32" else 1)
 
 
-def unsupported(found: Quantization, target: targets.Target, is_foreign: bool) -> Iterator[Finding]:
-    severity: Severity = "error"
-    if found.method and found.method not in ROCM_METHODS:
-        problem = f"{found.method!r}, which vLLM does not support on ROCm"
-        severity = "warning" if is_foreign else "error"  # Another release, or a plugin, may.
-    elif target.name not in targets.table():
-        return
-    elif found.is_fp8 and target.fp8 == "none":
-        problem = f"fp8, and {target.name} has no fp8"
-    elif "mxfp4" in found.method and target.bf16 != "yes":
-        problem = f"MXFP4, which vLLM has no kernels for on {target.name}"
-    else:
-        return
-    yield Finding(
-        "quantization-unsupported", severity, f"The model is quantised with {problem}.", OTHER_CHECKPOINT
+def with_decisions(made: Plan, *decisions: Addition | Finding) -> Plan:
+    additions = (each for each in decisions if isinstance(each, Addition))
+    noted = made.noting(*(each for each in decisions if isinstance(each, Finding)))
+    return replace(noted, additions=(*additions, *made.additions))
+
+
+def on_gpus(
+    made: Plan,
+    host: Host,
+    checkpoint: Checkpoint | None,
+    model: Model,
+    size: int | None,
+    found: formats.Quantization,
+) -> Plan:
+    request, gpus = made.request, made.choice.gpus
+    room, count = memory.budget(gpus, host, request), fit.sharers(model, request)
+    decisions: list[Addition | Finding] = [
+        *memory.additions(room, size and size // count, gpus, model, request)
+    ]
+    if checkpoint and not checkpoint.problem:
+        decisions += [
+            *fit.of_heads(model, request),
+            *fit.findings(size, model, found, request, made.choice, host),
+        ]
+    return replace(
+        with_decisions(made, *decisions), fit=replace(made.fit, memory_bytes=room and room.usable * count)
     )
 
 
-def fit(size: int | None, request: Request, gpus: Sequence[Gpu]) -> Iterator[Finding]:
-    smallest = min(gpu.memory_bytes or 0 for gpu in gpus)
-    if not size or not smallest:
-        unknown = "how large the weights are" if smallest else "how much memory the GPU has"
-        yield Finding("fit-not-checked", "info", f"It is not known {unknown}, so the fit was not checked.")
-        return
-    each = smallest * request.real("--gpu-memory-utilization", DEFAULT_UTILIZATION)
-    sharers = request.world_size if request.has("--enable-expert-parallel") else request.engine_size
-    room = (each + request.real("--cpu-offload-gb", 0) * 2**30) * sharers
-    if size > room:
-        message = (
-            f"The weights need about {gib(size)} and will not fit: vLLM may use {gib(room)} on {sharers} GPU"
+def fitted(made: Plan, host: Host, checkpoint: Checkpoint | None, environ: Mapping[str, str]) -> Plan:
+    """With no checkpoint, nothing is judged, and the memory is still shared out."""
+    request, known = made.request, checkpoint or Checkpoint()
+    target = targets.chip(made.choice.runs_as or ("unknown" if made.build.gpu_targets else "cpu"))
+    model = Model(overridden(known.config, request.mapping("--hf-overrides")))
+    found = formats.quantization(
+        model.config, formats.GGUF if known.is_gguf else request.text("--quantization")
+    )
+    runs_in = dtype(model, request, target) if made.choice.gpus and not made.build.is_foreign else None
+    size = loaded_bytes(
+        known, model, found, runs_in or DTYPES.get(request.text("--dtype") or "", request.text("--dtype"))
+    )
+    if checkpoint:
+        cell = support.judge(model, found, target, made.build)
+        summary = fit.Fit(
+            weights_bytes=size,
+            support=cell.support,
+            dtype=runs_in,
+            family=model.family.name if model.family else None,
+            format=None if known.problem else found.name,
+            checked_with=cell.model if cell.evidence else None,
         )
-        fix = "# raise --tensor-parallel-size, or serve a smaller or 4-bit checkpoint"
-        yield Finding("weights-too-large", "warning", message + ("s." if sharers > 1 else "."), fix)
-
-
-def findings(
-    config: Config | None, request: Request, runs_as: str, gpus: Sequence[Gpu], is_foreign: bool
-) -> Iterator[Finding]:
-    """With no config, only a typed --quantization is judged."""
-    merged = {**(config or {}), **request.mapping("--hf-overrides")}
-    found = quantization(merged, request.text("--quantization"))
-    yield from unsupported(found, targets.chip(runs_as), is_foreign)
-    if config is not None:
-        yield from fit(weight_bytes(merged, found.bits, request.text("--dtype")), request, gpus)
+        made = replace(made, fit=summary).noting(*support.findings(cell, model, found))
+        version = build.release(made.build.versions.get("vllm", "")) or PARSERS_SINCE
+        if known.problem:
+            message = (
+                f"The model was not checked, and no parser was chosen, because {known.problem}. Going on."
+            )
+            made = made.noting(Finding("model-not-checked", "info", message))
+        elif version >= PARSERS_SINCE and not (request.is_worker or request.has("--headless")):
+            made = with_decisions(made, *chat.decisions(request, known, model, environ))
+    return on_gpus(made, host, checkpoint, model, size, found) if made.choice.gpus else made

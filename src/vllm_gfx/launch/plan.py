@@ -8,6 +8,7 @@ from vllm_gfx.launch.build import MANIFEST, PLANNED, Build
 from vllm_gfx.launch.choice import Choice, Demand, choose
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.findings import Finding, Setting, worst_first
+from vllm_gfx.launch.fit import Fit
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.request import MODEL_VARIABLE, Request
 from vllm_gfx_hardware import runtime
@@ -23,6 +24,7 @@ class Plan:
     unset: tuple[str, ...] = ()
     additions: tuple[Addition, ...] = ()
     findings: tuple[Finding, ...] = ()
+    fit: Fit = field(default_factory=Fit)
 
     @property
     def argv(self) -> list[str]:

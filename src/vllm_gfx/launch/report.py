@@ -11,6 +11,7 @@ import click
 from vllm_gfx import redaction
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import Finding, gib, has_error, listing
+from vllm_gfx.launch.fit import Fit
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx_hardware.kfd import Gpu
 
@@ -34,6 +35,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "argv": list(redaction.command(plan.argv)),
         "findings": [asdict(finding) for finding in plan.findings],
         "model": redaction.text(plan.request.model),
+        "fit": asdict(plan.fit),
         **build_json(plan.build),
     }
 
@@ -54,11 +56,25 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
             yield f"    {finding.fix}"
 
 
+def fit_lines(fit: Fit) -> Iterator[str]:
+    facts = [fit.family, fit.format, fit.dtype and f"computed in {fit.dtype}"]
+    yield row("model", ", ".join(filter(None, facts)))
+    weights = f"{gib(fit.weights_bytes)} of weights" if fit.weights_bytes else "weights of unknown size"
+    if fit.memory_bytes is not None:
+        yield row("fit", f"{weights}, {gib(fit.memory_bytes)} of memory")
+        why = (
+            f"checked with the shapes of {fit.checked_with}" if fit.checked_with else "by the table of models"
+        )
+        yield row("kernel", fit.support, why)
+
+
 def plan_lines(plan: Plan) -> Iterator[str]:
     if gpus := plan.choice.gpus:
         yield row("gpus", f"{listing(gpu.index for gpu in gpus)}: {describe(gpus)}", plan.choice.why)
     elif not plan.build.gpu_targets:
         yield row("cpu", "no GPU is used", f"the target is cpu, from {plan.build.source}")
+    if plan.fit.format:
+        yield from fit_lines(plan.fit)
     if not has_error(plan.findings):
         for setting in plan.settings:
             yield row("set", f"{setting.name}={setting.value}", setting.why)

@@ -1,9 +1,11 @@
 """The table of models. Imports only the standard library, since the engine reads it too."""
 
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,14 +16,24 @@ class Family:
     model_types: tuple[str, ...]
     float16: bool = False
     float16_evidence: str = ""
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
+    turns: str | None = None
+    own_prompts: bool = False
+    models: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
+
+
+@cache
+def document(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
 
 
 @cache
 def table() -> dict[str, Family]:
     """Every family by its key, in the file's order."""
-    document = tomllib.loads(Path(__file__).with_name("families.toml").read_text())
     return {
-        key: Family(**facts | {"model_types": tuple(facts["model_types"])}) for key, facts in document.items()
+        key: Family(**facts | {"model_types": tuple(facts["model_types"])})
+        for key, facts in document("families").items()
     }
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from huggingface_hub import constants
 
 from dev.emulator import made_up_host
 from dev.setup.workspace import ROOT
@@ -30,6 +31,12 @@ class Outcome:
     def indices(self):
         return [gpu["index"] for gpu in self["gpus"]]
 
+    def value(self, flag):
+        """What follows a flag in the command, or None if it is not there."""
+        argv = self["argv"]
+        assert argv.count(flag) <= 1
+        return argv[argv.index(flag) + 1] if flag in argv else None
+
     def ids(self, severity):
         return [finding["id"] for finding in self["findings"] if finding["severity"] == severity]
 
@@ -45,6 +52,9 @@ def clean_environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)  # It reads its variables once.
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "huggingface/hub"))
     monkeypatch.setattr(
         build, "sys", type("Isolated", (), {"path": [], "executable": str(tmp_path / "python")})
     )
@@ -76,6 +86,22 @@ def serve(run):
     return lambda root, targets, *words, **env: run(
         "serve", "--dry-run", "--json", *scope(root, targets), *words, **env
     )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Writes a model's folder. A number makes a file of so many GiB, which takes no room."""
+
+    def write(config, gib=None, files=None):
+        path = Path(tempfile.mkdtemp(dir=tmp_path))
+        weights = {"model.safetensors": gib} if gib else {}
+        for name, content in {"config.json": json.dumps(config), **weights, **(files or {})}.items():
+            made_up_host.put(path / name, json.dumps(content) if isinstance(content, dict) else content)
+            if isinstance(content, int | float):
+                os.truncate(path / name, int(content * 2**30))
+        return path
+
+    return write
 
 
 @pytest.fixture

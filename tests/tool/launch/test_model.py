@@ -1,58 +1,58 @@
-"""What is learnt from config.json. The configs are made up, with the sizes of well-known models."""
+"""Which models and formats a card is refused. The table's own cells are in tests/models."""
 
 import ast
 import json
-import os
 import re
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, put
+from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, put
 from dev.setup import source
-from dev.setup.workspace import ROOT
-from vllm_gfx.launch import build, model
+from vllm_gfx.launch import build, memory
+from vllm_gfx.models import cells, formats
+from vllm_gfx.models.cells import Cell
 
-
-def decoder(hidden, layers, inner, heads, kv_heads, vocabulary, **rest):
-    return {
-        "hidden_size": hidden,
-        "num_hidden_layers": layers,
-        "intermediate_size": inner,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv_heads,
-        "vocab_size": vocabulary,
-        "tie_word_embeddings": False,
-        **rest,
-    }
-
-
-LLAMA_70B = decoder(8192, 80, 28672, 64, 8, 128256)
-MIXTRAL_47B = decoder(4096, 32, 14336, 32, 8, 32000, num_local_experts=8)
-QWEN_30B = decoder(2048, 48, 6144, 32, 4, 151936, head_dim=128, num_experts=128, moe_intermediate_size=768)
 FP8 = {"quantization_config": {"quant_method": "fp8"}}
+AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4}}
+BLOCK_FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+SIZES = {"num_attention_heads": 32, "num_hidden_layers": 30}
 
 
-def compressed(kind, bits):
-    groups = {"group_0": {"weights": {"type": kind, "num_bits": bits}}}
+def compressed(kind, bits, strategy="channel", **rest):
+    groups = {"group_0": {"weights": {"type": kind, "num_bits": bits, "strategy": strategy}, **rest}}
     return {"quantization_config": {"quant_method": "compressed-tensors", "config_groups": groups}}
 
 
-@pytest.fixture
-def folder(tmp_path):
-    def write(config):
-        put(tmp_path / "model/config.json", json.dumps(config))
-        return tmp_path / "model"
+@pytest.fixture(autouse=True)
+def table(monkeypatch):
+    """Puts made-up cells in place of the recorded ones."""
 
-    return write
+    def fill(*rows):
+        made_up = {row[:3]: Cell(*row, evidence={"vllm": "0"}) for row in rows}
+        monkeypatch.setattr(cells, "recorded", lambda: made_up)
+
+    fill()
+    return fill
 
 
-@pytest.mark.parametrize(("config", "billions"), [(LLAMA_70B, 70.6), (MIXTRAL_47B, 46.7), (QWEN_30B, 30.5)])
-def test_the_estimate_is_near_the_published_count(config, billions):
-    assert model.weight_bytes(config, None, None) / 2e9 == pytest.approx(billions, rel=0.01)
+@pytest.mark.parametrize(
+    ("config", "key"),
+    [
+        ({}, "16-bit"),
+        (AWQ, "awq"),
+        ({"quantization_config": {"quant_method": "GPTQ", "bits": 8}}, "gptq8"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 3}}, None),
+        (compressed("int", 4), "w4a16"),
+        (compressed("int", 8), "w8a16"),
+        (compressed("int", 8, input_activations={"num_bits": 8}), None),
+        (compressed("float", 8), "fp8-channel"),
+        (compressed("float", 8, "block"), "fp8-block"),
+        ({"text_config": BLOCK_FP8}, "fp8-block"),
+        (FP8, None),
+    ],
+)
+def test_the_format(config, key):
+    assert formats.quantization(config).format == key
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_the_estimate_is_near_the_published_count(config, billions):
         },
     ],
 )
-def test_fp8_needs_a_card_with_fp8(host, serve, folder, config):
+def test_unchecked_fp8_needs_a_card_with_fp8(host, serve, folder, config):
     cards = [
         (MI50, "gfx906", 1),
         (RX_7900, "gfx1100", 1),
@@ -79,6 +79,39 @@ def test_fp8_needs_a_card_with_fp8(host, serve, folder, config):
     ]
     for card, target, status in cards:
         assert serve(host(card), target, folder(config)).status == status, target
+
+
+def test_an_older_modelopts_file_counts_only_where_the_config_is_silent(host, serve, folder):
+    older = {"hf_quant_config.json": {"quantization": {"quant_algo": "FP8"}}}
+    assert "no fp8" in serve(host(MI50), "gfx906", folder({}, 1, older))["findings"][0]["message"]
+    assert serve(host(MI50), "gfx906", folder(AWQ, 1, older)).status == 0
+
+
+def test_a_format_that_runs_in_one_family_is_not_refused_in_another(host, serve, folder, table):
+    table(("gfx1151", "Qwen3-8B", "fp8-block", "stock"))
+    dense = serve(host(STRIX_HALO), "gfx1151", folder(BLOCK_FP8))
+    assert (dense.status, dense["fit"]["support"]) == (0, "unknown")
+    assert serve(host(STRIX_HALO), "gfx1151", folder(BLOCK_FP8 | {"num_experts": 8})).status == 1
+
+
+def test_support_is_that_of_the_cell(host, serve, folder, table):
+    table(
+        ("gfx906", "Gemma-4-31B", "awq", "tuned"),
+        ("gfx906", "Gemma-4-26B-A4B", "awq", "refused", "a made-up reason"),
+        ("gfx906", "Gemma-4-26B-A4B", "w4a16", "slow", "it spills"),
+    )
+    dense, sparse = ({"model_type": "gemma4", "text_config": SIZES | {"num_experts": n}} for n in (None, 128))
+    tuned, refused, slow, unknown = (
+        serve(host(MI50), "gfx906", folder(config, 1))
+        for config in (dense | AWQ, sparse | AWQ, sparse | compressed("int", 4), dense)
+    )
+    assert (tuned["fit"]["support"], tuned["fit"]["checked_with"]) == ("tuned", "Gemma-4-31B")
+    error = refused.finding("quantization-unsupported")
+    assert (
+        refused.status == 1 and "a made-up reason" in error["message"] and "formats: W4A16;" in error["fix"]
+    )
+    assert slow.status == 0 and "it spills" in slow.finding("model-slow")["message"]
+    assert (unknown["fit"]["support"], unknown["fit"]["checked_with"]) == ("unknown", None)
 
 
 @pytest.mark.parametrize(
@@ -98,76 +131,41 @@ def test_a_typed_quantization(host, serve, words):
     assert serve(host(MI50), "gfx906", "a/b", *words).ids("error") == ["quantization-unsupported"]
 
 
+@pytest.mark.parametrize("target", ["gfx906", "cpu"])
+@pytest.mark.parametrize("name", ["{}/a.GGUF", "{}/blob", "{}", "made/up-GGUF:Q4_K_M", "made/up/a.gguf"])
+def test_gguf_is_refused_unless_the_build_has_the_plugin(host, serve, manifest, tmp_path, target, name):
+    put(tmp_path / "m/a.GGUF", "")
+    put(tmp_path / "m/blob", "GGUF")
+    plan = serve(host(MI50), target, name.format(tmp_path / "m"))
+    error = plan.finding("quantization-unsupported")
+    assert (plan.status, plan["fit"]["support"]) == (1, "refused")
+    assert "vllm-gguf-plugin" in error["message"] and "safetensors" in error["fix"]
+    manifest([target], **{"vllm-gguf-plugin": "0.0.5"})
+    assert serve(host(MI50), target, name.format(tmp_path / "m")).status == 0
+
+
 @pytest.mark.parametrize(
-    ("config", "line", "fits"),
+    ("card", "target", "config", "words", "dtype"),
     [
-        (QWEN_30B, "", False),
-        (QWEN_30B, "-dp 2", False),
-        (QWEN_30B, "-tp 2", True),
-        (QWEN_30B, "-tp 2 --gpu-memory-utilization 0.5", False),
-        (QWEN_30B, "-tp 2 --dtype float32", False),
-        (QWEN_30B, "--cpu-offload-gb 40", True),
-        (QWEN_30B | compressed("int", 4), "", True),
-        ({"text_config": LLAMA_70B}, "-tp 2", False),
+        (MI50, "gfx906", {"model_type": "qwen3", "torch_dtype": "bfloat16"}, [], "float16"),
+        (MI50, "gfx906", {"model_type": "gemma4", "text_config": {"dtype": "bfloat16"}}, [], "bfloat16"),
+        (MI50, "gfx906", {"model_type": "gemma4", "dtype": "bfloat16"}, ["--dtype", "half"], "float16"),
+        (MI50, "gfx906", {}, [], None),
+        (RX_7900, "gfx1100", {"model_type": "qwen3", "dtype": "bfloat16"}, [], "bfloat16"),
+        (RX_7900, "gfx1100", {"architectures": ["BertModel"], "dtype": "float32"}, [], "float16"),
     ],
 )
-def test_weights_that_cannot_fit_are_a_warning(host, serve, folder, config, line, fits):
-    plan = serve(host(MI50, MI50), "gfx906", folder(config), *line.split())
-    assert plan.status == 0 and plan.ids("warning") == ([] if fits else ["weights-too-large"])
+def test_the_dtype(host, serve, folder, card, target, config, words, dtype):
+    assert serve(host(card), target, folder(config), *words)["fit"]["dtype"] == dtype
 
 
-@pytest.mark.parametrize(
-    "config", [[], None, {}, {"hidden_size": "x", "quantization_config": [1], "text_config": 3}]
-)
+ODD = {"hidden_size": "x", "quantization_config": [1], "text_config": 3, "dtype": [], "architectures": 1}
+
+
+@pytest.mark.parametrize("config", [[], None, {}, ODD, {"model_type": {}, "layer_types": 1}])
 def test_an_odd_config_goes_on_and_says_so(host, serve, folder, config):
-    plan = serve(host(MI50), "gfx906", folder(config))
-    assert plan.status == 0 and plan.ids("info")[0].endswith("-not-checked")
-
-
-def test_offline_uses_the_cache_or_says_so(host, serve, tmp_path):
-    assert "offline" in serve(host(MI50), "gfx906", "made/up").finding("model-not-checked")["message"]
-    put(tmp_path / "huggingface/hub/models--made--up/refs/main", "abc")
-    put(tmp_path / "huggingface/hub/models--made--up/snapshots/abc/config.json", json.dumps(FP8))
-    assert serve(host(MI50), "gfx906", "made/up").ids("error") == ["quantization-unsupported"]
-
-
-def test_only_config_json_is_asked_of_the_hub(host):
-    asked = []
-
-    class MadeUpHub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append((self.path, self.headers["Authorization"]))
-            self.send_response(200 if "fp8" in self.path else 404)
-            self.end_headers()
-            self.wfile.write(json.dumps(FP8).encode())
-
-    def serve(name):
-        words = [
-            "serve",
-            "--dry-run",
-            "--sysroot",
-            host(MI50),
-            "--targets",
-            "gfx906",
-            name,
-            "--revision",
-            "v1",
-        ]
-        return subprocess.run(
-            [sys.executable, "-m", "vllm_gfx", *words], env=env, capture_output=True, text=True
-        )
-
-    with HTTPServer(("127.0.0.1", 0), MadeUpHub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        env = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_OFFLINE": "0"}
-        env |= {"HF_TOKEN": "made-up", "no_proxy": "127.0.0.1", "PYTHONPATH": str(ROOT / "src")}
-        refused, unknown = serve("made/fp8"), serve("made/unknown")
-        hub.shutdown()
-    unreachable = serve("made/fp8")
-    assert asked[0] == ("/made/fp8/resolve/v1/config.json", "Bearer made-up") and len(asked) == 2
-    assert refused.returncode == 1 and "has no fp8" in refused.stdout
-    assert unknown.returncode == 0 and "answered 404" in unknown.stdout
-    assert unreachable.returncode == 0 and "could not be asked" in unreachable.stdout
+    plan = serve(host(STRIX_HALO), "gfx1151", folder(config), "--max-model-len", "8k")
+    assert plan.status == 0 and any(name.endswith("-not-checked") for name in plan.ids("info"))
 
 
 def test_the_facts_taken_from_vllm_are_current(monkeypatch):
@@ -176,6 +174,7 @@ def test_the_facts_taken_from_vllm_are_current(monkeypatch):
     methods = re.search(
         r"supported_quantization: .*? = (\[.*?\])", (tree / "vllm/platforms/rocm.py").read_text(), re.S
     )
-    assert set(ast.literal_eval(methods[1])) == model.ROCM_METHODS
+    assert set(ast.literal_eval(methods[1])) == formats.ROCM_METHODS
+    share = re.search(r"DEFAULT_GPU_MEMORY_UTILIZATION.* = (.*)", (tree / "vllm/config/cache.py").read_text())
+    assert float(share[1]) == memory.DEFAULT_SHARE
     assert f'AITER_BRANCH="v{build.EXPECTED_AITER}"' in (tree / "docker/Dockerfile.rocm_base").read_text()
-    assert f"Field(default={model.DEFAULT_UTILIZATION}," in (tree / "vllm/config/cache.py").read_text()

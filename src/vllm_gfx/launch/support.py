@@ -1,0 +1,70 @@
+"""Whether a target can run a model in its format, by the table of models."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from vllm_gfx.launch.build import Build
+from vllm_gfx.launch.findings import Finding, listing
+from vllm_gfx.models import cells, formats
+from vllm_gfx.models.cells import Cell
+from vllm_gfx.models.config import Model
+from vllm_gfx.models.formats import Quantization
+from vllm_gfx_hardware import targets
+
+GGUF_PLUGIN = "vllm-gguf-plugin"
+NO_GGUF = f"vLLM reads GGUF only through {GGUF_PLUGIN}, which this build lacks"
+
+
+def lacking(found: Quantization, target: targets.Target) -> str | None:
+    """The type that a format needs and the hardware does not have."""
+    if found.is_fp8 and target.fp8 == "none":
+        return f"it needs fp8, and {target.name} has no fp8"
+    if "mxfp4" in found.method and target.bf16 != "yes":
+        return f"vLLM has no MXFP4 kernels for {target.name}"
+    return None
+
+
+def judge(model: Model, found: Quantization, target: targets.Target, build: Build) -> Cell:
+    """Its family's cell. Without one, nothing is claimed, and only a format that cannot work is refused."""
+    name, key = cells.nearest(model) or "", found.format or ""
+    unknown = Cell(target.name, name, key)
+    if key == formats.GGUF:
+        return (
+            unknown if GGUF_PLUGIN in build.versions else replace(unknown, support="refused", reason=NO_GGUF)
+        )
+    if not target.is_gpu or target.name not in targets.table():
+        return unknown
+    if found.method and found.method not in formats.ROCM_METHODS:
+        reason = f"vLLM does not support {found.method!r} on ROCm"
+        return replace(unknown, support="unknown" if build.is_foreign else "refused", reason=reason)
+    # The cells are of our patched vLLM, and say nothing of another's.
+    if not build.is_foreign and (cell := cells.cell(target.name, name, key)).support != "unknown":
+        return cell
+    alike = cells.alike(target.name, key, model.has_experts)
+    if any(each.runs for each in alike) or not (lack := lacking(found, target)):
+        return unknown
+    return replace(unknown, support="refused", reason=lack)
+
+
+def instead(cell: Cell) -> str:
+    """The formats that are known to run there, or else those that vLLM has kernels for everywhere."""
+    same = (cells.cell(cell.target, cell.model, key) for key in formats.FORMATS)
+    others = [each for each in same if each.support != "unknown"]
+    working = [formats.FORMATS[each.format] for each in others if each.runs]
+    if others and not working:
+        return f"serve another model: `vllm-gfx models --targets {cell.target}` lists those that run"
+    if cell.target == "cpu":
+        return "serve its 16-bit checkpoint, in safetensors"
+    return f"serve a safetensors checkpoint of it in one of these formats: {listing(working or ['16-bit', 'AWQ', 'GPTQ'])}"
+
+
+def findings(cell: Cell, model: Model, found: Quantization) -> Iterator[Finding]:
+    what = f"{model.family.name if model.family else 'This model'} in {found.name}"
+    if cell.support == "refused":
+        kind = "model-unsupported" if cell.format == formats.PLAIN else "quantization-unsupported"
+        fix = f"# {instead(cell)}; to try anyway, pass --skip-model-check"
+        yield Finding(kind, "error", f"{what} cannot run on {cell.target}: {cell.reason}.", fix)
+    elif cell.support == "slow":
+        yield Finding("model-slow", "info", f"{what} is slow on {cell.target}: {cell.reason}.")
+    elif cell.reason:  # Another release, or a plugin, may have the method.
+        yield Finding("quantization-unsupported", "warning", f"{cell.reason}.", f"# {instead(cell)}")

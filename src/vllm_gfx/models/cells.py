@@ -1,0 +1,57 @@
+"""What the checker found for each model and format on each target. `scripts/models` writes cells.json."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from vllm_gfx import models
+from vllm_gfx.models.config import Model
+
+Support = Literal["tuned", "stock", "slow", "refused", "unknown"]
+CELLS = Path(__file__).with_name("cells.json")
+
+
+@dataclass(frozen=True)
+class Cell:
+    target: str
+    model: str
+    format: str
+    support: Support = "unknown"
+    reason: str = ""
+    """Why it is slow or refused."""
+    evidence: Mapping[str, object] = field(default_factory=dict, hash=False)
+    """vLLM's version, the dtype, the steps that ran, and the kernels that they launched."""
+
+    @property
+    def runs(self) -> bool:
+        return self.support in ("tuned", "stock", "slow")
+
+
+def shape(name: str) -> Model:
+    return Model(models.document("shapes")[name]["config"])
+
+
+@cache
+def recorded() -> dict[tuple[str, str, str], Cell]:
+    cells = (Cell(**each) for each in json.loads(CELLS.read_bytes()))
+    return {(cell.target, cell.model, cell.format): cell for cell in cells}
+
+
+def cell(target: str, model: str, format: str) -> Cell:
+    return recorded().get((target, model, format)) or Cell(target, model, format)
+
+
+def nearest(model: Model) -> str | None:
+    """The checked member of its family that stands for it: one with experts if it has them, and else one without."""
+    names = list(model.family.models) if model.family else []
+    stated = model.heads and model.layers
+    return next((name for name in names if not stated or shape(name).has_experts == model.has_experts), None)
+
+
+def alike(target: str, format: str, has_experts: bool) -> list[Cell]:
+    """The cells that say whether a format's kernels work at all on a target."""
+    same = (each for each in recorded().values() if (each.target, each.format) == (target, format))
+    return [each for each in same if shape(each.model).has_experts == has_experts]

@@ -1,0 +1,130 @@
+"""The choice of parsers and templates. The templates are made up, each with the marks of a real one."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from dev.emulator.made_up_host import MI50, put
+from vllm_gfx import models
+
+TOOLS, REASONING, TEMPLATE = "--tool-call-parser", "--reasoning-parser", "--chat-template"
+JSON = r"""{% if tools %}{{ '<tool_call>\n{"name": ' }}{% endif %}"""
+XML = r"{% if tools %}{{ '<tool_call>\n<function=' }}{% endif %}"
+SWITCH = "{% if enable_thinking is false %}<think></think>{% endif %}"
+PAST_THOUGHTS = "{{ message.split('<think>') }}{% if add_generation_prompt %}assistant{% endif %}"
+ALWAYS = r"{% if add_generation_prompt %}{{ 'assistant<think>\n' }}{% endif %}"
+TURNS = """{%- if messages[0].role != 'system' %}[system]Be brief.{% endif -%}
+{%- for message in messages -%}[{{ message.role }}]
+{%- if message.content is string %}{{ message.content }}
+{%- else %}{% for part in message.content %}{{ part.text or '<image>' }}{% endfor %}{% endif -%}
+{%- endfor -%}"""
+
+
+@pytest.fixture
+def plan(host, serve, folder):
+    def make(model_type, template=None, *words, files=None, target="gfx906", **env):
+        tokenizer = {} if template is None else {"tokenizer_config.json": {"chat_template": template or None}}
+        path = folder({"model_type": model_type}, 1, tokenizer | (files or {}))
+        return serve(host(MI50), target, path, *words, **env)
+
+    return make
+
+
+@pytest.mark.parametrize("family", models.table().values(), ids=models.table())
+def test_a_family_has_its_parsers(plan, family):
+    made = plan(family.model_types[0], target="cpu")
+    assert (made.value(TOOLS), made.value(REASONING)) == (family.tool_parser, family.reasoning_parser)
+    assert ("--enable-auto-tool-choice" in made["argv"]) == bool(family.tool_parser)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "template", "tools", "reasoning"),
+    [
+        ("qwen3_moe", JSON + SWITCH, "hermes", "qwen3"),
+        ("qwen3_moe", JSON + ALWAYS, "hermes", "qwen3"),
+        ("qwen3_moe", JSON + PAST_THOUGHTS, "hermes", None),
+        ("qwen3_moe", XML, "qwen3_coder", None),
+        ("qwen3_vl", JSON + ALWAYS, "hermes", "deepseek_r1"),
+        ("nemotron_h", XML + SWITCH, "qwen3_coder", "nemotron_v3"),
+        ("llama", "{{ tools }}<|start_header_id|>ipython", "llama3_json", None),
+        ("llama", JSON, "hermes", None),
+        ("qwen2", JSON, "hermes", None),
+        ("unheard_of", "{{ tools }}<arg_key>" + SWITCH, None, None),
+        ("qwen3", "", None, None),
+        ("deepseek_v4", "", "deepseek_v4", "deepseek_v4"),
+    ],
+)
+def test_the_template_shows_the_dialect(plan, model_type, template, tools, reasoning):
+    made = plan(model_type, template)
+    assert (made.value(TOOLS), made.value(REASONING), made.value(TEMPLATE)) == (tools, reasoning, None)
+
+
+def test_where_a_template_is_found(plan):
+    named = [{"name": "default", "template": TURNS}, {"name": "tool_use", "template": XML}]
+    assert plan("llama", named).value(TOOLS) == "qwen3_coder"
+    assert plan("llama", JSON, files={"chat_template.jinja": XML}).value(TOOLS) == "qwen3_coder"
+    mistrals = plan("mistral", TURNS, files={"consolidated.safetensors": 1, "tekken.json": {}})
+    assert (mistrals.value(TOOLS), mistrals.value(TEMPLATE)) == ("mistral", None)
+
+
+def test_an_embedder_gets_no_parser(plan):
+    assert plan("qwen3", JSON, files={"modules.json": "[]"}).value(TOOLS) is None
+    assert plan("qwen3", JSON, "--runner", "pooling").value(TOOLS) is None
+
+
+def test_the_users_flags_win(plan, tmp_path):
+    own = plan(
+        "qwen3", TURNS + SWITCH, "--tool_call_parser=pythonic", REASONING, "", "--tool-strict-level", "auto"
+    )
+    assert [own.value(flag) for flag in (TOOLS, TEMPLATE, REASONING)] == [None, None, ""]
+    assert own.value("--tool-strict-level") == "auto" and "--enable-auto-tool-choice" in own["argv"]
+    assert plan("qwen3", JSON, "--no-enable-auto-tool-choice").value(TOOLS) is None
+    assert plan("qwen3", JSON + SWITCH, TOOLS, "hf").value(REASONING) is None
+    put(tmp_path / "own.jinja", XML)
+    templated = plan("llama", TURNS, TEMPLATE, tmp_path / "own.jinja")
+    assert (templated.value(TOOLS), templated.value(TEMPLATE)) == ("qwen3_coder", str(tmp_path / "own.jinja"))
+
+
+def test_a_cache_that_cannot_be_written_turns_tools_off_and_says_so(plan, tmp_path):
+    put(tmp_path / "file", "")
+    made = plan("llama", TURNS, XDG_CACHE_HOME=str(tmp_path / "file"))
+    assert (made.status, made.ids("warning"), made.value(TOOLS)) == (0, ["no-tools"], None)
+
+
+def render(template, messages, tools=None):
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    return render_jinja_template([messages], tools, chat_template=template, bos_token="<bos>")[0][0]
+
+
+WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters": {"type": "object"}}}
+CALL = {"function": {"name": "get_weather", "arguments": {"city": "Paris"}}}
+PICTURE = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Is it warm here?"}]}
+
+
+def test_a_template_that_drops_tools_gets_them_and_is_otherwise_as_it_was(plan):
+    made = plan("llama", TURNS)
+    template = Path(made.value(TEMPLATE)).read_text()
+    assert made.value(TOOLS) == "hermes"
+    assert render(template, [PICTURE]) == render(TURNS, [PICTURE])
+    results = [
+        {"role": "tool", "content": "20"},
+        {"role": "tool", "content": [{"type": "text", "text": "21"}]},
+    ]
+    called = {"role": "assistant", "content": None, "tool_calls": [CALL, CALL]}
+    offer, rest = render(template, [PICTURE, called, *results], [WEATHER]).split("<image>")
+    call = f"<tool_call>\n{json.dumps(CALL['function'])}\n</tool_call>"
+    assert offer.startswith("[system]Be brief.[user]") and json.dumps(WEATHER) in offer
+    assert rest == (
+        f"Is it warm here?[assistant]{call}\n{call}"
+        "[user]<tool_response>\n20\n</tool_response>\n<tool_response>\n21\n</tool_response>"
+    )
+
+
+def test_gemma3_with_no_template_of_its_own(plan):
+    template = Path(plan("gemma3").value(TEMPLATE)).read_text()
+    assert render(template, [{"role": "system", "content": "Be brief."}, PICTURE]) == (
+        "<bos><start_of_turn>user\nBe brief.\n\n<start_of_image>Is it warm here?<end_of_turn>\n"
+    )
+    assert "get_weather" in render(template, [PICTURE], [WEATHER])
