@@ -24,14 +24,18 @@ def lacking(found: Quantization, target: targets.Target) -> str | None:
     return None
 
 
+def of_gguf(target: str, model: str, build: Build) -> Cell:
+    if GGUF_PLUGIN in build.versions:
+        return Cell(target, model, formats.GGUF)
+    return Cell(target, model, formats.GGUF, "refused", NO_GGUF)
+
+
 def judge(model: Model, found: Quantization, target: targets.Target, build: Build) -> Cell:
     """Its family's cell. Without one, nothing is claimed, and only a format that cannot work is refused."""
     name, key = cells.nearest(model) or "", found.format or ""
     unknown = Cell(target.name, name, key)
     if key == formats.GGUF:
-        return (
-            unknown if GGUF_PLUGIN in build.versions else replace(unknown, support="refused", reason=NO_GGUF)
-        )
+        return of_gguf(target.name, name, build)
     if not target.is_gpu or target.name not in targets.table():
         return unknown
     if found.method and found.method not in formats.ROCM_METHODS:
@@ -55,7 +59,8 @@ def instead(cell: Cell) -> str:
         return f"serve another model: `vllm-gfx models --targets {cell.target}` lists those that run"
     if cell.target == "cpu":
         return "serve its 16-bit checkpoint, in safetensors"
-    return f"serve a safetensors checkpoint of it in one of these formats: {listing(working or ['16-bit', 'AWQ', 'GPTQ'])}"
+    names = listing(working or ["16-bit", "AWQ", "GPTQ"])
+    return f"serve a safetensors checkpoint of it in one of these formats: {names}"
 
 
 def findings(cell: Cell, model: Model, found: Quantization) -> Iterator[Finding]:

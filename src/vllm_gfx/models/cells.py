@@ -12,6 +12,8 @@ from vllm_gfx.models.config import Model
 
 Support = Literal["tuned", "stock", "slow", "refused", "unknown"]
 CELLS = Path(__file__).with_name("cells.json")
+FIRST_TARGETS = ("gfx906", "gfx1030", "gfx1151", "gfx942")
+"""One of each kind of GPU. They are checked first, and shown unless others are named."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dev.emulator.made_up_host import GIB, MI50, RX_7900, STRIX_HALO, Card, put
+from dev.emulator.made_up_host import GIB, MI50, RAPHAEL, RX_7900, STRIX_HALO, Card, put
 
 SHARE, CACHE = "--gpu-memory-utilization", "--kv-cache-memory-bytes"
 DENSE = {"num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 40, "head_dim": 128}
@@ -93,7 +93,7 @@ def test_sizes_are_for_all_the_gpus(host, serve, folder, run):
     ],
 )
 def test_the_advice_works_on_this_host(host, serve, folder, cards, config, gib, advice):
-    root, path = host(*[MI50] * cards, RX_7900), folder(config, gib)
+    root, path = host(*[MI50] * cards, RAPHAEL), folder(config, gib)
     fix = serve(root, "gfx906", path).finding("weights-too-large")["fix"]
     assert re.findall(r"4-bit|--\S+ \d+", fix) == advice
     for words in re.findall(r"pass ([^,;]*)", fix):

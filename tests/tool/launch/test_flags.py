@@ -8,6 +8,7 @@ from dev.emulator.made_up_host import MI50
 from vllm_gfx.launch.exposure import GUARD
 
 SECRET = "s3cr3t-made-up"
+FITTED = ["--max-model-len", "auto"]
 GUARDED = ["--middleware", GUARD]
 
 
@@ -35,7 +36,8 @@ def root(host):
 def test_every_spelling(root, serve, line):
     plan = serve(root, "gfx906", *shlex.split(line))
     assert (plan.indices, plan["model"]) == ([0, 1], "m")
-    assert plan["argv"] == ["vllm", "serve", *shlex.split(line), "--host", "127.0.0.1", *GUARDED]
+    fitted = [] if "--max-model-len" in line.replace("_", "-") else FITTED
+    assert plan["argv"] == ["vllm", "serve", *shlex.split(line), *fitted, "--host", "127.0.0.1", *GUARDED]
 
 
 def test_the_default_model(root, serve):
@@ -53,7 +55,7 @@ def test_a_config_file(root, serve, tmp_path, start):
     )
     for words in (["--config", path], [f"--config={path}"]):
         plan = serve(root, "gfx906", *words)
-        assert plan["argv"] == ["vllm", "serve", "--config", str(path), *GUARDED]
+        assert plan["argv"] == ["vllm", "serve", "--config", str(path), *FITTED, *GUARDED]
         assert (len(plan.indices), plan["model"], plan.ids("warning")) == (
             4,
             "m",

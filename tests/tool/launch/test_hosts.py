@@ -33,7 +33,7 @@ def test_one_mi50(host, serve, doctor):
     plan = serve(root, "gfx906")
     expected = {"node": 1, "index": 0, "target": "gfx906", "memory_bytes": 32 * GIB, "integrated": False}
     assert plan.status == 0 and plan["gpus"][0].items() >= expected.items()
-    assert plan["argv"][:5] == ["vllm", "serve", "Qwen/Qwen3-0.6B", "--host", "127.0.0.1"]
+    assert plan["argv"][:3] == ["vllm", "serve", "Qwen/Qwen3-0.6B"] and plan.value("--host") == "127.0.0.1"
     expected = {"HIP_VISIBLE_DEVICES": "0", "TORCH_BLAS_PREFER_HIPBLASLT": "0", "VLLM_ROCM_USE_AITER": "0"}
     assert plan["env"].items() >= expected.items()
     assert doctor(root, "gfx906")["findings"] == []
@@ -77,7 +77,7 @@ def test_two_different_cards_are_never_mixed(host, serve):
 def test_device_ids_are_renumbered_where_the_engine_would_see_another_kind(host, serve):
     plan = serve(host(RX_7900, MI50, MI50), "gfx906,gfx1100", "m", "-tp", "2", "--device-ids", "2,1")
     assert plan["env"]["HIP_VISIBLE_DEVICES"] == "2,1"
-    assert " --device-ids 2,1 --device-ids 0,1" in " ".join(plan["argv"])
+    assert " --device-ids 2,1 --max-model-len auto --device-ids 0,1" in " ".join(plan["argv"])
 
 
 def test_device_ids_count_among_the_visible(host, serve):

@@ -1,4 +1,4 @@
-"""The launcher against a made-up Hub on loopback. Each start is a process, since the library reads its variables once."""
+"""The launcher against a made-up Hub on loopback. Each start is a process: the library reads its variables once."""
 
 import hashlib
 import json
@@ -20,7 +20,8 @@ SIZES = {"config.json": len(CONFIG), "model.safetensors": 40 * GIB}
 
 class MadeUpHub(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.asked.append((self.path, self.headers["Authorization"]))
+        if "/made/" in self.path:
+            self.server.asked.append((self.path, self.headers["Authorization"]))
         is_mirror = "mirrored" in self.path
         if "/tree/" in self.path:
             body = [{"type": "file", "path": name, "size": size, "oid": NEW} for name, size in SIZES.items()]

@@ -32,7 +32,14 @@ def test_it_becomes_vllm(host, program):
         "serve", "--sysroot", host(MI50, MI50), "--targets", "GFX906", *words, ROCR_VISIBLE_DEVICES="1"
     )
     pid, argv, env = json.loads(out)
-    assert pid == process.pid and argv[1:-2] == ["serve", *words, "--host", "127.0.0.1"]
+    assert pid == process.pid and argv[1:-2] == [
+        "serve",
+        *words,
+        "--max-model-len",
+        "auto",
+        "--host",
+        "127.0.0.1",
+    ]
     assert env["HIP_VISIBLE_DEVICES"] == "1" and "ROCR_VISIBLE_DEVICES" not in env
     assert "the only GPU that ROCR_VISIBLE_DEVICES leaves" in plan and "made-up-key" not in plan
 
@@ -67,8 +74,8 @@ def test_help(program, run):
     assert json.loads(launch("serve", "--help=all")[1])[1][1:] == ["serve", "--help=all"]
 
 
-def test_planning_imports_nothing_heavy(host):
-    words = ["serve", "--dry-run", "--sysroot", host(MI50), "--targets", "gfx906"]
+def test_planning_imports_nothing_heavy(host, folder):
+    words = ["serve", "--dry-run", "--sysroot", host(MI50), "--targets", "gfx906", folder({}, 1)]
     process, _, log = launch(*words, python=["-X", "importtime"])
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert process.returncode == 0 and "click" in imported
