@@ -6,15 +6,15 @@ import platform
 import shutil
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from vllm_gfx import redaction
-from vllm_gfx_card import markdown, suite, timing, tool
+from vllm_gfx import files, redaction
+from vllm_gfx_card import markdown, suite, terminal, timing, tool
 from vllm_gfx_hardware import targets
 
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -22,6 +22,9 @@ GPUS = click.Choice([name for name, each in targets.table().items() if each.is_g
 OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
 # Only our own words stand under these keys. A user called "test" must not blank them.
 OUR_WORDS = {"test", "outcome", "verdict", "status", "severity", "id", "path", "case", "target", "build"}
+UNFINISHED = tool.error("unfinished", "The check did not get to its end. This is what it had finished.")
+
+Report = dict[str, Any]
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
@@ -33,11 +36,12 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def examine(target: str, source: Path, model: Path) -> dict[str, Any]:
+def examine(target: str, source: Path, model: Path, keep: Callable[[Report], object]) -> Report:
+    """`keep` gets the unfinished report whenever it has grown, since a GPU's hang can stop the whole machine."""
     environment = timing.without_switches(without_secrets(os.environ)) | OFFLINE
     choice = tool.choose(target, model, environment)
     manifest = os.environ.get("VLLM_GFX_MANIFEST")
-    report = {
+    report: Report = {
         "format": 1,
         "target": target,
         "ok": False,
@@ -46,19 +50,50 @@ def examine(target: str, source: Path, model: Path) -> dict[str, Any]:
         "findings": choice.findings,
         "linux": platform.release(),
         "build": json.loads(Path(manifest).read_text()) if manifest else {},
+        **dict.fromkeys(["suite", "timings", "smoke"]),
     }
     if not choice.gpu:
-        return report | dict.fromkeys(["suite", "timings", "smoke"])
-    tests = suite.run(target, source, choice.applied_to(environment))
-    timings = timing.run(target, choice.applied_to(environment))
-    click.echo("Serving the model", err=True)
+        return report
+
+    def note(**parts: object) -> None:
+        report.update(parts)
+        keep(report | {"findings": [UNFINISHED, *choice.findings]})
+
+    def note_tests(tests: suite.Run) -> None:
+        if tests.results or tests.status is not None:
+            note(suite=asdict(tests))
+
+    def note_timings(timings: list[timing.Timing]) -> None:
+        note(timings=[asdict(each) for each in timings])
+
+    note_tests(tests := suite.run(target, source, choice.applied_to(environment), keep=note_tests))
+    note_timings(timings := timing.run(target, choice.applied_to(environment), keep=note_timings))
+    terminal.show("Serving the model", sys.stderr)
     smoke = tool.smoke(target, model, environment)
-    return report | {
-        "ok": tests.ok and smoke["ok"] and all(each.verdict != "failed" for each in timings),
-        "suite": asdict(tests),
-        "timings": [asdict(each) for each in timings],
-        "smoke": smoke,
-    }
+    is_ok = tests.ok and smoke["ok"] and all(each.verdict != "failed" for each in timings)
+    return report | {"ok": is_ok, "smoke": smoke}
+
+
+def shareable(report: Report) -> Report:
+    return dict(redaction.data(report, redaction.anonymous, keep=OUR_WORDS))
+
+
+def save(report: Report, file: Path, *, is_last: bool = False) -> bool:
+    """A file that cannot be replaced, such as /dev/stdout, gets only the last report."""
+    text = markdown.of_report(shareable(report))
+    try:
+        if (
+            os.access(file.parent, os.W_OK)
+            and not file.is_symlink()
+            and (file.is_file() or not file.exists())
+        ):
+            files.replace(file, text)
+        elif is_last:
+            file.write_text(f"{text}\n", encoding="utf-8")
+    except OSError as error:
+        terminal.show(f"Cannot write {file}: {error.strerror}", sys.stderr)
+        return False
+    return True
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -81,15 +116,15 @@ def main(target: str, source: Path, model: Path, file: Path | None, as_json: boo
         raise click.BadParameter(f"cannot write {file}", param_hint="--report")
     if not shutil.which("vllm-gfx"):
         raise click.UsageError("vllm-gfx is not on PATH")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what we started is stopped too.
-    report = redaction.data(examine(target, source, model), redaction.anonymous, keep=OUR_WORDS)
-    text = markdown.of_report(report)
-    click.echo(json.dumps(report, indent=2) if as_json else text)
-    file.write_text(f"{text}\n", encoding="utf-8")
-    click.echo(
-        f"\ncheck-{target} {'passed' if report['ok'] else 'FAILED'}. The report is in {file}", err=True
-    )
-    sys.exit(0 if report["ok"] else 1)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # So that what is finished is kept.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    report = examine(target, source, model, lambda unfinished: save(unfinished, file))
+    is_saved, report = save(report, file, is_last=True), shareable(report)
+    terminal.show(json.dumps(report, indent=2) if as_json else markdown.of_report(report), sys.stdout)
+    where = f" The report is in {file}" if is_saved else ""
+    terminal.show(f"\ncheck-{target} {'passed' if report['ok'] else 'FAILED'}.{where}", sys.stderr)
+    sys.exit(0 if report["ok"] and is_saved else 1)
 
 
 if __name__ == "__main__":

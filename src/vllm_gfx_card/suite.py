@@ -1,36 +1,31 @@
 """Runs the pytest suite against the installed vLLM, and reads its results."""
 
-import subprocess
 import sys
 import tempfile
+import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
-from vllm_gfx_card import upstream
+from vllm_gfx import redaction
+from vllm_gfx.smoke import warden
+from vllm_gfx_card import journal, terminal, upstream
+from vllm_gfx_card.journal import Result
 
 TEST_TIMEOUT_SECONDS = 900
+SILENT_SECONDS = 2 * TEST_TIMEOUT_SECONDS
+"""A hang outside a test, such as one in the driver as torch is imported, has no other limit."""
+KEEP_SECONDS = 30
 OUTPUT_LINES = 200
-OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 # A GPU fault aborts the process and a hung kernel never returns, so tests run in a replaceable worker.
 ISOLATION = ("-n1", "--max-worker-restart=20", f"--timeout={TEST_TIMEOUT_SECONDS}", "--timeout-method=thread")
 
 
 @dataclass(frozen=True)
-class Result:
-    test: str
-    outcome: str
-    """"passed", "failed" or "skipped"."""
-    reason: str
-    measured: dict[str, str]
-
-
-@dataclass(frozen=True)
 class Run:
-    status: int
-    """pytest's exit status."""
+    status: int | None
+    """pytest's exit status, or None while it runs."""
     results: list[Result]
     output: str
     """The end of what it printed, which is where the driver's messages about a fault go."""
@@ -46,8 +41,8 @@ def lay_out(source: Path, folder: Path) -> None:
     (folder / "vllm_gfx_card").symlink_to(Path(__file__).resolve().parent)
     (folder / "tests").symlink_to(source.resolve() / "tests")
     (folder / "pytest.ini").write_text(
-        "[pytest]\npythonpath = .\njunit_family = xunit1\nasyncio_default_fixture_loop_scope = function\n"
-        "addopts = -p vllm_gfx_card.upstream -p no:cacheprovider"
+        "[pytest]\npythonpath = .\nasyncio_default_fixture_loop_scope = function\n"
+        "addopts = -p vllm_gfx_card.upstream -p vllm_gfx_card.journal -p no:cacheprovider"
         " --import-mode=importlib --disable-warnings\n"
     )
 
@@ -58,59 +53,53 @@ def arguments(target: str, triton_only: bool = False) -> list[str]:
     return [f"--card={target}", *(["-m", "triton"] if triton_only else []), "vllm_gfx_card", *theirs]
 
 
-def read_results(junit: Path) -> list[Result]:
-    results = []
-    for case in ElementTree.parse(junit).iter("testcase"):
-        verdicts = [child for tag in OUTCOMES for child in case.findall(tag)]
-        outcome = OUTCOMES[verdicts[0].tag] if verdicts else "passed"
-        reasons = (each.get("message") if each.tag == "skipped" else each.text for each in verdicts)
-        results.append(
-            Result(
-                test="::".join(filter(None, (case.get("classname"), case.get("name")))),
-                outcome=outcome,
-                reason="\n".join(filter(None, reasons)),
-                measured={each.attrib["name"]: each.attrib["value"] for each in case.iter("property")},
-            )
-        )
-    return results
-
-
 def run(
     target: str,
     source: Path,
     environment: Mapping[str, str],
     triton_only: bool = False,
     options: Sequence[str] = (),
+    keep: Callable[[Run], None] = lambda _: None,
 ) -> Run:
-    """Run the suite, showing its progress on standard error."""
-    with tempfile.TemporaryDirectory(prefix="vllm-gfx-check-") as scratch:
-        lay_out(source, Path(scratch))
-        junit = Path(scratch, "results.xml")
-        reporting = ["--verbose", "--capture=sys", "--tb=short", "--no-summary", f"--junitxml={junit}"]
+    """Run the suite, showing its progress on standard error. `keep` gets what is done, now and then."""
+    with tempfile.TemporaryDirectory(prefix="vllm-gfx-check-") as name:
+        lay_out(source, scratch := Path(name))
+        log, results = scratch / "log", scratch / "results.jsonl"
+        results.touch()
+        reporting = ["--verbose", "--capture=sys", "--tb=short", "--no-summary", f"--journal={results}"]
+        argv = [sys.executable, "-m", "pytest", *ISOLATION, *reporting, *options]
+        env = {**environment, "PYTHONDONTWRITEBYTECODE": "1"}
         output: deque[str] = deque(maxlen=OUTPUT_LINES)
-        with subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "pytest",
-                *ISOLATION,
-                *reporting,
-                *options,
-                *arguments(target, triton_only),
-            ],
-            cwd=scratch,
-            env={**environment, "PYTHONDONTWRITEBYTECODE": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        ) as process:
+
+        def so_far(status: int | None = None) -> Run:
+            return Run(status, journal.read(results), "".join(output))
+
+        with (
+            log.open("wb") as written,
+            log.open("rb") as read,
+            warden.guarded([*argv, *arguments(target, triton_only)], written, env, cwd=scratch) as process,
+        ):
+            heard = kept = time.monotonic()
             try:
-                for line in process.stdout or ():
-                    sys.stderr.write(line)
-                    output.append(line)
+                while True:
+                    status, now = process.poll(), time.monotonic()
+                    for line in read:
+                        if status is None and not line.endswith(b"\n"):  # Half a secret is not recognised.
+                            read.seek(-len(line), 1)
+                            break
+                        output.append(redaction.text(line.decode(errors="replace")))
+                        terminal.show(output[-1], sys.stderr, end="")
+                        heard = now
+                    if status is not None:
+                        return so_far(status)
+                    if now - heard > SILENT_SECONDS:
+                        output.append(f"pytest said nothing for {SILENT_SECONDS} seconds, and was stopped\n")
+                        process.terminate()
+                        heard = now
+                    if now - kept > KEEP_SECONDS:
+                        keep(so_far())
+                        kept = now
+                    time.sleep(0.1)
             except BaseException:
-                process.terminate()
+                keep(so_far())
                 raise
-        return Run(process.returncode, read_results(junit) if junit.exists() else [], "".join(output))

@@ -4,7 +4,6 @@ import importlib
 import json
 import os
 import pkgutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,7 +11,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
 
-from vllm_gfx_card import markdown, timed
+from vllm_gfx.smoke import warden
+from vllm_gfx_card import markdown, terminal, timed, tool
 
 # vLLM reads a switch once, so each turn is a process. Taking turns spreads a drift in clocks over both sides.
 TURNS = ("ours", "stock", "stock", "ours", "ours", "stock")
@@ -63,20 +63,9 @@ def judge(path: str, switch: str, case: str, turns: Sequence[tuple[str, Turn]]) 
 
 def take_turn(module: ModuleType, environment: Mapping[str, str]) -> Turn:
     with tempfile.NamedTemporaryFile("r") as lines:
-        try:
-            done = subprocess.run(
-                [sys.executable, "-m", "vllm_gfx_card.stopwatch", module.__name__, lines.name],
-                env=environment,
-                cwd=Path(__file__).resolve().parents[1],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=TURN_SECONDS,
-            )
-            ending = f"the process ended with status {done.returncode}:\n{done.stderr[-1000:]}"
-        except subprocess.TimeoutExpired:
-            ending = f"the process was stopped after {TURN_SECONDS} seconds"
+        argv = [sys.executable, "-m", "vllm_gfx_card.stopwatch", module.__name__, lines.name]
+        done = warden.run(argv, environment, TURN_SECONDS, cwd=Path(__file__).resolve().parents[1])
+        ending = f"the process {tool.ending(done, TURN_SECONDS)}"
         return dict.fromkeys(module.CASES, ending) | dict(map(json.loads, lines))
 
 
@@ -95,14 +84,16 @@ def run(
     environment: Mapping[str, str],
     only: Collection[str] = (),
     take: Callable[[ModuleType, Mapping[str, str]], Turn] = take_turn,
+    keep: Callable[[list[Timing]], None] = lambda _: None,
 ) -> list[Timing]:
     timings, ours = [], without_switches(environment)
     for path, module in paths(target).items():
         if path in only or not only:
-            print(f"Timing {path} against stock", file=sys.stderr, flush=True)
+            terminal.show(f"Timing {path} against stock", sys.stderr)
             sides = {"ours": ours, "stock": {**ours, module.SWITCH: "1"}}
             turns = [(side, take(module, sides[side])) for side in TURNS]
             timings += [judge(path, module.SWITCH, case, turns) for case in module.CASES]
+            keep(timings)
     return timings
 
 

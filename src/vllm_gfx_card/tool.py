@@ -1,16 +1,19 @@
 """What the check asks of the `vllm-gfx` command: which GPU to use, and the smoke-serve."""
 
 import json
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vllm_gfx import redaction
+from vllm_gfx.smoke import warden
 from vllm_gfx_hardware import targets
 
 GPU_FACTS = ("target", "memory_bytes", "integrated")
 SMOKE_MODEL_LENGTH = 2048
+SECONDS = 3600
+COMPLAINT_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,19 @@ def error(name: str, message: str, fix: str = "") -> dict[str, Any]:
     return {"id": name, "severity": "error", "message": message, "fix": fix}
 
 
+def ending(done: warden.Ending, limit: float) -> str:
+    """The complaint is cut short last, since half a name or half a secret is not recognised."""
+    how = f"was stopped after {limit} seconds" if done.status is None else f"ended with status {done.status}"
+    return f"{how}:\n{redaction.anonymous(done.errors[-50 * COMPLAINT_CHARACTERS :])[-COMPLAINT_CHARACTERS:]}"
+
+
 def ask(*arguments: str, environment: Mapping[str, str]) -> dict[str, Any]:
     """A subcommand's JSON. If it printed none, only a finding that holds its complaint."""
-    done = subprocess.run(
-        ["vllm-gfx", *arguments],
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    done = warden.run(["vllm-gfx", *arguments], environment, SECONDS)
     try:
-        return dict(json.loads(done.stdout))
+        return dict(json.loads(done.output))
     except ValueError:
-        complaint = f"vllm-gfx {arguments[0]} ended with status {done.returncode}: {done.stderr[-2000:]}"
-        return {"findings": [error("no-answer", complaint)]}
+        return {"findings": [error("no-answer", f"vllm-gfx {arguments[0]} {ending(done, SECONDS)}")]}
 
 
 def choose(target: str, model: Path, environment: Mapping[str, str]) -> Choice:

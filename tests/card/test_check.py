@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 from dev.emulator import rocm_platform
 from vllm_gfx_card import __main__ as check
 from vllm_gfx_card import suite, timing
+from vllm_gfx_card import tool as asked
 
 PASSED = suite.Result("card.test_a::test_b[1]", "passed", "", {"error": "0.001", "limit": "0.004"})
 SKIPPED = suite.Result("card.test_a::test_c", "skipped", "gfx906 has no fp8", {})
@@ -53,12 +55,12 @@ def run(tmp_path, monkeypatch, seen):
     monkeypatch.setattr(check.signal, "signal", lambda *_: None)
 
     def call(*flags, gpus=("gfx906",), results=(PASSED, SKIPPED), status=0, timings=(), smoke=SMOKED):
-        def run_suite(target, source, environment):
+        def run_suite(target, source, environment, keep):
             seen.append(environment)
             return suite.Run(status, list(results), "")
 
         monkeypatch.setattr(suite, "run", run_suite)
-        monkeypatch.setattr(timing, "run", lambda *_: list(timings))
+        monkeypatch.setattr(timing, "run", lambda *_, keep: timings() if callable(timings) else list(timings))
         (tmp_path / "root").mkdir()
         if gpus:
             rocm_platform.write_topology(gpus, tmp_path / "root/sys/class/kfd/kfd/topology")
@@ -154,3 +156,38 @@ def test_a_wrong_call_is_refused_before_any_work(run, seen, flags):
     done = run(*flags)
     assert (done.exit_code, seen) == (2, [])
     assert flags[0] in done.stderr
+
+
+def test_an_interrupted_check_keeps_what_it_finished(run):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    assert run(timings=interrupted).exit_code == 1
+    report = Path("check-gfx906.md").read_text()
+    assert report.startswith("# check-gfx906 FAILED") and "did not get to its end" in report
+    assert "| card.test_a::test_b | 1 | 0 | 0 |" in report
+
+
+def test_a_report_that_cannot_be_saved_is_still_printed(run):
+    done = run("--report", "/dev/full")
+    assert (done.exit_code, "Cannot write /dev/full" in done.stderr) == (1, True)
+    assert done.stdout.startswith("# check-gfx906 passed")
+
+
+def test_a_step_has_a_time_limit(run, monkeypatch):
+    Path("bin/vllm-gfx").write_text("#!/bin/sh\nsleep 120\n")
+    monkeypatch.setattr(asked, "SECONDS", 0.2)
+    assert "vllm-gfx serve was stopped after 0.2 seconds" in run().stdout
+
+
+def test_the_report_is_written_with_no_name_in_it_when_nobody_reads_the_output(run, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "adalovelace")
+    long = "x" * (asked.COMPLAINT_CHARACTERS - len("lovelace/a.py \n"))  # The cut falls inside the name.
+    Path("bin/vllm-gfx").write_text(f"#!/bin/sh\necho /tmp/torchinductor_adalovelace/a.py {long} >&2\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    call = [sys.executable, "-m", "vllm_gfx_card", "--target=gfx906", "--source=source", "--model=a model"]
+    assert subprocess.call(call, stdout=writer, stderr=writer) == 1
+    os.close(writer)
+    report = Path("check-gfx906.md").read_text()
+    assert "USER/a.py" in report and "lovelace" not in report

@@ -32,17 +32,36 @@ sys.exit(pytest.main(["--collect-only", "--quiet", *suite.arguments(target)]))
 """
 
 
-def test_a_gpu_fault_costs_one_test_and_not_the_report(tmp_path, monkeypatch):
+@pytest.fixture
+def run_made_up(tmp_path, monkeypatch):
     (tmp_path / "tests").mkdir()
     lay_out = suite.lay_out
 
-    def with_made_up_tests(tree, folder):
-        lay_out(tree, folder)
-        (folder / "test_made_up.py").write_text(MADE_UP_TESTS)
+    def run(tests, **more):
+        def with_made_up_tests(tree, folder):
+            lay_out(tree, folder)
+            (folder / "test_made_up.py").write_text(tests)
 
-    monkeypatch.setattr(suite, "lay_out", with_made_up_tests)
-    monkeypatch.setattr(suite, "arguments", lambda *_: ["--card=gfx906", "test_made_up.py"])
-    run = suite.run("gfx906", tmp_path, {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)})
+        monkeypatch.setattr(suite, "lay_out", with_made_up_tests)
+        monkeypatch.setattr(suite, "arguments", lambda *_: ["--card=gfx906", "test_made_up.py"])
+        return suite.run("gfx906", tmp_path, {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}, **more)
+
+    return run
+
+
+def test_a_run_that_hangs_is_stopped_and_keeps_its_results(run_made_up, monkeypatch):
+    def keep(run):
+        if run.results:
+            monkeypatch.setattr(suite, "SILENT_SECONDS", 0)
+
+    monkeypatch.setattr(suite, "KEEP_SECONDS", 0)
+    run = run_made_up("import time\ndef test_a(): pass\ndef test_b(): time.sleep(120)", keep=keep)
+    assert (run.ok, run.results) == (False, [suite.Result("test_made_up::test_a", "passed", "", {})])
+    assert "and was stopped" in run.output
+
+
+def test_a_gpu_fault_costs_one_test_and_not_the_report(run_made_up):
+    run = run_made_up(MADE_UP_TESTS)
     results = {result.test.rpartition("test_")[2]: result for result in run.results}
     outcomes = {name: result.outcome for name, result in results.items()}
     assert outcomes == {"faults": "failed", "passes": "passed", "fails": "failed", "skips": "skipped"}

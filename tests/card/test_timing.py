@@ -1,6 +1,5 @@
 import os
 import re
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -39,7 +38,7 @@ def test_a_process_that_dies_keeps_what_it_had_timed(tmp_path, monkeypatch):
     python = tmp_path / "python"
     python.write_text("""#!/bin/sh\necho '["first", 1.5]' > "$4"; echo Memory access fault >&2; exit 134\n""")
     python.chmod(0o755)
-    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setattr(timing, "sys", SimpleNamespace(executable=str(python)))
     turn = timing.take_turn(SimpleNamespace(__name__="cases", CASES=["first", "second"]), os.environ)
     assert turn == {"first": 1.5, "second": "the process ended with status 134:\nMemory access fault\n"}
 

@@ -33,10 +33,17 @@ def test_smoke_passes_and_explain_finds_nothing_in_the_log(served):
     url, log = served
     smoke = CliRunner().invoke(main, ["smoke", "--url", url, "--json"], catch_exceptions=False)
     statuses = {check["name"]: check["status"] for check in json.loads(smoke.stdout)["checks"]}
-    assert statuses == dict.fromkeys(["ready", *CHECKS], "passed"), smoke.output
+    assert statuses == dict.fromkeys(["ready", *CHECKS, *statuses], "passed"), smoke.output
     assert "/v1/chat/completions" in log.read_text()
     explain = CliRunner().invoke(main, ["explain", str(log)], catch_exceptions=False)
     assert explain.exit_code == 0, explain.output
+
+
+def test_bench_measures_it_while_it_runs(served, tmp_path):
+    load = ["--input-tokens=16", "--output-tokens=6", "--prompts=2", "--repeats=1"]
+    call = ["bench", "--url", served[0], *load, "-o", str(tmp_path / "file"), "--json"]
+    [run] = json.loads(CliRunner().invoke(main, call, catch_exceptions=False).stdout)["cases"][0]["runs"]
+    assert (run["error"], run["speed"]["input_tokens"], run["speed"]["output_tokens"]) == (None, 32, 12)
 
 
 @pytest.mark.parametrize(("host", "status"), [("localhost:8000", 200), ("page.example:8000", 403)])

@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
 from vllm_gfx import redaction
 from vllm_gfx.bench.results import Build
 from vllm_gfx.bench.schema import Invalid
+from vllm_gfx.smoke import warden
 from vllm_gfx.smoke.server import LAUNCHER, free_port
 
 NIX_RUN = ("nix", "--extra-experimental-features", "nix-command flakes", "run")
@@ -42,16 +42,18 @@ def argv(typed: str | None) -> list[str]:
     return words
 
 
-def manifest(command: list[str]) -> dict[str, Any] | None:
+def manifest(command: list[str], limit: float) -> dict[str, Any] | None:
     """Asks the launcher, which also has Nix build it. A plain `vllm serve` refuses the question."""
     question = ["--dry-run", "--json", "--skip-model-check", "--port", str(free_port())]
-    done = subprocess.run([*command, *question], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    answer = warden.run([*command, *question], os.environ, limit, shows_errors=True)
+    if answer.status is None:
+        raise Invalid(f"the build was not ready in {limit:g} s; see --build-timeout")
     try:
-        found = json.loads(done.stdout)["build"]
+        found = json.loads(answer.output)["build"]
+        return redaction.data(found) if isinstance(found["versions"], dict) else None
     except (ValueError, LookupError, TypeError):
         return None
-    return found if isinstance(found, dict) and "versions" in found else None
 
 
-def describe(typed: str | None) -> Build:
-    return Build(redaction.text(typed.strip()) if typed else "vllm-gfx serve", manifest(argv(typed)))
+def describe(typed: str | None, limit: float) -> Build:
+    return Build(redaction.text(typed.strip()) if typed else "vllm-gfx serve", manifest(argv(typed), limit))

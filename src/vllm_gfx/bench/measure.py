@@ -13,14 +13,16 @@ from typing import Any, TypeVar
 
 import yaml
 
+from vllm_gfx import redaction
 from vllm_gfx.bench import sanity, tools
 from vllm_gfx.bench.results import Run
 from vllm_gfx.bench.suite import Case
 from vllm_gfx.explain.diagnose import UNKNOWN, diagnose
 from vllm_gfx.explain.lines import read
 from vllm_gfx.explain.quote import quote
-from vllm_gfx.smoke import server
-from vllm_gfx.smoke.client import Client, Failure
+from vllm_gfx.smoke import server, warden
+from vllm_gfx.smoke.client import Client
+from vllm_gfx.smoke.transport import Failure
 
 T = TypeVar("T")
 REQUEST_SECONDS = 600
@@ -51,6 +53,14 @@ def with_first_error(message: str, log: Path) -> str:
     return message
 
 
+def redact(log: Path, secrets: Sequence[str]) -> None:
+    """Logs get attached to reports, and a build that is not ours writes whatever it likes."""
+    draft = log.with_suffix(".new")
+    with log.open(encoding="utf-8", errors="replace") as lines, draft.open("w", encoding="utf-8") as file:
+        file.writelines(redaction.text(line, *secrets) for line in lines)
+    draft.replace(log)
+
+
 @dataclass(frozen=True)
 class Measurement:
     case: Case
@@ -75,7 +85,7 @@ class Measurement:
         env = {**os.environ, "OPENAI_API_KEY": own.api_key, "no_proxy": direct}
         with tempfile.TemporaryDirectory() as scratch, log.open("wb") as stream:
             argv = command(Path(scratch, "report.json"))
-            with server.guarded(argv, stream, env) as process:
+            with warden.guarded(argv, stream, env) as process:
                 while process.poll() is None:
                     if death := own.death():
                         raise Failure(death)
@@ -91,8 +101,16 @@ class Measurement:
                 raise Failure(f"cannot read the report of {argv[0]}: {error!r}") from error
 
     async def run(self, build: Sequence[str], with_accuracy: bool) -> Run:
-        case, entry, run, log = self.case, self.case.entry, Run(now()), self.logs / "server.log"
         self.logs.mkdir(parents=True, exist_ok=True)
+        try:
+            done = await self.serve_and_measure(build, with_accuracy)
+        finally:
+            for log in self.logs.glob("*.log"):
+                redact(log, self.case.secrets)
+        return replace(done, error=done.error and redaction.text(done.error, *self.case.secrets))
+
+    async def serve_and_measure(self, build: Sequence[str], with_accuracy: bool) -> Run:
+        case, entry, run, log = self.case, self.case.entry, Run(now()), self.logs / "server.log"
         self.progress("starting the server")
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config, log.open("wb") as stream:
             yaml.safe_dump(case.flags, config)
@@ -115,9 +133,7 @@ class Measurement:
         return replace(run, runner=runner(log))
 
     async def check(self, own: server.Server) -> None:
-        client = Client(own.url, own.api_key, REQUEST_SECONDS)
-        async with client.http:
-            await own.ready(client, self.limits.startup)
-            client.model, entry = own.name, self.case.entry
-            self.progress("checking its answers")
-            await sanity.check(client, entry.vision or entry.load.image_size is not None)
+        client, entry = Client(own.url, own.api_key, REQUEST_SECONDS, model=own.name), self.case.entry
+        await own.ready(client, self.limits.startup)
+        self.progress("checking its answers")
+        await sanity.check(client, entry.vision or entry.load.image_size is not None)

@@ -1,26 +1,27 @@
-"""The options that bench and compare share, and the run that they ask for."""
+"""The options that bench and compare share."""
 
-import asyncio
 import contextlib
-import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import click
+from click.core import ParameterSource
 
-from vllm_gfx.bench import builds, session, suite
+from vllm_gfx import redaction
 from vllm_gfx.bench.measure import Limits
-from vllm_gfx.bench.results import Results
 from vllm_gfx.bench.schema import Invalid
-from vllm_gfx.smoke.interrupt import interruptible
+from vllm_gfx.smoke.typed import SECONDS
 
 F = TypeVar("F", bound=Callable[..., None])
-SECONDS = click.FloatRange(min=0, min_open=True)
-say = partial(click.echo, err=True)
+
+
+def say(text: str) -> None:
+    """Hours of measuring do not end because nobody reads the progress."""
+    with contextlib.suppress(OSError):
+        click.echo(redaction.text(text), err=True)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Options:
     fresh: bool
     startup_timeout: float
     step_timeout: float
+    build_timeout: float
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.startup_timeout, self.step_timeout)
 
 
 def add(command: F) -> F:
@@ -37,8 +43,9 @@ def add(command: F) -> F:
     for each in (
         option("--step-timeout", type=SECONDS, default=7200, help="Seconds for one load or accuracy task."),
         option("--startup-timeout", type=SECONDS, default=3600, help="Seconds for a server to start in."),
-        option("--fresh", is_flag=True, help="Replace earlier results, and do not resume."),
-        option("--repeats", type=click.IntRange(1, 1000), default=3, help="Server starts for each case."),
+        option("--build-timeout", type=SECONDS, default=86400, help="Seconds for Nix to compile a build in."),
+        option("--fresh", is_flag=True, help="Measure the chosen cases again, and do not resume."),
+        option("--repeats", type=click.IntRange(1, 1000), default=3, help="Runs of each case."),
         option("--case", multiple=True, help="Run only this case. May be repeated."),
     ):
         command = each(command)
@@ -54,18 +61,7 @@ def mistakes_as_wrong_calls() -> Iterator[None]:
         sys.exit(2)
 
 
-def measure(path: Path, sides: Mapping[str, tuple[str | None, Path]], options: Options) -> list[Results]:
-    """Runs a suite. `sides` gives each label's build and result file."""
-    cases = suite.choose(suite.load(path, os.environ), options.case)
-    session.require_tools(cases)
-    for build, _ in sides.values():
-        builds.argv(build)  # Refuse a mistyped B before A takes hours to compile.
-    opened = []
-    for label, (build, file) in sides.items():
-        say(f"{label}preparing the build; results go to {file}")
-        opened.append(session.open_side(label, build, file, cases, options.fresh))
-    limits = Limits(options.startup_timeout, options.step_timeout)
-    if received := asyncio.run(interruptible(session.run(opened, cases, options.repeats, limits, say))):
-        say("Interrupted. Finished runs are kept: run it again, without --fresh, to go on.")
-        sys.exit(128 + received)
-    return [side.results for side in opened]
+def refuse(names: Iterable[str], why: str) -> None:
+    for name in names:
+        if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            raise Invalid(f"--{name.replace('_', '-')} {why}")

@@ -1,22 +1,23 @@
 """The result file. Its format is stored: a key may be added, with a default, but none may change."""
 
 import json
-import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from vllm_gfx.bench.schema import Invalid, Many, Number, Switch, Whole, parse
+from vllm_gfx import files
+from vllm_gfx.bench.schema import Invalid, Many, Number, Switch, Whole, parse, read
 
 FORMAT = 1
+MOST_MIB = 32
 Positive = Annotated[Number, Field(ge=1e-9)]
 
 
 @dataclass(frozen=True)
 class Speed:
-    """What one `vllm bench serve` measured."""
+    """What one load measured."""
 
     ttft_ms: Positive
     """The median time to the first token."""
@@ -27,7 +28,7 @@ class Speed:
     acceptance_length: Number | None = None
     """Tokens gained by each speculative step, or None if no step had a draft."""
     details: dict[str, Any] = field(default_factory=dict)
-    """All of its figures, under its own names, which vLLM may change."""
+    """Further figures, under the names of `vllm bench serve`, which vLLM may change."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def dumps(results: Results) -> str:
 def load(path: Path) -> Results:
     """Keys that a later version added are passed over."""
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(read(path, MOST_MIB))
         if not isinstance(data, dict) or type(data.get("format")) is not int:
             raise ValueError("it has no format number")
         if data["format"] != FORMAT:
@@ -118,13 +119,4 @@ def load(path: Path) -> Results:
 
 
 def save(results: Results, path: Path) -> None:
-    """Whenever this is interrupted, the file is wholly old or wholly new."""
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with partial.open("w") as file:
-            print(dumps(results), file=file, flush=True)
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    files.replace(path, dumps(results))

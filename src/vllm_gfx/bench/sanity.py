@@ -7,7 +7,8 @@ import re
 from PIL import Image
 
 from vllm_gfx.smoke.checks import expect, refuse_runs
-from vllm_gfx.smoke.client import Client, Failure
+from vllm_gfx.smoke.client import Client
+from vllm_gfx.smoke.transport import Failure
 
 ONE_PLUS_ONE = ["What is 3 + 4?", "3 + 4 = 7", "What is 1 + 1?"]
 COLOURS = ("red", "blue")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
@@ -43,6 +44,13 @@ class Closed:
         if isinstance(table, dict) and (unknown := [key for key in table if key not in allowed]):
             raise ValueError(f"{unknown[0]}: unknown key; allowed: {', '.join(allowed)}")
         return table
+
+
+def read(path: Path, most_mib: int) -> bytes:
+    with path.open("rb") as file:
+        if len(content := file.read((most_mib << 20) + 1)) > most_mib << 20:
+            raise Invalid(f"it has over {most_mib} MiB, so it is another kind of file")
+    return content
 
 
 def parse(kind: type[T], data: Any) -> T:

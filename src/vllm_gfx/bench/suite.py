@@ -1,10 +1,11 @@
 """A suite: a TOML file of cases, each naming a --config file. docs/benchmarks.md has the keys."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,13 +13,19 @@ import click
 from pydantic import Field
 
 from vllm_gfx import redaction
-from vllm_gfx.bench.schema import Closed, Invalid, Many, Number, Switch, Whole, parse
+from vllm_gfx.bench.schema import Closed, Invalid, Many, Number, Switch, Whole, parse, read
 from vllm_gfx.launch.build import release
 from vllm_gfx.launch.flags import load_config
 
 NAME = re.compile(r"\w[\w.+-]{0,99}")
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
-OUR_FLAGS = ("host", "port", "uds", "served-model-name", "api-key")
+OUR_FLAGS = re.compile(r"host|port|uds|served-model-name|api-key|ssl-.*|enable-ssl-refresh")
+MOST_MIB = 1
+MADE_UP_DATASETS = ("random", "random-mm", "random-rerank", "prefix_repetition")
+READ_DATASETS = (
+    *("burstgpt", "custom", "custom_audio", "custom_image", "hf"),
+    *("sharegpt", "spec_bench", "speed_bench", "timed_trace"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,13 @@ class Load(Closed):
     prompts: Annotated[Whole, Field(ge=1)] = 10
     warmups: Annotated[Whole, Field(ge=0)] = 1
     image_size: Annotated[Whole, Field(ge=1)] | None = None
+    dataset: str | None = None
+    dataset_path: str | None = None
+    dataset_flags: Many[str] = field(default_factory=list)
+
+    def settings(self) -> dict[str, Any]:
+        """A load with no data set has none of those keys, so that it equals one in an older result file."""
+        return {key: value for key, value in asdict(self).items() if self.dataset or "dataset" not in key}
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,7 @@ class Entry(Closed):
     vision: Switch = False
     min_acceptance_length: Annotated[Number, Field(ge=1)] | None = None
     requires: dict[str, Requirement] = field(default_factory=dict)
-    load: Load = Load()
+    load: Load = field(default_factory=Load)
     accuracy: Accuracy | None = None
 
 
@@ -87,8 +101,21 @@ class Case:
 
     def settings(self) -> dict[str, Any]:
         """As a result file holds them: JSON, with no secrets."""
-        text = json.dumps({**asdict(self.entry), "config": self.flags}, default=str)
-        return dict(redaction.data(json.loads(text, parse_constant=str)))
+        whole = {**asdict(self.entry), "load": self.entry.load.settings(), "config": self.flags}
+        return dict(redaction.data(json.loads(json.dumps(whole, default=str), parse_constant=str)))
+
+    @property
+    def secrets(self) -> list[str]:
+        given = {**self.flags, **self.entry.env}
+        return [
+            value for name, value in given.items() if redaction.is_secret(name) and isinstance(value, str)
+        ]
+
+    @property
+    def dataset_path(self) -> str | None:
+        """A file beside the suite, or else a name on Hugging Face."""
+        path = self.entry.load.dataset_path
+        return str(file) if path and os.path.exists(file := self.folder / os.path.expanduser(path)) else path
 
 
 def read_flags(path: Path) -> dict[str, Any]:
@@ -97,11 +124,31 @@ def read_flags(path: Path) -> dict[str, Any]:
     except click.UsageError as error:
         raise Invalid(error.message) from None
     spelt = {str(key).replace("_", "-"): value for key, value in flags.items()}
-    return {key: value for key, value in spelt.items() if key not in OUR_FLAGS}
+    return {key: value for key, value in spelt.items() if not OUR_FLAGS.fullmatch(key)}
+
+
+def checked_load(load: Load, folder: Path) -> Load:
+    """vLLM would refuse a wrong data set too, but only once the server has started."""
+    if load.dataset is None:
+        if load.dataset_path or load.dataset_flags:
+            raise Invalid("load.dataset: is needed for dataset_path and dataset_flags")
+        return load
+    known = {name.replace("_", "-"): name for name in (*READ_DATASETS, *MADE_UP_DATASETS)}
+    if not (name := known.get(load.dataset.strip().lower().replace("_", "-"))):
+        raise Invalid(f"load.dataset: must be one of {', '.join(known.values())}")
+    if load.image_size:
+        raise Invalid("load.image_size: is for random prompts, and cannot go with load.dataset")
+    if name in READ_DATASETS and not load.dataset_path:
+        raise Invalid(f"load.dataset_path: is needed for {name}")
+    file = folder / os.path.expanduser(load.dataset_path or ".")
+    if name != "hf" and not os.path.exists(file):
+        raise Invalid(f"load.dataset_path: {file} does not exist")
+    return replace(load, dataset=name)
 
 
 def make_case(table: dict[str, Any], folder: Path, environ: Mapping[str, str]) -> Case:
     entry = parse(Entry, table)
+    entry = replace(entry, load=checked_load(entry.load, folder))
     if not NAME.fullmatch(entry.name):
         raise Invalid("name: allowed are up to 100 letters, digits and . _ + -")
     for package, requirement in entry.requires.items():
@@ -133,7 +180,7 @@ def load(path: Path, environ: Mapping[str, str]) -> list[Case]:
     """The cases of a suite's file, or of a folder's suite.toml."""
     path, cases, where = path / "suite.toml" if path.is_dir() else path, list[Case](), ""
     try:
-        file = parse(File, tomllib.loads(path.read_text("utf-8-sig")))
+        file = parse(File, tomllib.loads(read(path, MOST_MIB).decode("utf-8-sig")))
         for number, table in enumerate(file.case, 1):
             where = f"case {table.get('name') or number}: "
             cases.append(make_case(with_defaults(table, file.defaults), path.resolve().parent, environ))
@@ -143,7 +190,7 @@ def load(path: Path, environ: Mapping[str, str]) -> list[Case]:
             raise Invalid("case: at least one [[case]] is needed")
     except OSError as error:
         raise Invalid(f"{path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Invalid(f"{path}: a suite is a TOML file in UTF-8, and this is not: {error}") from error
     except Invalid as error:
         raise Invalid(f"{path}: {where}{error}") from None

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vllm_gfx import markdown
+from vllm_gfx import markdown, redaction
 from vllm_gfx.bench.results import Case, Results, Score, Speed
 
 NOTHING = "-"
@@ -66,7 +66,7 @@ def rows(results: Results) -> list[list[str]]:
 
 
 def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else " " for each in text)
+    return " ".join(redaction.text(text).split())
 
 
 def show(table: Sequence[Sequence[str]], notes: Sequence[str]) -> None:
@@ -83,5 +83,5 @@ def show(table: Sequence[Sequence[str]], notes: Sequence[str]) -> None:
 
 
 def as_markdown(table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    listed = "\n".join(f"- {markdown.plain(note)}" for note in notes)
+    listed = "\n".join(f"- {markdown.plain(printable(note))}" for note in notes)
     return markdown.joined(markdown.table(table[0], table[1:]), listed)

@@ -6,8 +6,8 @@ from typing import Any
 
 from vllm_gfx.bench.results import Score, Speed
 from vllm_gfx.bench.suite import Accuracy, Case
-from vllm_gfx.smoke.client import Failure
 from vllm_gfx.smoke.server import Server
+from vllm_gfx.smoke.transport import Failure
 
 
 def options(values: dict[str, object]) -> list[str]:
@@ -15,16 +15,22 @@ def options(values: dict[str, object]) -> list[str]:
 
 
 def load_command(case: Case, server: Server, report: Path) -> list[str]:
-    """Seeded prompts and greedy answers of a fixed length, so that every run does the same work."""
+    """Seeded prompts and greedy answers, so that every run does the same work.
+
+    vLLM has answers to random prompts run to their full length. Others end where the model ends them, since
+    what it writes after that repeats itself, and would flatter speculation.
+    """
     load = case.entry.load
     values: dict[str, object] = {
         "base-url": server.url,
         "model": server.name,
         "tokenizer": case.tokenizer,
         "tokenizer-mode": case.flags.get("tokenizer-mode"),
-        "dataset-name": "random",
-        "random-input-len": load.input_tokens,
-        "random-output-len": load.output_tokens,
+        "dataset-name": load.dataset or "random",
+        "dataset-path": case.dataset_path,
+        "input-len": load.input_tokens,
+        "output-len": load.output_tokens,
+        "speed-bench-output-len": load.output_tokens if load.dataset == "speed_bench" else None,
         "max-concurrency": load.concurrency,
         "num-prompts": load.prompts,
         "num-warmups": load.warmups,
@@ -32,26 +38,18 @@ def load_command(case: Case, server: Server, report: Path) -> list[str]:
         "temperature": 0,
         "result-filename": report,
     }
+    if load.image_size or load.dataset in ("random-mm", "custom_image"):
+        values |= {"backend": "openai-chat", "endpoint": "/v1/chat/completions"}
     if load.image_size:
         values |= {
-            "backend": "openai-chat",
-            "endpoint": "/v1/chat/completions",
             "dataset-name": "random-mm",
             "random-mm-base-items-per-request": 1,
             "random-mm-limit-mm-per-prompt": json.dumps({"image": 1, "video": 0}),
             "random-mm-bucket-config": {(load.image_size, load.image_size, 1): 1.0},
         }
     trust = ["--trust-remote-code"] if case.flags.get("trust-remote-code") else []
-    return [
-        "vllm",
-        "bench",
-        "serve",
-        *options(values),
-        *trust,
-        "--ignore-eos",
-        "--save-result",
-        "--save-detailed",
-    ]
+    saving = ["--save-result", "--save-detailed"]
+    return ["vllm", "bench", "serve", *options(values), *trust, *saving, *load.dataset_flags]
 
 
 def read_speed(report: dict[str, Any]) -> Speed:

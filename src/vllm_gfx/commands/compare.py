@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from vllm_gfx.bench import options, results, table
+from vllm_gfx.bench import options, results, sides, table
 from vllm_gfx.bench.schema import Invalid
 from vllm_gfx.compare import chart, report, verdict
 
 
 def read(files: list[str], for_builds: list[str]) -> list[results.Results]:
-    for name in for_builds:
-        if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
-            raise Invalid(f"--{name.replace('_', '-')} is for two builds and a SUITE, not for result files")
+    options.refuse(for_builds, "is for two builds and a SUITE, not for result files")
     for file in files:
+        if file.lower().startswith(("http://", "https://")):
+            raise Invalid("to compare two running servers, use: vllm-gfx bench --url A --url B")
         if not Path(file).exists():
             raise Invalid(f"{file}: no such result file; to compare two builds, name a SUITE after them")
     return [results.load(Path(file)) for file in files]
@@ -31,7 +30,7 @@ def read(files: list[str], for_builds: list[str]) -> list[results.Results]:
 @click.option(
     "--threshold",
     type=click.FloatRange(0, 100),
-    default=3,
+    default=verdict.THRESHOLD,
     show_default=True,
     help="The smallest change of speed that counts, in percent.",
 )
@@ -74,8 +73,8 @@ def command(
         if svg and (svg.suffix.lower() != ".svg" or not svg.parent.is_dir()):
             raise Invalid(f"--chart takes a name that ends in .svg, in a folder that exists, not {svg}")
         if suite:
-            sides = {"A: ": (a, output / "a.json"), "B: ": (b, output / "b.json")}
-            before, after = options.measure(suite, sides, options.Options(**shared))
+            builds = {"A: ": (a, output / "a.json"), "B: ": (b, output / "b.json")}
+            before, after = sides.of_builds(suite, builds, options.Options(**shared))
         else:
             before, after = read([a, b], [*shared, "output"])
         if not before.cases and not after.cases:

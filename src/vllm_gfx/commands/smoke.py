@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -15,8 +16,8 @@ from vllm_gfx.launch import options
 from vllm_gfx.smoke import typed
 from vllm_gfx.smoke.interrupt import interruptible
 from vllm_gfx.smoke.run import Result, Run
+from vllm_gfx.smoke.typed import SECONDS
 
-SECONDS = click.FloatRange(min=0, min_open=True)
 ADDRESS_FLAGS = ("--host", "--port", "--uds")
 COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 
@@ -99,7 +100,8 @@ def command(
         click.echo(context.get_help())
         return
     flags = [word.partition("=")[0] for word in arguments if word.startswith("-")]
-    run = Run((lambda _: None) if as_json else announce, request_timeout, typed.api_key(api_key))
+    say, key = partial(click.echo, err=True), typed.api_key(api_key)
+    run = Run((lambda _: None) if as_json else announce, say, startup_timeout, request_timeout, key)
     if url is not None:
         if flags or log or len(arguments) > 1:
             raise click.UsageError(
@@ -112,8 +114,8 @@ def command(
                 f"smoke chooses the address: drop {refused[0]}, or check a server with --url"
             )
         with open_log(log) as file:
-            click.echo(f"Starting a server, which logs to {file.name}", err=True)
-            received = asyncio.run(interruptible(run.with_own_server(arguments, file, startup_timeout)))
+            say(f"Starting a server, which logs to {file.name}")
+            received = asyncio.run(interruptible(run.with_own_server(arguments, file)))
         if run.ok and not log and not received:
             Path(file.name).unlink(missing_ok=True)
         else:

@@ -60,13 +60,12 @@ def conclusion(comparison: Comparison) -> str:
     )
 
 
+def facts(comparison: Comparison) -> list[str]:
+    return [f"A: {build(comparison.a)}", f"B: {build(comparison.b)}", *comparison.notes]
+
+
 def notes(comparison: Comparison) -> list[str]:
-    return [
-        f"A: {build(comparison.a)}",
-        f"B: {build(comparison.b)}",
-        *comparison.notes,
-        conclusion(comparison),
-    ]
+    return [*facts(comparison), conclusion(comparison)]
 
 
 def side(case: Case | None) -> dict[str, Any] | None:

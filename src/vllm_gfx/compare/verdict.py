@@ -10,6 +10,8 @@ from vllm_gfx.bench import table
 from vllm_gfx.bench.results import Case, Results, Score
 from vllm_gfx.compare.noise import Change, Verdict, change
 
+THRESHOLD = 3
+"""The smallest change of speed that counts by default, in percent."""
 FALSE_ALARM = 0.01
 """The most that noise may fail a whole table's timings, and again each accuracy."""
 

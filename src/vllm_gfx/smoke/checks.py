@@ -1,11 +1,16 @@
-"""The checks. Each returns what it saw, or raises a Failure."""
+"""The checks for a model that chats. Each returns what it saw, or raises a Failure."""
 
 import asyncio
 import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 
-from vllm_gfx.smoke.client import Client, Failure, Reply
+from vllm_gfx.smoke.client import Client, Reply
+from vllm_gfx.smoke.transport import Failure
+
+T = TypeVar("T")
+Checks = dict[str, Callable[[Client], Awaitable[str]]]
 
 FILLER = (
     "The river runs past the old mill.",
@@ -70,6 +75,16 @@ def parts_at_a_tie(one: Reply, other: Reply) -> bool:
     return False
 
 
+async def together(requests: Iterable[Awaitable[T]]) -> list[T]:
+    """Lets all of them end before it raises the first failure."""
+    answers = []
+    for answer in await asyncio.gather(*requests, return_exceptions=True):
+        if isinstance(answer, BaseException):
+            raise answer
+        answers.append(answer)
+    return answers
+
+
 async def known_answers(client: Client) -> str:
     for word, prompt in KNOWN_ANSWERS.items():
         expect(await client.ask(prompt), word)
@@ -111,17 +126,15 @@ async def streaming(client: Client) -> str:
 
 
 async def concurrency(client: Client) -> str:
-    questions = [client.ask(recall(dog, index % 4)) for index, dog in enumerate(DOGS)]
-    for dog, reply in zip(DOGS, await asyncio.gather(*questions, return_exceptions=True), strict=True):
-        if isinstance(reply, BaseException):
-            raise reply
+    replies = await together(client.ask(recall(dog, index % 4)) for index, dog in enumerate(DOGS))
+    for dog, reply in zip(DOGS, replies, strict=True):
         if crossed := [other for other in DOGS if other != dog and says(reply, other)]:
             raise Failure(f"the answer about {dog!r} has another request's {crossed[0]!r}: {reply.text!r}")
         expect(reply, dog)
     return f"{len(DOGS)} requests at once each got their own answer"
 
 
-CHECKS: dict[str, Callable[[Client], Awaitable[str]]] = {
+CHECKS: Checks = {
     "known-answers": known_answers,
     "repetition": repetition,
     "logprobs": logprobs,

@@ -12,11 +12,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from vllm_gfx.smoke import warden
-from vllm_gfx.smoke.client import Client, Failure, Unreachable
+from vllm_gfx.smoke.client import Client
+from vllm_gfx.smoke.transport import Away, Failure, HungUp, Unreachable
+from vllm_gfx.smoke.warden import guarded
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.2
+MOST_HANG_UPS = 25
+"""A server that dies hangs up a few times, and one that expects TLS does so for ever."""
 LAUNCHER = (sys.executable, "-P", "-m", "vllm_gfx", "serve")
 
 
@@ -39,6 +42,7 @@ class Server:
 
     async def ready(self, client: Client, limit: float) -> str:
         """Returns the model once this server, and no other, answers."""
+        hang_ups = 0
         try:
             async with asyncio.timeout(limit):
                 while not self.death():
@@ -46,8 +50,13 @@ class Server:
                         if self.name not in (served := await client.models()):
                             raise Failure("it serves other models")
                         return served[self.name]
-                    except Unreachable:
+                    except Away as away:
+                        hang_ups += isinstance(away, HungUp)
+                        if hang_ups > MOST_HANG_UPS and not self.death():
+                            raise Failure("the server takes no plain HTTP: drop its --ssl-* flags") from None
                         await asyncio.sleep(POLL_SECONDS)
+                    except Unreachable:
+                        raise
                     except Failure as failure:
                         raise Failure(f"another server answers at {self.url}: {failure}") from failure
         except TimeoutError:
@@ -58,26 +67,6 @@ class Server:
 def free_port() -> int:
     with socket.create_server((LOOPBACK, 0)) as listener:
         return int(listener.getsockname()[1])
-
-
-@contextlib.contextmanager
-def guarded(argv: Sequence[str], log: IO[bytes], env: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs a command under the warden. On leaving, it and all that it started have ended."""
-    with subprocess.Popen(
-        [sys.executable, "-P", warden.__file__, *argv],
-        stdin=subprocess.PIPE,
-        stdout=log,
-        stderr=log,
-        env=env,
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() == -signal.SIGKILL:  # The warden itself was killed, so its work falls to us.
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
 
 
 @contextlib.contextmanager

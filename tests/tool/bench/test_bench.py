@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from tool.smoke.test_own_server import eventually, is_running
-from vllm_gfx.bench import builds, results
+from vllm_gfx.bench import builds, results, store
 from vllm_gfx.cli import main
 
 ONCE = ("--build", "serve", "--repeats", "1")
@@ -21,10 +21,12 @@ ONCE = ("--build", "serve", "--repeats", "1")
 def folder(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     for tool in ("serve", "vllm", "lm_eval"):
-        code = f"import sys; sys.path = {sys.path!r}; from bench import mock_tools; mock_tools.{tool}()"
+        code = f"import sys; sys.path = {sys.path!r}; from tool.bench import mock_tools; mock_tools.{tool}()"
         (tmp_path / "bin" / tool).write_text(f"#!{sys.executable} -S\n{code}")
         (tmp_path / "bin" / tool).chmod(0o755)
-    (tmp_path / "model.yaml").write_text("model: made-up/model\nport: 1\nhf-token: madeUpSecret\n")
+    (tmp_path / "model.yaml").write_text(
+        "model: made-up/model\nport: 1\nssl_certfile: a\nhf-token: madeUpSecret\n"
+    )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
@@ -136,12 +138,61 @@ def test_results_are_neither_mixed_nor_lost_nor_passed_off_as_new(folder):
     }
     suite(case("one", "load.prompts = 3"))
     refusals["other settings"] = tool("bench", ".", *ONCE)
-    refusals["not a result file"] = tool("bench", ".", *ONCE, "-o", "suite.toml")
+    refusals["not a result file"] = tool("bench", ".", *ONCE, "-o", "suite.toml", "--fresh")
+    os.mkfifo("pipe")
+    refusals["regular file"] = tool("bench", ".", *ONCE, "-o", "pipe", "--fresh")
+    with store.claimed(Path("bench-results.json")):
+        refusals["another run is writing"] = tool("bench", ".", *ONCE, "--fresh")
     for message, result in refusals.items():
         assert (result.exit_code, message in result.stderr) == (2, True), result.output
     assert Path("bench-results.json").read_text() == kept
     assert tool("bench", ".", *ONCE, "--fresh").exit_code == 0
     assert saved()["one"].settings["load"]["prompts"] == 3
+    assert Path("bench-results-before.json").read_text() == kept
+
+
+def test_fresh_loses_only_what_it_has_measured_again(monkeypatch):
+    suite(case("one"), case("two"))
+    tool("bench", ".", *ONCE)
+    before = saved()
+    assert tool("bench", ".", *ONCE, "--case", "two", "--fresh").exit_code == 0
+    assert (saved()["one"], len(saved()["two"].runs), len(calls("serve"))) == (before["one"], 1, 3)
+    assert [*Path().glob("*before*"), *Path().glob(".bench*")] == []
+    kept = Path("bench-results.json").read_text()
+    monkeypatch.setenv("MOCK_FAULT", "dies-at-start")
+    assert tool("bench", ".", *ONCE, "--case", "two", "--fresh").exit_code == 1
+    assert Path("bench-results-before.json").read_text() == kept
+
+
+def test_a_build_has_a_time_limit_and_does_not_outlive_bench():
+    suite(case("one"))
+    slow = "sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 120'"
+    assert "not ready in 0.1 s" in tool("bench", ".", "--build", slow, "--build-timeout", "0.1").stderr
+    Path("pid").unlink(missing_ok=True)
+    with subprocess.Popen([sys.executable, "-m", "vllm_gfx", "bench", ".", "--build", slow]) as bench:
+        eventually(Path("pid").exists)
+        bench.terminate()
+    eventually(lambda: not is_running(int(Path("pid").read_text())))
+
+
+def test_no_secret_and_no_escape_reaches_the_output_or_the_logs(monkeypatch):
+    monkeypatch.setenv("MOCK_LOG", "\x1b[2JValueError: madeUpSecret and madeUpOther are wrong")
+    suite(case("one", 'env.MY_TOKEN = "madeUpOther"', fault="innumerate"))
+    texts = [tool("bench", ".", *ONCE).output, Path("bench-results.json").read_text()]
+    texts.append(Path("bench-results-logs/one/1/server.log").read_text())
+    assert [("*** and *** are wrong" in text, "madeUp" in text, "[2J" in text) for text in texts] == [
+        (True, False, False)
+    ] * 3
+
+
+def test_a_data_set_takes_the_place_of_random_prompts(folder):
+    Path("my prompts.jsonl").touch()
+    load = 'load = { dataset = "Spec-Bench", dataset_path = "my prompts.jsonl", dataset_flags = ["--no-oversample"] }'
+    suite(case("one", load))
+    assert tool("bench", ".", *ONCE).exit_code == 0
+    wanted = f"--dataset-name|spec_bench|--dataset-path|{folder / 'my prompts.jsonl'}|"
+    assert wanted in (argv := "|".join(calls("vllm")[0]["argv"])) and argv.endswith("|--no-oversample")
+    assert saved()["one"].settings["load"]["dataset"] == "spec_bench"
 
 
 def test_a_failed_case_is_tried_again():

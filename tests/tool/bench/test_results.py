@@ -37,9 +37,8 @@ def test_format_1_opens_and_is_written_back_with_nothing_lost(tmp_path):
 
 def test_a_released_suite_means_what_it_did():
     cases = suite.load(SAMPLE.parent, {"MODEL": "/models/a"})
-    assert holds(
-        [case.settings() for case in cases], json.loads(SAMPLE.with_name("settings.json").read_text())
-    )
+    stored = json.loads(SAMPLE.with_name("settings.json").read_text())
+    assert [case.settings() for case in cases] == stored, "a stored result would no longer resume"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from dev.setup import source
 from vllm_gfx.bench import suite
 from vllm_gfx.cli import main
 from vllm_gfx_hardware import targets
@@ -46,6 +47,12 @@ def path(tmp_path):
         (CASE + "load.prompts = '8,192'", "load.prompts: must be a whole number"),
         (CASE + "load.prompts = true", "load.prompts: must be a whole number"),
         (CASE + "load.output_tokens = 1", "load.output_tokens: must be 2 or more"),
+        (CASE + "load.dataset = 'poems'", "load.dataset: must be one of burstgpt"),
+        (CASE + "load.dataset = 'hf'", "load.dataset_path: is needed for hf"),
+        (CASE + "load.dataset_path = 'a'", "load.dataset: is needed"),
+        (CASE + "load = { dataset = 'custom', dataset_path = 'a' }", "/a does not exist"),
+        pytest.param("#" * (2 << 20), "over 1 MiB", id="huge"),
+        pytest.param("a = " + "[" * 5000, "a suite is a TOML file", id="deep"),
         (CASE + "load = 3", "load: must be a table"),
         (CASE + "min_acceptance_length = nan", "min_acceptance_length: must be a finite number"),
         (CASE + "env.A = 1", "env.A: must be text in quotes"),
@@ -106,6 +113,14 @@ def test_deepseek_says_before_it_starts_that_aiter_is_too_old(aiter, starts):
     for case in suite.load(ROOT / "recipes/gfx942", {}):
         reason = suite.unmet(case, {"versions": {"aiter": aiter}})
         assert reason is None if starts else "mhc_post" in reason
+
+
+def test_the_data_sets_are_vllms_own_and_the_strix_halo_gate_sends_real_prompts():
+    code = (source.sdist() / "vllm/benchmarks/datasets/datasets.py").read_text()
+    choices = re.search(r'(?s)"--dataset-name",.*?choices=\[(.*?)]', code)[1]
+    assert set(re.findall('"(.*)"', choices)) == {*suite.READ_DATASETS, *suite.MADE_UP_DATASETS}
+    [gate] = [case for case in suite.load(ROOT / "recipes/gfx1151", {}) if case.entry.min_acceptance_length]
+    assert gate.entry.load.dataset == "hf" and f'"{gate.dataset_path}"' in code
 
 
 def test_the_docs_have_every_key():

@@ -94,14 +94,39 @@ class Handler(BaseHTTPRequestHandler):
         alternatives = [{"token": text, "logprob": logprob} for text, logprob in top.items()]
         return {"token": token, "logprob": value, "top_logprobs": alternatives}
 
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+    def complete(self, request):
+        """A stream of as many tokens as were asked for."""
+        self.server.prompts.append(request["prompt"])
         fault = self.server.fault
+        count = 1 if fault == "stops-early" else request["max_tokens"]
+        usage = {"prompt_tokens": len(request["prompt"].split()), "completion_tokens": count}
+        last = {"choices": [], "usage": None if fault == "no-usage" else usage}
+        self.send("")
+        for event in [*[json.dumps({"choices": [{"text": " a"}]})] * count, json.dumps(last), "[DONE]"]:
+            self.wfile.write(f"data: {event}\r\n\r\n".encode())
+            time.sleep(0.005)
+
+    def call_tool(self):
+        city = {"tools": "Paris", "tools-off-schema": "Lyon"}.get(self.server.fault)
+        if self.server.fault == "tools-unparsed":
+            return self.send({"choices": [{"message": {"content": "<tool_call>get_weather"}}]})
+        if not city:
+            return self.send("tool_choice requires --tool-call-parser to be set", 400)
+        call = {"function": {"name": "get_weather", "arguments": json.dumps({"city": city})}}
+        self.send({"choices": [{"message": {"content": None, "tool_calls": [call]}}]})
+
+    def do_POST(self):
+        body, fault = self.rfile.read(int(self.headers["Content-Length"])), self.server.fault
         if not self.authorised():
             return
-        if fault == "dies-mid-request":
+        request = json.loads(body)
+        if self.path == "/v1/completions":
+            return self.complete(request)
+        if "tools" in request:
+            return self.call_tool()
+        if fault == "dies-mid-request" and request["max_tokens"] > 1:
             crash()
-        if fault == "hangs":
+        if fault == "hangs" and request["max_tokens"] > 1:
             print("hanging", file=sys.stderr)
             self.server.closing.wait()
             return
@@ -140,6 +165,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self, fault, port=0, name="made-up", key=None):
         super().__init__(("127.0.0.1", port), Handler)
         self.fault, self.name, self.key = fault, name, key
+        self.prompts = []
         self.closing, self.busy = threading.Event(), threading.Lock()
 
     def handle_error(self, *_):

@@ -2,32 +2,14 @@
 
 import json
 import socket
-import threading
 
 import pytest
 from click.testing import CliRunner
 
-from tool.smoke import mock_vllm
 from vllm_gfx.cli import main
 from vllm_gfx.smoke.checks import CHECKS
 
 KEY = "correct-horse-battery"
-
-
-@pytest.fixture
-def serve():
-    servers = []
-
-    def start(fault=None, **settings):
-        servers.append(server := mock_vllm.Server(fault, **settings))
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        return f"http://127.0.0.1:{server.server_port}"
-
-    yield start
-    for server in servers:
-        server.closing.set()
-        server.shutdown()
-        server.server_close()
 
 
 def smoke(*arguments, **env):
@@ -68,6 +50,8 @@ def test_a_healthy_server_passes_every_check(serve, kind):
         ("crossed", "concurrency", "another request's 'Daisy'"),
         ("leaking", "concurrency", "another request's 'Daisy'"),
         ("one-at-a-time", "concurrency", "HTTP 503"),
+        ("tools-off-schema", "tool-call", "does not follow the tool's schema"),
+        ("tools-unparsed", "tool-call", "but the answer is '<tool_call>get_weather'"),
         ("web-page", "ready", "not in the OpenAI format"),
     ],
 )
@@ -76,6 +60,18 @@ def test_a_fault_fails_its_own_check_and_no_other(serve, fault, check, detail):
     failed = with_status(result, "failed")
     assert (result.exit_code, list(failed)) == (1, [check])
     assert detail in failed[check]
+
+
+def test_a_tool_call_is_checked_where_tools_are_on(serve):
+    passed = with_status(smoke("--url", serve("tools"), "--json"), "passed")
+    assert passed["tool-call"] == 'get_weather({"city": "Paris"})'
+    assert "No tool call was checked: the server has tools off" in smoke("--url", serve()).stderr
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+def test_a_socks_proxy_does_not_matter_on_this_machine(serve, host):
+    proxy, url = serve().replace("http", "socks5"), serve().replace("127.0.0.1", host)
+    assert smoke("--url", url, all_proxy=proxy, no_proxy=None, NO_PROXY=None).exit_code == 0
 
 
 def test_rounding_that_swaps_two_equally_likely_tokens_is_no_fault(serve):
@@ -130,14 +126,14 @@ def test_the_key_comes_from_the_flag_or_the_environment(serve):
     url = serve(key=KEY)
     assert smoke("--url", url, "--api-key", KEY).exit_code == 0
     assert smoke("--url", url, VLLM_API_KEY=f"{KEY}\r\n").exit_code == 0
-    assert "--api-key" in with_status(smoke("--url", url, "--json"), "failed")["ready"]
+    assert "$VLLM_API_KEY" in with_status(smoke("--url", url, "--json"), "failed")["ready"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_a_key_is_not_shown_even_if_the_server_echoes_it(serve, flags):
     result = smoke("--url", serve("echoes-key", key=KEY), "--api-key", KEY, *flags)
     assert "I dislike ***" in result.output
-    assert KEY not in result.output
+    assert KEY not in result.output and "[2J" not in result.output
 
 
 @pytest.mark.parametrize(
