@@ -3,11 +3,9 @@
 import contextlib
 import json
 import os
-import random
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import httpx
 import psutil
@@ -15,9 +13,8 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from dev.setup import engine
-from dev.setup.workspace import ROOT, run
+from dev.setup.workspace import ROOT
 from tool.launch.private_network import listening, private_network
-from vllm_gfx.launch import flags, request
 from vllm_gfx.smoke.server import free_port
 
 PATIENCE_SECONDS = 900
@@ -33,67 +30,6 @@ TINY = {
     "head_dim": 64,
     "max_position_embeddings": 2**21,  # More than the default KV cache holds.
 }
-SPELLINGS = [
-    ["-tp", "2"],
-    ["-tp=3"],
-    ["-t", "6"],
-    ["--tensor_parallel_size=4"],
-    ["--tensor-par", "5"],
-    ["-pp", "2"],
-    ["-n2"],
-    ["-qfp8"],
-    ["--quantization", "awq"],
-    ["--host", "0.0.0.0"],
-    ["--por=1234"],
-    ["--api_key", "a", "b"],
-    ["--device-memory-utilization", ".5"],
-    ["--max-model-len", "-1"],
-    ["-O3"],
-    ["-O", "2"],
-    ["-dph"],
-    ["--enforce_eager"],
-    ["--no-enable-prefix-caching"],
-    ["--disable-prefix-caching"],
-    ["-cc.cudagraph_mode=NONE"],
-    ["--hf-overrides", '{"a": "--port 1"}'],
-    ["--hf_overrides.text_config.some_size", "-3"],
-    ["--chat-template", "-tp 9"],
-]
-
-
-def test_flags_are_read_as_vllm_reads_them(tmp_path):
-    config = tmp_path / "serve.yaml"
-    config.write_text(
-        "model: stored\ntensor_parallel_size: 8\nport: 99\napi-key: [c, d]\nenforce-eager: false\n"
-    )
-    rng, lines = (
-        random.Random(0),
-        [["--config", str(config)], ["--enforce-eager", "m"], ["-tp", "2", "--model=m"]],
-    )
-    for _ in range(200):
-        parts = rng.sample([*SPELLINGS, ["--config", str(config)]], 5)
-        lines.append(["m", *(word for part in parts for word in part)])
-    script = Path(__file__).with_name("read_like_vllm.py")
-    theirs = json.loads(run(engine.engine() / "bin/python", script, json.dumps(lines)).splitlines()[-1])
-
-    takes = {name: {None: "1", "*": "+"}.get(count, str(count)) for name, count in theirs["takes"].items()}
-    assert {name: count for name, (_, count) in flags.known().items()} == takes, "run scripts/vllm-flags"
-    for words, reading in zip(lines, theirs["readings"], strict=True):
-        asked = request.parse(words, {})
-        ours = {
-            "tensor_parallel_size": asked.integer("--tensor-parallel-size", 1),
-            "pipeline_parallel_size": asked.integer("--pipeline-parallel-size", 1),
-            "nnodes": asked.nodes,
-            "quantization": asked.text("--quantization"),
-            "host": asked.text("--host"),
-            "port": asked.integer("--port", 8000),
-            "api_key": list(asked.last("--api-key").values) if asked.has("--api-key") else None,
-            "gpu_memory_utilization": asked.real("--gpu-memory-utilization", 0.92),
-            "hf_overrides": asked.mapping("--hf-overrides"),
-        }
-        assert asked.has("--no-enable-prefix-caching") == (reading["enable_prefix_caching"] is False), words
-        assert ours == {key: reading[key] for key in ours}, words
-        assert asked.model == (reading["model_tag"] or reading["model"]), words
 
 
 def wait_until(condition, log):

@@ -14,8 +14,8 @@ from pydantic import Field
 
 from vllm_gfx import redaction
 from vllm_gfx.bench.schema import Closed, Invalid, Many, Number, Switch, Whole, parse, read
+from vllm_gfx.launch import config
 from vllm_gfx.launch.build import release
-from vllm_gfx.launch.flags import load_config
 
 NAME = re.compile(r"\w[\w.+-]{0,99}")
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
@@ -120,7 +120,7 @@ class Case:
 
 def read_flags(path: Path) -> dict[str, Any]:
     try:
-        flags = load_config(str(path), is_copied=True)
+        flags = config.load(str(path), is_copied=True)
     except click.UsageError as error:
         raise Invalid(error.message) from None
     spelt = {str(key).replace("_", "-"): value for key, value in flags.items()}

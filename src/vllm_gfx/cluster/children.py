@@ -29,3 +29,10 @@ async def guarded(
         assert process.stdin is not None
         process.stdin.close()
         await process.wait()
+
+
+async def drain(process: Process, seconds: float) -> int:
+    """Asks a guarded command to stop, and gives it this much longer than usual. Returns its status."""
+    if process.stdin and not process.stdin.is_closing():
+        process.stdin.write(f"{seconds + warden.GRACE_SECONDS}\n".encode())
+    return await process.wait()

@@ -2,28 +2,39 @@
 
 import asyncio
 import contextlib
+import textwrap
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
-from vllm_gfx.cluster.layout import Failure, Layout, differences
+from vllm_gfx import redaction
+from vllm_gfx.cluster import identity as identities
+from vllm_gfx.cluster.layout import Failure, Layout, Stopped
 from vllm_gfx.cluster.link import Link
 from vllm_gfx.launch.findings import listing
 
-FORMAT = 1
+FORMAT = 2
 RETRY_SECONDS = 0.5
+GREETING_SECONDS = 10
+MOST_SILENT = 64
+"""Connections that have not greeted yet. One more ends the oldest, so that they cannot keep a worker out."""
 
 
 def say(message: str) -> None:
     click.echo(f"vllm-gfx: {message}", err=True)
 
 
+def quoted(words: object) -> str:
+    """What another machine said, fit to print."""
+    return textwrap.shorten(redaction.text(str(words)), 2000)
+
+
 class Group:
     """The head holds a link to each worker, and a worker one to the head."""
 
     def __init__(self, layout: Layout, identity: Mapping[str, str]) -> None:
-        self.layout, self.identity = layout, identity
+        self.layout, self.identity = layout, {**identity, "protocol": str(FORMAT)}
         self.links: list[Link] = []
         self.steps: asyncio.Queue[None] = asyncio.Queue()
 
@@ -35,7 +46,8 @@ class Group:
             async with asyncio.timeout(self.layout.join_seconds):
                 await (self.gather() if is_head else self.visit())
         except TimeoutError:
-            absent = sorted(set(range(1, self.layout.nodes)) - {link.rank for link in self.links})
+            present = {link.rank for link in self.links if not link.is_gone}
+            absent = [rank for rank in range(1, self.layout.nodes) if rank not in present]
             problem = (
                 f"node {listing(absent)} did not join" if is_head else "the head did not start the group"
             )
@@ -56,36 +68,62 @@ class Group:
                 link.send(format=FORMAT, rank=self.layout.rank, identity=self.identity)
                 reply = await link.receive()
                 if "failure" in reply:
-                    raise Failure(reply["failure"])
+                    raise Failure(quoted(reply["failure"]))
                 if "step" in reply:
                     unless_admitted.pop_all()
                     return self.links.append(link)
             await asyncio.sleep(RETRY_SECONDS)
 
     async def gather(self) -> None:
-        arrivals: asyncio.Queue[tuple[Link, dict[str, object]]] = asyncio.Queue()
+        arrivals: asyncio.Queue[tuple[Link, dict[str, Any]]] = asyncio.Queue()
+        silent: list[Link] = []
 
         async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            link = Link(reader, writer)
-            with contextlib.suppress(asyncio.CancelledError):  # Python 3.11 would log it.
-                match await link.receive():
-                    case {"format": version, "rank": int(rank), "identity": dict(identity)}:
-                        link.rank = rank
-                        return arrivals.put_nowait((link, identity | {"protocol": version}))
+            silent.append(link := Link(reader, writer))
+            for oldest in silent[:-MOST_SILENT]:
+                oldest.close()
+            greeting = {}
+            with contextlib.suppress(asyncio.CancelledError, TimeoutError):  # Python 3.11 would log either.
+                greeting = await asyncio.wait_for(link.receive(), GREETING_SECONDS)
+            silent.remove(link)
+            match greeting:
+                case {"format": _, "rank": int(rank), "identity": dict(identity)} if server.is_serving():
+                    link.rank = rank
+                    return arrivals.put_nowait((link, identity))
             link.close()
 
-        server = await asyncio.start_server(greet, self.layout.head, self.layout.join_port)
+        server = await asyncio.start_server(
+            greet, self.layout.head, self.layout.join_port, start_serving=False
+        )
         with contextlib.closing(server):
+            await server.start_serving()
             while len(self.links) < self.layout.nodes - 1:
                 self.admit(*await arrivals.get())
+        for link in (*silent, *(arrivals.get_nowait()[0] for _ in range(arrivals.qsize()))):
+            link.close()
         self.tell(step=True)
 
     def admit(self, link: Link, identity: Mapping[str, object]) -> None:
-        self.links = [*(each for each in self.links if not each.reader.at_eof()), link]
-        if unlike := differences({**self.identity, "protocol": FORMAT}, identity):
-            raise Failure(f"node {link.rank} is refused, since its build or command differs: {unlike}")
-        if [each.rank for each in self.links].count(link.rank) > 1:
-            raise Failure(f"two nodes have --node-rank {link.rank}")
+        """Anyone may have connected, so a refusal ends only that peer, and tells it nothing of ours."""
+        refusal = f"node {link.rank} is refused, since"
+        if unlike := identities.unlike(self.identity, identity):
+            theirs = listing(key for key in unlike if key in identity) or "what only the head has"
+            link.turn_away(f"{refusal} it differs from the head in {theirs}; the head's log has the values")
+            differences = identities.differences(self.identity, identity)
+            return say(quoted(f"{link.peer}: {refusal} its build or command differs: {differences}"))
+        if not 0 < link.rank < self.layout.nodes:
+            link.turn_away(reason := f"{refusal} no worker has that --node-rank")
+            return say(quoted(f"{link.peer}: {reason}"))
+        # A machine that was reset sends nothing, so its old link may still look alive. The newer one wins.
+        for old in self.links:
+            if old.rank == link.rank and not old.is_gone:
+                old.turn_away(
+                    f"two nodes have --node-rank {link.rank}, and the later one has taken its place"
+                )
+                say(f"{link.peer} takes the place of {old.peer} as node {link.rank}")
+            elif old.is_gone:
+                old.close()
+        self.links = [*(each for each in self.links if not each.is_gone), link]
         say(f"node {link.rank} has joined")
 
     def tell(self, **message: object) -> None:
@@ -95,9 +133,10 @@ class Group:
     async def watch(self, link: Link) -> NoReturn:
         while "step" in (message := await link.receive()):
             self.steps.put_nowait(None)
-        raise Failure(
-            message.get("failure", f"node {link.rank} was lost: it was killed, or its network failed")
-        )
+        if "stop" in message:
+            raise Stopped(f"node {link.rank} was stopped")
+        lost = f"node {link.rank} was lost: it was killed, or its network failed"
+        raise Failure("\n    ".join(map(quoted, str(message.get("failure", lost)).splitlines())))
 
     async def barrier(self) -> None:
         """Returns once every node has called it. Each link must be watched."""
@@ -109,6 +148,5 @@ class Group:
             self.tell(step=True)
 
     def leave(self, reason: str) -> None:
-        self.tell(failure=reason)
         for link in self.links:
-            link.close()
+            link.turn_away(reason)

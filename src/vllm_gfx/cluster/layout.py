@@ -1,35 +1,30 @@
-"""This node's place among several, and what all of them must have in common."""
+"""This node's place among several."""
 
 import contextlib
-import json
 import socket
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import click
 
-from vllm_gfx import addresses, redaction
+from vllm_gfx import addresses
 from vllm_gfx.launch import listener
 from vllm_gfx.launch.findings import Finding
-from vllm_gfx.launch.plan import Plan
-from vllm_gfx.launch.request import ENGINE_SIZES, MAX_INTEGER, Request
+from vllm_gfx.launch.request import MAX_INTEGER, Request
 
 MASTER_PORT = 29501
-SHARED_SIZES = ("--nnodes", *ENGINE_SIZES, "--data-parallel-size")
-SHARED_FLAGS = (
-    "--dtype",
-    "--quantization",
-    "--revision",
-    "--kv-cache-dtype",
-    "--max-model-len",
-    "--block-size",
-)
 
 
 class Failure(click.ClickException):
     """Ends this node, and through its message the others."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Stopped(Failure):
+    """A worker was told to stop, and waits for the head to finish its requests."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,8 @@ class Layout:
     master_port: int
     join_port: int
     join_seconds: float
+    drain_seconds: int
+    """How long the engine may take over its last requests."""
 
     @property
     def master(self) -> str:
@@ -54,7 +51,8 @@ def layout(request: Request, join_port: int | None, join_seconds: float) -> Layo
     port = request.integer("--master-port", MASTER_PORT, most=MAX_INTEGER - 1)
     if join_port == port:
         raise click.UsageError("--join-port must differ from --master-port")
-    return Layout(request.nodes, request.node_rank, head, port, join_port or port + 1, join_seconds)
+    drain = request.integer("--shutdown-timeout", 0, least=0, most=10**6)
+    return Layout(request.nodes, request.node_rank, head, port, join_port or port + 1, join_seconds, drain)
 
 
 def findings(place: Layout) -> Iterator[Finding]:
@@ -71,37 +69,3 @@ def findings(place: Layout) -> Iterator[Finding]:
             yield Finding(
                 "head-is-loopback", "warning", message, "# give --master-addr the head's IP address"
             )
-
-
-def installed_files() -> str:
-    """Stands in for a manifest: a digest of the hashes that pip recorded for vLLM's files."""
-    import hashlib  # Slow to import, and one machine does not need it.
-
-    records = (record for entry in sys.path for record in Path(entry).glob("vllm-*.dist-info/RECORD"))
-    lines = record.read_text().splitlines() if (record := next(records, None)) else []
-    hashed = sorted(line for line in lines if line.startswith("vllm/") and ".pyc," not in line)
-    return hashlib.sha256("\n".join(hashed).encode()).hexdigest()[:12]
-
-
-def identity(plan: Plan) -> dict[str, str]:
-    build, request = plan.build, plan.request
-    manifest = build.manifest or {"files": installed_files()}
-    return {
-        "targets": ",".join(build.targets),
-        **build.versions,
-        **{key: str(manifest[key]) for key in ("profile", "triton_from", "files") if key in manifest},
-        **{f"patch {name}": sha256 for name, sha256 in build.patches.items()},
-        "architecture": plan.choice.runs_as or "cpu",
-        "model": redaction.text(request.model),
-        "executor": "ray" if request.uses_ray else "mp",
-        **{name: str(request.integer(name, 1)) for name in SHARED_SIZES},
-        **{name: value for name in SHARED_FLAGS if (value := request.text(name))},
-    }
-
-
-def differences(head: Mapping[str, object], worker: Mapping[str, object]) -> str:
-    return "; ".join(
-        f"{key} is {json.dumps(worker.get(key))} there and {json.dumps(head.get(key))} on the head"
-        for key in {**head, **worker}
-        if head.get(key) != worker.get(key)
-    )

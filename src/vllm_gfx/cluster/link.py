@@ -19,6 +19,7 @@ class Link:
         """Of the node at the other end."""
         self.address: str = writer.get_extra_info("sockname")[0]
         """Of this end."""
+        self.peer: str = (writer.get_extra_info("peername") or ["a peer"])[0]
         # The kernel then notices a machine that vanishes, and a busy one is not taken for dead.
         connection = writer.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -32,10 +33,18 @@ class Link:
 
     async def receive(self) -> dict[str, Any]:
         """Empty when the other end has gone, or is no launcher."""
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, RecursionError):
             if isinstance(message := json.loads(await self.reader.readline()), dict):
                 return message
         return {}
+
+    @property
+    def is_gone(self) -> bool:
+        return self.reader.at_eof() or self.writer.is_closing()
+
+    def turn_away(self, reason: str) -> None:
+        self.send(failure=reason)
+        self.close()
 
     def close(self) -> None:
         self.writer.close()

@@ -8,12 +8,15 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping
 from typing import NoReturn
 
-from vllm_gfx.cluster import probe, ray
-from vllm_gfx.cluster.children import guarded
+from vllm_gfx.cluster import identity, probe, ray
+from vllm_gfx.cluster.children import drain, guarded
 from vllm_gfx.cluster.group import Group, say
-from vllm_gfx.cluster.layout import Failure, Layout, identity
+from vllm_gfx.cluster.layout import Failure, Layout, Stopped
 from vllm_gfx.cluster.link import interface
 from vllm_gfx.launch.plan import Plan
+from vllm_gfx.smoke.warden import GRACE_SECONDS
+
+TERMINATED = 128 + signal.SIGTERM
 
 
 def network(address: str, layout: Layout, uses_ray: bool) -> dict[str, str]:
@@ -24,8 +27,10 @@ def network(address: str, layout: Layout, uses_ray: bool) -> dict[str, str]:
     return settings | ({"RAY_ADDRESS": layout.master} if uses_ray else {})
 
 
-async def outlive(process: Process, name: str) -> NoReturn:
-    raise Failure(f"{name} exited with status {await process.wait()}; its own log says why")
+async def outlive(process: Process, name: str, is_engine: bool) -> NoReturn:
+    status = await process.wait()
+    message = f"{name} exited with status {status}; its own log says why"
+    raise Failure(message, max(status, 1) if is_engine else 1)
 
 
 async def relay(process: Process, is_up: asyncio.Event) -> None:
@@ -43,8 +48,9 @@ async def work(
     env: dict[str, str],
     probe_seconds: float | None,
     stack: contextlib.AsyncExitStack,
+    engines: list[Process],
 ) -> None:
-    """Ends only by a failure. What it starts is left on `stack`."""
+    """Ends only by a failure. What it starts is left on `stack`, and vLLM in `engines` too."""
     layout, uses_ray = group.layout, plan.request.uses_ray
     await group.join()
     found = network(group.links[0].address, layout, uses_ray)
@@ -53,7 +59,7 @@ async def work(
 
         async def start(argv: list[str], env: Mapping[str, str], output: int | None = None) -> Process:
             process = await stack.enter_async_context(guarded(argv, env, output))
-            tasks.create_task(outlive(process, f"{argv[0]} on node {layout.rank}"))
+            tasks.create_task(outlive(process, f"{argv[0]} on node {layout.rank}", argv == plan.argv))
             return process
 
         async def start_ray() -> None:
@@ -72,24 +78,40 @@ async def work(
                 await start_ray()
         await group.barrier()
         if layout.rank == 0 or not uses_ray:
-            await start(plan.argv, env)
+            engines.append(await start(plan.argv, env))
+
+
+def failure_of(task: "asyncio.Task[None]") -> Failure:
+    error = task.exception()
+    first = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+    if not isinstance(first, Failure):
+        raise RuntimeError("the launcher of this node failed") from error
+    return first
 
 
 async def run(plan: Plan, layout: Layout, env: Mapping[str, str], probe_seconds: float | None) -> int:
-    """Returns the exit status: 0 if this node was told to stop, and otherwise 1."""
-    group = Group(layout, identity(plan) | {"--probe": str(bool(probe_seconds))})
+    """Returns the status of this node's engine, or 1 where another node ended the group."""
+    group = Group(layout, identity.of(plan, layout, env) | {"--probe": str(bool(probe_seconds))})
+    engines: list[Process] = []
+    told = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, told.set)
     async with contextlib.AsyncExitStack() as stack:
-        task = asyncio.create_task(work(plan, group, dict(env), probe_seconds, stack))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        await asyncio.wait([task])
-        if task.cancelled():
-            group.leave(f"node {layout.rank} was stopped")
-            return 0
-        error = task.exception()
-        first = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-        if not isinstance(first, Failure):
-            task.result()
-        group.leave(str(first))
-        print(f"error: {first}", file=sys.stderr, flush=True)
-    return 1
+        task = asyncio.create_task(work(plan, group, dict(env), probe_seconds, stack, engines))
+        stop = asyncio.create_task(told.wait())
+        await asyncio.wait([task, stop], return_when=asyncio.FIRST_COMPLETED)
+        failure = failure_of(task) if task.done() else Stopped(f"node {layout.rank} was stopped")
+        if not task.done() and layout.rank and group.links:
+            group.tell(stop=True)
+            if plan.request.is_worker:  # The head needs it for its last requests.
+                await asyncio.wait([task], timeout=layout.drain_seconds + 2 * GRACE_SECONDS)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        status = 0
+        if engines and isinstance(failure, Stopped):
+            status = await drain(engines[0], layout.drain_seconds)
+        group.leave(failure.message)
+        if told.is_set():
+            return 0 if status == TERMINATED else status
+        print(f"error: {failure.message}", file=sys.stderr, flush=True)
+        return failure.status

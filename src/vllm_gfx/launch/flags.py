@@ -1,14 +1,10 @@
 """Reads a `vllm serve` command line as vLLM's parser would, without importing it."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-import click
 
 
 @dataclass(frozen=True)
@@ -25,11 +21,20 @@ class Flag:
 
 
 @cache
+def rows() -> list[list[str]]:
+    lines = Path(__file__).with_name("vllm_flags.txt").read_text().splitlines()
+    return [line.split() for line in lines if not line.startswith("#")]
+
+
+@cache
 def known() -> dict[str, tuple[str, str]]:
     """For each spelling, the full name and how many values it takes: 0, 1, ? or +."""
-    lines = Path(__file__).with_name("vllm_flags.txt").read_text().splitlines()
-    rows = (line.split() for line in lines if not line.startswith("#"))
-    return {spelling: (row[0], row[-1]) for row in rows for spelling in row[:-1]}
+    return {spelling: (row[0], row[-2]) for row in rows() for spelling in row[:-2]}
+
+
+def in_groups(*groups: str) -> set[str]:
+    """The flags that `vllm serve --help=GROUP` lists."""
+    return {row[0] for row in rows() if row[-1] in groups}
 
 
 def resolve(spelling: str) -> tuple[str, str]:
@@ -72,49 +77,3 @@ def scan(words: Sequence[str]) -> Iterator[Flag]:
             values = tuple(words[start + 1 : end]) if attached is None else (attached,)
             yield Flag(name, key, values, tuple(words[start:end]))
         start = end
-
-
-def not_yaml(error: Exception) -> str:
-    """The error's own text quotes the line, which may hold a key."""
-    return " at ".join(["is not valid YAML", *re.findall(r"line \d+", str(error))[-1:]])
-
-
-def load_config(path: str, *, is_copied: bool = False) -> dict[Any, Any]:
-    """A file of which vLLM gets only a copy may have any name, and any encoding that YAML allows."""
-    import yaml  # Slow to import, and most starts have no file.
-
-    try:
-        if not is_copied and not path.endswith((".yaml", ".yml")):
-            raise ValueError("vLLM needs its name to end in .yaml or .yml")
-        content = Path(path).read_bytes()
-        settings = yaml.safe_load(content if is_copied else content.decode("utf-8-sig"))
-        if not isinstance(settings, dict):
-            raise ValueError("it must hold lines of `flag: value`")
-    except yaml.YAMLError as error:
-        raise click.UsageError(f"--config {path} {not_yaml(error)}") from None
-    except UnicodeDecodeError:
-        raise click.UsageError(f"cannot use --config {path}: save it as UTF-8") from None
-    except (OSError, ValueError) as error:
-        raise click.UsageError(f"cannot use --config {path}: {getattr(error, 'strerror', error)}") from None
-    return settings
-
-
-def switch_off(key: object) -> set[str]:
-    """The flag that turns a setting off, if it has one."""
-    return {f"--no-{key}".replace("_", "-")} & known().keys()
-
-
-def config_words(settings: dict[Any, Any]) -> Iterator[str]:
-    """The words that vLLM puts in place of a --config file."""
-    for key, value in settings.items():
-        if value is True:
-            yield f"--{key}"
-        elif value is False:
-            yield from switch_off(key)
-        elif isinstance(value, list):
-            yield from [f"--{key}", *map(str, value)] if value else []
-        else:
-            yield from [
-                f"--{key}",
-                json.dumps(value, default=str, skipkeys=True) if isinstance(value, dict) else str(value),
-            ]

@@ -106,7 +106,7 @@ def plan(
         made = on_cpu(host, build, request, environ)
     additions = [*made.additions, *defaults.node_flags(request)]
     additions += [
-        Addition((flag,), "vLLM overlooks a false setting spelt with _") for flag in request.overlooked
+        Addition((flag,), "vLLM overlooks a false setting in a --config file") for flag in request.overlooked
     ]
     return replace(
         made,

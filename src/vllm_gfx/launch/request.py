@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from vllm_gfx.launch import flags
+from vllm_gfx.launch import config, flags
 from vllm_gfx.launch.flags import Flag
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
@@ -35,7 +35,7 @@ class Request:
     flags: tuple[Flag, ...]
     """The file's and then the command line's, so that the last one wins."""
     overlooked: tuple[str, ...] = ()
-    """Flags for the file's settings such as `some_switch: false`, which vLLM would drop in silence."""
+    """Flags for the file's settings such as `some-switch: false`, which vLLM would drop in silence."""
     dropped: tuple[str, ...] = ()
     """The file's settings that become no flag at all, such as an empty list."""
 
@@ -64,19 +64,20 @@ class Request:
             raise click.UsageError(f"{name} needs a number, not {self.text(name)!r}") from None
 
     def mapping(self, name: str) -> dict[str, Any]:
-        """A JSON value, or the dotted flags that stand for one. vLLM reports what is not JSON."""
-        merged: dict[str, Any] = {}
+        """A JSON value, or the dotted flags that take its place. vLLM reports what is not JSON."""
+        by_spelling: dict[
+            str, dict[str, Any]
+        ] = {}  # vLLM merges those of one spelling, and the last one wins.
         for flag in self.flags:
             if flag.name == name and flag.key:
-                *path, leaf = flag.key.split(".")
-                inner = merged
-                for key in path:
-                    if not isinstance(inner.get(key), dict):
-                        inner[key] = {}
-                    inner = inner[key]
-                inner[leaf] = loose_json(flag.values[0])
-        whole = loose_json(self.text(name) or "")
-        return merged or (whole if isinstance(whole, dict) else {})
+                is_list = flag.key.endswith("+")
+                value = flag.values[0].split(",") if is_list else dotted_value(flag.values[0])
+                for key in reversed(flag.key.removesuffix("+").split(".")):
+                    value = {key: value}
+                spelling = flags.split(flag.words[0])[0]
+                by_spelling[spelling] = merged(by_spelling.get(spelling), value)
+        whole = [*by_spelling.values()][-1] if by_spelling else loose_json(self.text(name) or "")
+        return whole if isinstance(whole, dict) else {}
 
     @property
     def engine_size(self) -> int:
@@ -132,8 +133,24 @@ class Request:
 def loose_json(text: str) -> Any:
     try:
         return json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return text
+
+
+def dotted_value(text: str) -> Any:
+    """JSON, a size such as 1.5k or 80G, or else text."""
+    if size := re.fullmatch(r"(\d{1,30}(?:\.\d+)?)([kmgt])|(\d{1,30})([KMGT])", text.strip()):
+        power = "kmgt".index((size[2] or size[4]).lower()) + 1
+        return int(float(size[1]) * 1000**power) if size[2] else int(size[3]) * 1024**power
+    with contextlib.suppress(ValueError):
+        return int(text)
+    return loose_json(text)
+
+
+def merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: merged(old.get(key), value) for key, value in new.items()}
+    return old + new if isinstance(old, list) and isinstance(new, list) else new
 
 
 def default_model(typed: Sequence[Flag], environ: Mapping[str, str]) -> str:
@@ -148,8 +165,8 @@ def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
     files = [flag for flag in typed if flag.name == "--config"]
     if len(files) > 1:
         raise click.UsageError("vLLM takes only one --config file")
-    settings = flags.load_config(files[0].values[0]) if files and files[0].values else {}
-    both = (*flags.scan(list(flags.config_words(settings))), *typed)
+    settings = config.load(files[0].values[0]) if files and files[0].values else {}
+    both = (*flags.scan(list(config.words(settings))), *typed)
     for flag in both:
         if not flag.values and (flag.key or flags.resolve(flag.name)[1] == "1"):
             raise click.UsageError(f"{flag.name} needs a value")
@@ -159,14 +176,14 @@ def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
     overlooked = tuple(
         name
         for key, value in settings.items()
-        if value is False and "_" in str(key)
-        for name in flags.switch_off(key)
+        if value is False
+        for name in config.switch_off(key)
         if name.replace("--no-", "--") not in named
     )
     dropped = tuple(
         flags.resolve(flags.split(f"--{key}")[0])[0]
         for key, value in settings.items()
-        if not any(flags.config_words({key: value}))
+        if not any(config.words({key: value}))
     )
     # vLLM accepts --config=FILE and then ignores the file, so that one spelling is changed.
     words = [word for flag in typed for word in (("--config", *flag.values) if flag in files else flag.words)]

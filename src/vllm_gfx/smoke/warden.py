@@ -1,6 +1,7 @@
 """Runs a command, and ends it and all its descendants when it exits or our standard input closes.
 
 The kernel closes a pipe however its writer dies, so this also cleans up after a parent that got SIGKILL.
+A line on that pipe ends the command too, and is the number of seconds that it has to stop.
 """
 
 import contextlib
@@ -104,9 +105,10 @@ def main(argv: list[str]) -> int:
     )
     while command.poll() is None and not stop and not select.select([sys.stdin], [], [], 0.1)[0]:
         pass
+    told = sys.stdin.readline() if select.select([sys.stdin], [], [], 0)[0] else ""
     command.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
-        command.wait(GRACE_SECONDS)
+        command.wait(float(told or GRACE_SECONDS))
     command.kill()
     status = command.wait()
     kill_descendants()

@@ -1,5 +1,6 @@
 """Several launchers on loopback, with made-up hosts and a made-up engine. tests/engine has the real one."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,6 +12,10 @@ import pytest
 
 from dev.emulator.made_up_host import MI50, RX_7900, RX_9070
 from tool.launch.private_network import private_network, set_loopback
+from vllm_gfx.cluster import identity, layout
+from vllm_gfx.launch import request
+from vllm_gfx.launch.build import Build
+from vllm_gfx.launch.plan import Plan
 from vllm_gfx.smoke.server import free_port
 
 ENGINE = """
@@ -57,20 +62,97 @@ def test_head_and_workers_start_in_any_order(node):
 
 
 @pytest.mark.parametrize("what", ["torch", "patch a", "architecture", "--dtype"])
-def test_a_node_that_differs_is_refused(node, manifest, what):
+def test_a_node_that_differs_is_refused_and_the_head_goes_on_waiting(node, manifest, what):
     head = node(0)
     patches = [{"name": "a", "sha256": "2" if what == "patch a" else "1"}]
     manifest(["gfx906", "gfx1100"], patches, "other.json", torch="2.14" if what == "torch" else None)
     words = ["--dtype", "half"] if what == "--dtype" else []
     worker = node(1, *words, card=RX_7900 if what == "architecture" else MI50)
-    for each in (head, worker):
-        assert each.fails_with(f"node 1 is refused, since its build or command differs: {what} is ")
-        assert "\nengine " not in each.log.read_text()
+    assert worker.fails_with(f"node 1 is refused, since it differs from the head in {what}")
+    assert "\nengine " not in head.says(f"node 1 is refused, since its build or command differs: {what} is ")
+    assert head.poll() is None
 
 
-def test_two_nodes_with_one_rank(node):
-    for each in [node(0, nodes=3), node(1, nodes=3), node(1, nodes=3)]:
-        assert each.fails_with("two nodes have --node-rank 1")
+def compared(line, **env):
+    words = f"m -pp 2 -n 2 --master-addr 127.0.0.1 {line}".split()
+    made = Plan(Build(("cpu",), manifest={"targets": ["cpu"]}), request.parse(words, {}))
+    return identity.of(made, layout.layout(made.request, None, 1), env)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-dcp 2",
+        "--master-port 9",
+        "-ep",
+        "--max-num-seqs 2",
+        "--disable-prefix-caching",
+        "-cc.mode 0",
+        "--a-new-flag",
+    ],
+)
+def test_every_setting_is_compared(line):
+    assert len(identity.unlike(compared(""), compared(line))) == 1
+
+
+def test_but_not_a_spelling_or_what_concerns_one_machine():
+    own = "-r 1 --port 1 --api-key k --hf-token t --device-ids 1 --download-dir d --gpu-memory-utilization .5 -tp 1"
+    spelt = '--compilation_config {"mode":0} --no-enable-prefix-caching'
+    assert compared(f"{own} {spelt}", NCCL_SOCKET_IFNAME="a") == compared(
+        "-cc.mode=0 --disable-prefix-caching"
+    )
+    assert compared("", VLLM_PP_LAYER_PARTITION="1,3") != compared("")
+
+
+def test_a_stranger_learns_nothing_and_idle_connections_keep_nobody_out(node, ports):
+    (head := node(0, "--revision", "made-up-revision")).says("waiting")
+    address = ("127.0.0.1", ports[-1])
+    for identity_sent in ("{}", '{"\\u001b[2J": 1}', "[" * 5000):
+        with socket.create_connection(address) as stranger:
+            stranger.sendall(f'{{"format": 2, "rank": 1, "identity": {identity_sent}}}\n'.encode())
+            assert not re.search("made-up|revision|gfx906|patch", stranger.makefile().read())
+    assert "\x1b" not in head.says("127.0.0.1: node 1 is refused")
+    psutil.Process(head.pid).rlimit(psutil.RLIMIT_NOFILE, (400, 400))
+    with contextlib.ExitStack() as idle:
+        for _ in range(500):
+            idle.enter_context(socket.create_connection(address))
+        assert all(map(engine_of, [node(1, "--revision", "made-up-revision"), head]))
+
+
+def test_of_two_nodes_with_one_rank_the_later_stays(node):
+    """The head cannot tell this from a worker that returns while its old connection still looks alive."""
+    head, first = node(0, nodes=3), node(1, nodes=3)
+    head.says("node 1 has joined")
+    second = node(1, nodes=3)
+    assert first.fails_with("two nodes have --node-rank 1")
+    assert all(map(engine_of, [node(2, nodes=3), second, head]))
+
+
+DRAINING = """
+import os, signal, sys, time
+def stop(*_):
+    mark = os.path.dirname(__file__) + "/worker-stopped"
+    if "--headless" in sys.argv:
+        open(mark, "w").close()
+    else:
+        time.sleep(float(os.environ["SECONDS_LEFT"]))
+        print("drained", "alone" if os.path.exists(mark) else "together", flush=True)
+    sys.exit()
+signal.signal(signal.SIGTERM, stop)
+"""
+
+
+@pytest.mark.parametrize(
+    ("stopped", "seconds"), [({0}, 1), ({1}, 1), ({0, 1}, 1), pytest.param({0}, 12, marks=pytest.mark.slow)]
+)
+def test_the_head_finishes_its_requests_while_the_worker_is_there(node, program, stopped, seconds):
+    program("vllm", DRAINING + ENGINE)
+    nodes = [node(rank, "--shutdown-timeout", "300", SECONDS_LEFT=str(seconds)) for rank in (0, 1)]
+    assert all(map(engine_of, nodes))
+    for rank in stopped:
+        nodes[rank].terminate()
+    assert [each.wait(300) for each in nodes] == [0 if rank in stopped else 1 for rank in (0, 1)]
+    assert "drained together" in nodes[0].log.read_text()
 
 
 def test_a_stray_connection_and_a_worker_that_restarts_do_no_harm(node, ports):
@@ -100,6 +182,7 @@ def test_a_killed_node_ends_the_other(node, victim, rank):
         f"node {rank} was lost" if victim == "launcher" else f"vllm on node {rank} exited with status 137"
     )
     assert nodes[1 - rank].fails_with(f"error: {message}")
+    assert nodes[rank].wait(300) == (137 if victim == "engine" else -signal.SIGKILL)
     assert not psutil.wait_procs(engines, timeout=120)[1]
 
 

@@ -9,6 +9,7 @@ from vllm_gfx.launch.exposure import GUARD
 
 SECRET = "s3cr3t-made-up"
 FITTED = ["--max-model-len", "auto"]
+BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12))
 GUARDED = ["--middleware", GUARD]
 
 
@@ -71,13 +72,26 @@ def test_a_config_file(root, serve, tmp_path, start):
         (b"", "flag: value"),
         (f"api-key: [{SECRET}".encode(), "line 1"),
         (b"\xff\xfe", "UTF-8"),
+        (b"1: 2", "flag: value"),
+        (f"api-key: !!int {SECRET}".encode(), "not valid YAML"),
+        (b"hf-overrides: {day: 2026-01-01}", "quotes"),
+        (b"a: " + b"[" * 100_000, "nested"),
+        (b"a: &a [*a]", "nested"),
+        (b"a: " + b"x" * 300_000, "256 KiB"),
+        (BOMB.encode(), "256 KiB"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_config_file(root, serve, tmp_path, content, cause):
     if content is not None:
         (tmp_path / "bad.yaml").write_bytes(content)
     outcome = serve(root, "gfx906", "--config", tmp_path / "bad.yaml")
     assert outcome.status == 2 and cause in outcome.text and SECRET not in outcome.text
+
+
+def test_a_file_with_no_end_is_refused(root, serve, tmp_path):
+    (tmp_path / "endless.yaml").symlink_to("/dev/zero")
+    assert "256 KiB" in serve(root, "gfx906", "--config", tmp_path / "endless.yaml").text
 
 
 @pytest.mark.parametrize(
@@ -120,7 +134,12 @@ def test_no_secret_is_printed(root, run, line, form):
     words = shlex.split(line.replace("SECRET", SECRET))
     env = {"HF_TOKEN": SECRET, "VLLM_API_KEY": SECRET}
     outcome = run("serve", "--dry-run", *form, "--sysroot", root, "--targets", "gfx906", *words, **env)
-    assert outcome.status == 0 and SECRET not in outcome.text and "***" in outcome.text
+    assert SECRET not in outcome.text
+    assert (
+        "empty or null" in outcome.text
+        if " -SECRET" in line
+        else outcome.status == 0 and "***" in outcome.text
+    )
 
 
 def test_doctor_is_fit_to_paste(root, run):
@@ -142,8 +161,8 @@ def test_a_flag_and_its_value_in_one_word(root, serve):
     assert outcome.status == 2 and "came as one word" in outcome.text and SECRET not in outcome.text
 
 
-def test_a_false_setting_spelt_with_underscores_takes_effect(host, serve, tmp_path):
-    (config := tmp_path / "a.yaml").write_text("enforce_eager: false\nenable_prefix_caching: false\n")
+def test_a_false_setting_takes_effect(host, serve, tmp_path):
+    (config := tmp_path / "a.yaml").write_text("enforce-eager: false\nenable_prefix_caching: false\n")
     argv = serve(host(), "cpu", "--config", config, "--enable-prefix-caching")["argv"]
     assert "--no-enforce-eager" in argv and not {"--enforce-eager", "--no-enable-prefix-caching"} & set(argv)
 
