@@ -14,8 +14,7 @@ from dev.setup import nix, series
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli, markdown
 from vllm_gfx.explain.signatures import catalogue
-from vllm_gfx.launch import overrides
-from vllm_gfx_hardware import targets
+from vllm_gfx_hardware import runtime, targets
 
 Rows = Iterator[Sequence[str]]
 """The headings, and then the rows."""
@@ -49,7 +48,7 @@ def compatible_chips() -> Rows:
     for name, chip in sorted(targets.chips().items()):
         if chip.compatible:
             verdict = "safe" if chip.compatibility == "safe" else "probably safe; a warning"
-            yield name, chip.compatible, overrides.version(chip.compatible), verdict
+            yield name, chip.compatible, runtime.version(chip.compatible), verdict
 
 
 def failures() -> Rows:

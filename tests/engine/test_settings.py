@@ -142,5 +142,8 @@ def test_settings_are_read_as_vllm_reads_them(tmp_path):
     assert len(accepted) > len(lines) / 2
     for words, reading, expected in accepted:
         files = [Path(word).read_text() for word in words if word.endswith(".yaml")]
+        if reading is None and expected["model_tag"] and expected["model_tag"] not in words:
+            continue  # vLLM took a word of the file for the model's name, and we refuse that.
+        expected["api_key"] = expected["api_key"] and [str(key) for key in expected["api_key"]]
         expected["model"] = expected["model_tag"] or expected["model"]
         assert reading and reading == {key: expected[key] for key in reading}, (words, files)

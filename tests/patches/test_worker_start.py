@@ -14,8 +14,7 @@ import pytest
 
 from dev.emulator import rocm_platform, triton_offline
 from dev.setup import flash_attn, source
-from vllm_gfx.launch import overrides
-from vllm_gfx_hardware import targets
+from vllm_gfx_hardware import runtime, targets
 
 FLAGS = """--max-model-len 4096 --gpu-memory-utilization 0.95 --limit-mm-per-prompt '{"image": 0, "video": 0}'
 --attention-backend TRITON_ATTN"""
@@ -111,7 +110,7 @@ def start(target, folder):
 @pytest.mark.slow
 def test_the_worker_starts_and_every_kernel_that_it_launches_compiles(target, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
-    env = {overrides.PLAIN: overrides.version(target)}
+    env = {runtime.OVERRIDE: runtime.version(target)}
     started = rocm_platform.run(source.patched([target]), target, start, target, str(tmp_path), env=env)
     dtype = "torch.float16" if targets.table()[target].bf16 == "no" else "torch.bfloat16"
     assert (started["dtype"], started["compiler"]) == (dtype, "inductor")

@@ -1,14 +1,20 @@
+import json
+
 import pytest
+from click.testing import CliRunner
 
 from vllm_gfx import cli
 from vllm_gfx_hardware import targets
 
 
-def test_the_command(run):
-    assert all(name in run("targets").text for name in targets.table())
-    assert [entry["name"] for entry in run("targets", "--json")["targets"]] == list(targets.table())
-    assert "nix run .#serve-gfx1030" in run("targets", "RX", "6600").text
-    assert run("targets", "Voodoo", "2").status == 1
+def test_the_command():
+    def run(*words):
+        return CliRunner().invoke(cli.main, ["targets", *words], catch_exceptions=False)
+
+    assert all(name in run().output for name in targets.table())
+    assert [entry["name"] for entry in json.loads(run("--json").output)["targets"]] == list(targets.table())
+    assert "HSA_OVERRIDE_GFX_VERSION=10.3.0.\n  nix run .#serve-gfx1030" in run("RX", "6600").output
+    assert run("Voodoo", "2").exit_code == 1
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import click
 
 from vllm_gfx import addresses
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import listener
-from vllm_gfx.launch.findings import Finding
 from vllm_gfx.launch.request import MAX_INTEGER, Request
 
 MASTER_PORT = 29501

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from vllm_gfx.cluster.layout import Layout
-from vllm_gfx.launch.findings import Finding
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch.request import Request
 
 IS_UP = b"Ray runtime started"

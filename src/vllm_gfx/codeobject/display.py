@@ -26,7 +26,7 @@ def as_json(report: Report) -> dict[str, Any]:
         }
         for entry in report.entries
     ]
-    return {"kernels": kernels, "findings": [asdict(finding) for finding in report.findings]}
+    return {"kernels": kernels, "findings": [finding.json() for finding in report.findings]}
 
 
 def row(label: str, entries: Sequence[Entry]) -> list[Text]:

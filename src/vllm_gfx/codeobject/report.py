@@ -3,18 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from vllm_gfx import codeobject
 from vllm_gfx.codeobject import CodeObject, Kernel, Unreadable, instructions
+from vllm_gfx.findings import Finding
 from vllm_gfx_hardware import targets
-
-
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    severity: Literal["error", "info"]
-    message: str
 
 
 @dataclass(frozen=True)

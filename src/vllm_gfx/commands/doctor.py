@@ -3,14 +3,14 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from vllm_gfx import redaction
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import build, choice, defaults, diagnosis, host, options, report
-from vllm_gfx.launch.findings import Finding, gib, has_error, worst_first
+from vllm_gfx.launch.findings import gib, has_error, worst_first
 from vllm_gfx_hardware import targets
 
 RELEVANT = re.compile(
@@ -70,7 +70,7 @@ def command(as_json: bool, names: tuple[str, ...] | None, sysroot: Path) -> None
         report.show_json(
             {
                 "gpus": [report.gpu_json(gpu) | {"visible": gpu in chosen.visible} for gpu in machine.gpus],
-                "findings": [asdict(finding) for finding in findings],
+                "findings": [finding.json() for finding in findings],
                 "kernel": machine.kernel or None,
                 "environment": variables(os.environ),
                 **report.build_json(built),

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import asdict
 from typing import BinaryIO
 
 import click
@@ -45,7 +44,7 @@ def command(log: BinaryIO, as_json: bool) -> None:
     if diagnosis.lines and not diagnosis.is_log:
         raise click.UsageError(NOT_A_LOG)
     if as_json:
-        findings = [asdict(each) for each in diagnosis.findings]
+        findings = [each.json() for each in diagnosis.findings]
         click.echo(json.dumps({"lines": diagnosis.lines, "findings": findings}, indent=2))
     else:
         click.echo(describe(diagnosis.findings) or all_clear(diagnosis))

@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from vllm_gfx.cluster import layout, ray
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import (
     build,
     checkpoint,
@@ -19,7 +20,7 @@ from vllm_gfx.launch import (
     report,
     request,
 )
-from vllm_gfx.launch.findings import Finding, has_error
+from vllm_gfx.launch.findings import has_error
 from vllm_gfx.launch.plan import Plan, plan
 
 SECONDS = click.IntRange(1, 10**6)

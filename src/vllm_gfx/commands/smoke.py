@@ -44,7 +44,7 @@ def conclude(run: Run, log: Path | None, as_json: bool) -> None:
             "ok": run.ok,
             "model": run.model,
             "checks": [asdict(result) for result in run.results],
-            "findings": [asdict(finding) for finding in run.findings],
+            "findings": [finding.json() for finding in run.findings],
             "log": log and str(log),
             "log_tail": run.log_tail,
         }

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from vllm_gfx import card_names
-from vllm_gfx.launch import options, overrides
-from vllm_gfx_hardware import targets
+from vllm_gfx.launch import options
+from vllm_gfx_hardware import runtime, targets
 from vllm_gfx_hardware.targets import Target
 
 
@@ -34,7 +34,7 @@ def answer(chip: Target) -> Iterator[str]:
         yield "  No build has code for it, and no override is safe on it."
         return
     if target != chip.name:
-        yield f"  It runs {target}'s code; the launcher sets {overrides.PLAIN}={overrides.version(target)}."
+        yield f"  It runs {target}'s code; the launcher sets {runtime.OVERRIDE}={runtime.version(target)}."
     yield f"  nix run .#serve-{target}"
 
 

@@ -13,6 +13,7 @@ from vllm_gfx.explain.life import Life, Suspect
 from vllm_gfx.explain.lines import Line
 from vllm_gfx.explain.quote import quote
 from vllm_gfx.explain.signatures import catalogue
+from vllm_gfx.findings import Finding
 
 LOG_WITHIN = 16_000_000
 """A file is given up on when this many characters have had no line like a log's."""
@@ -25,17 +26,6 @@ LINES_AHEAD = 12
 """How far a reason is looked for."""
 
 UNKNOWN = catalogue().unknown.causes[0]
-
-
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    line: int | None
-    message: str
-    cause: str
-    fix: str
-    """Where there are several causes, `cause` and `fix` number them alike, and `id` is the first one's."""
-    severity: str = "error"
 
 
 @dataclass(frozen=True)
@@ -115,7 +105,7 @@ def finding(suspect: Suspect, facts: Set[str]) -> Finding:
     causes = signature.likely(facts)
     message = quote(text, signature.text)
     why, cure = numbered([each.why for each in causes]), numbered([each.cure for each in causes])
-    return Finding(causes[0].id, number, message, why, cure)
+    return Finding(causes[0].id, "error", message, fix=cure, cause=why, line=number)
 
 
 def describe(findings: list[Finding]) -> str:

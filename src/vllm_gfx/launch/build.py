@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import click
+from packaging.version import InvalidVersion, Version
 
-from vllm_gfx.launch.findings import Finding
+from vllm_gfx.findings import Finding
 from vllm_gfx_hardware import targets
 
 MANIFEST = "VLLM_GFX_MANIFEST"
@@ -20,8 +21,9 @@ PLANNED = "_VLLM_GFX_PLANNED"
 EXPECTED_AITER = "0.1.24.post1"
 """What the ROCm image of this vLLM release holds."""
 EXPECTING_VLLM = "0.32.0"
-DISTRIBUTIONS = {"vllm": "vllm", "torch": "torch", "triton": "triton", "aiter": "amd_aiter", "ray": "ray"}
-DISTRIBUTIONS |= {"vllm-gguf-plugin": "vllm_gguf_plugin"}
+DISTRIBUTIONS = {name: name for name in ("vllm", "torch", "triton", "ray", "vllm-gguf-plugin")} | {
+    "aiter": "amd-aiter"
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,11 @@ class Build:
 
 
 def release(version: str) -> tuple[int, ...]:
-    numbers = re.search(r"\d+(\.\d+)*", version)
-    return tuple(map(int, numbers[0].split("."))) if numbers else ()
+    """The numbers of a package's or a kernel's version, or none where it is no version."""
+    try:
+        return Version(version.partition("-")[0].removesuffix("+")).release
+    except InvalidVersion:
+        return ()
 
 
 def program(name: str) -> str | None:
@@ -89,12 +94,14 @@ def from_manifest(path: Path) -> Build:
 
 
 def installed_versions() -> dict[str, str]:
-    """From the names of the .dist-info folders, since importlib.metadata takes longer than a whole plan."""
-    folders = (folder.stem for entry in reversed(sys.path) for folder in Path(entry).glob("*.dist-info"))
-    found = dict(name.lower().partition("-")[::2] for name in folders)
-    if "vllm" not in found:
-        return {}
-    return {name: found[key] for name, key in DISTRIBUTIONS.items() if key in found}
+    from importlib import metadata  # Slow to import, and our own builds have a manifest.
+
+    found = {
+        name: installed.version
+        for name, key in DISTRIBUTIONS.items()
+        for installed in list(metadata.distributions(name=key, path=sys.path))[:1]
+    }
+    return found if "vllm" in found else {}
 
 
 def from_installation(environ: Mapping[str, str]) -> Build:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_gfx import models
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch.checkpoint import Checkpoint
 from vllm_gfx.launch.defaults import Addition
-from vllm_gfx.launch.findings import Finding
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models.config import Model
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from vllm_gfx.findings import Finding, Severity
 from vllm_gfx.launch import build as builds
 from vllm_gfx.launch import diagnosis, masks, overrides
 from vllm_gfx.launch.build import Build
-from vllm_gfx.launch.findings import Finding, Severity, has_error, listing
+from vllm_gfx.launch.findings import has_error, listing
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.overrides import Route
 from vllm_gfx_hardware import kfd, targets

@@ -57,6 +57,11 @@ def parse(content: str | bytes) -> dict[str, Any]:
         raise ValueError(
             "a nested setting holds what JSON cannot, such as a date; put it in quotes"
         ) from None
+    for key, value in settings.items():
+        # vLLM would take the word that is left over for the model's name.
+        if not all(flag.name for flag in flags.scan(list(words({key: value})))):
+            is_switch = flags.resolve(flags.split(f"--{key}")[0])[1] == "0"
+            raise ValueError(f"{key} takes {'true or false, with no quotes' if is_switch else 'one value'}")
     return settings
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch.build import Build
-from vllm_gfx.launch.findings import Finding, Setting
+from vllm_gfx.launch.findings import Setting
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.request import Request
 from vllm_gfx_hardware import targets

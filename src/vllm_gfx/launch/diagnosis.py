@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from vllm_gfx.findings import Finding, Severity
 from vllm_gfx.launch.build import release
-from vllm_gfx.launch.findings import Finding, Severity, gib, listing
+from vllm_gfx.launch.findings import gib, listing
 from vllm_gfx.launch.host import KFD, NODES, Barrier, Host
 from vllm_gfx_hardware import sysfs
 from vllm_gfx_hardware.kfd import Gpu

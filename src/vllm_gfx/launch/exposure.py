@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from vllm_gfx import addresses
 from vllm_gfx.engine import plugin
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import listener
 from vllm_gfx.launch.defaults import Addition
-from vllm_gfx.launch.findings import Finding, Setting
+from vllm_gfx.launch.findings import Setting
 from vllm_gfx.launch.request import Request
 
 ALLOW = "--allow-no-api-key"

@@ -1,20 +1,11 @@
-"""What the launcher has to say about a host or a request."""
+"""How the launcher words and orders what it has to say."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
-Severity = Literal["error", "warning", "info"]
+from vllm_gfx.findings import Finding
+
 SEVERITIES = ("error", "warning", "info")
-
-
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    severity: Severity
-    message: str
-    fix: str = ""
-    """One line for a shell. Advice that is not a command follows a `#`."""
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import memory
 from vllm_gfx.launch.choice import Choice
-from vllm_gfx.launch.findings import Finding, gib
+from vllm_gfx.launch.findings import gib
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.memory import GIB, WORKING_BYTES, Budget
 from vllm_gfx.launch.request import Request

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from vllm_gfx.launch.findings import Finding
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch.request import Request
 from vllm_gfx_hardware import sysfs
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_gfx import redaction
-from vllm_gfx.launch.findings import Finding, listing
+from vllm_gfx.findings import Finding
+from vllm_gfx.launch.findings import listing
 from vllm_gfx_hardware import runtime
 from vllm_gfx_hardware.kfd import Gpu
 from vllm_gfx_hardware.runtime import CUDA, HIP, ROCR

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import build, chat, fit, memory, support
 from vllm_gfx.launch.checkpoint import Checkpoint
 from vllm_gfx.launch.defaults import Addition
-from vllm_gfx.launch.findings import Finding
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.request import Request

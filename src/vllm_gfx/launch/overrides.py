@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vllm_gfx.launch.findings import Finding, Setting, Severity, listing
+from vllm_gfx.findings import Finding, Severity
+from vllm_gfx.launch.findings import Setting, listing
 from vllm_gfx.launch.host import Host
 from vllm_gfx_hardware import runtime, targets
 from vllm_gfx_hardware.kfd import Gpu

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import defaults, exposure, masks, overrides
 from vllm_gfx.launch.build import MANIFEST, PLANNED, Build
 from vllm_gfx.launch.choice import Choice, Demand, choose
 from vllm_gfx.launch.defaults import Addition
-from vllm_gfx.launch.findings import Finding, Setting, worst_first
+from vllm_gfx.launch.findings import Setting, worst_first
 from vllm_gfx.launch.fit import Fit
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.request import MODEL_VARIABLE, Request

@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from vllm_gfx import redaction
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch.build import Build
-from vllm_gfx.launch.findings import Finding, gib, has_error, listing
+from vllm_gfx.launch.findings import gib, has_error, listing
 from vllm_gfx.launch.fit import Fit
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx_hardware.kfd import Gpu
@@ -33,7 +34,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "env": plan.env,
         "unset": plan.unset,
         "argv": list(redaction.command(plan.argv)),
-        "findings": [asdict(finding) for finding in plan.findings],
+        "findings": [finding.json() for finding in plan.findings],
         "model": redaction.text(plan.request.model),
         "fit": asdict(plan.fit),
         **build_json(plan.build),

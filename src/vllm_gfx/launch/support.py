@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch.build import Build
-from vllm_gfx.launch.findings import Finding, listing
+from vllm_gfx.launch.findings import listing
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 from vllm_gfx.models.config import Model

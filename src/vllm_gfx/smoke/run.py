@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, Literal, TypeVar
 
-from vllm_gfx.explain.diagnose import UNKNOWN, Finding, diagnose
+from vllm_gfx.explain.diagnose import UNKNOWN, diagnose
+from vllm_gfx.findings import Finding
 from vllm_gfx.smoke import checks, kinds, other_checks, server, tool_call
 from vllm_gfx.smoke.client import Client
 from vllm_gfx.smoke.kinds import Kind

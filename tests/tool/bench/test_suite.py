@@ -64,7 +64,7 @@ def path(tmp_path):
         (CASE.replace("model.", "missing."), "missing.yaml: No such file"),
         (CASE.replace("model.", "no-model."), "model: is needed, here or in no-model.yaml"),
         (CASE.replace("model.", "list."), "list.yaml: it must hold lines of `flag: value`"),
-        (CASE.replace("model.", "broken."), "broken.yaml is not valid YAML at line 1"),
+        (CASE.replace("model.", "broken."), "broken.yaml: it is not valid YAML at line 1"),
     ],
 )
 def test_a_mistake_names_the_file_the_key_and_what_is_allowed(path, text, message):

@@ -72,6 +72,8 @@ def test_a_config_file(root, serve, tmp_path, start):
         (b"", "flag: value"),
         (f"api-key: [{SECRET}".encode(), "line 1"),
         (b"\xff\xfe", "UTF-8"),
+        (b"enforce-eager: 'true'", "true or false"),
+        (b"port: [1, 2]", "one value"),
         (b"1: 2", "flag: value"),
         (f"api-key: !!int {SECRET}".encode(), "not valid YAML"),
         (b"hf-overrides: {day: 2026-01-01}", "quotes"),

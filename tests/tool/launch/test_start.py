@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900
+from dev.emulator.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, put
 from dev.setup.workspace import ROOT
 from vllm_gfx.launch import build, listener
 from vllm_gfx.smoke.server import free_port
@@ -126,9 +126,24 @@ def test_aiter_is_on_only_where_it_is_recent(host, serve, doctor, manifest, aite
     assert ("aiter-old" in doctor(host(MI300_PARTITION), None).ids("warning")) == (aiter == "0.1.11")
 
 
+@pytest.mark.parametrize(
+    ("version", "numbers"),
+    [
+        ("0.1.24.post1", (0, 1, 24)),
+        ("v0.36.0rc1+rocm721", (0, 36, 0)),
+        ("6.14.0-33-generic", (6, 14, 0)),
+        ("6.18.4+deb14-amd64", (6, 18, 4)),
+        ("6.19.0+", (6, 19, 0)),
+        ("none", ()),
+    ],
+)
+def test_versions(version, numbers):
+    assert build.release(version) == numbers
+
+
 def test_beside_another_vllm(host, serve, tmp_path):
     build.sys.path.append(str(tmp_path))
-    (tmp_path / "vllm-0.30.0+rocm721.dist-info").mkdir()
+    put(installed := tmp_path / "vllm-0.dist-info/METADATA", "Name: vllm\nVersion: 0.30.0+rocm721")
     plan = serve(host(RAPHAEL, RX_7900), None)
     assert plan.indices == [1] and plan["versions"] == {"vllm": "0.30.0+rocm721"} and plan["build"] is None
     assert plan.ids("warning") == ["foreign-architecture"] and "targets-assumed" in plan.ids("info")
@@ -136,5 +151,5 @@ def test_beside_another_vllm(host, serve, tmp_path):
         "gfx1250",
         "gfx90a",
     ]
-    (tmp_path / "vllm-0.30.0+rocm721.dist-info").rename(tmp_path / "vllm-0.32.0+cpu.dist-info")
+    put(installed, "Name: vllm\nVersion: 0.36.0+cpu")
     assert serve(host(), None)["targets"] == ["cpu"]
