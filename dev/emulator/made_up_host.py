@@ -16,6 +16,7 @@ class Card:
     gtt_gib: float = 32
     unique_id: int = 0
     doorbell: int = 2
+    has_atomics: bool = True
 
 
 MI50 = Card(90006, 32)
@@ -61,6 +62,7 @@ def write(root: Path, *cards: Card, cpus: int = 1, kernel: str = "6.19.0", memor
                 "unique_id": card.unique_id,
             },
         )
+        put_properties(folder / "io_links/0", {"type": 2, "flags": 0b1 if card.has_atomics else 0b1101})
         put_properties(folder / "mem_banks/0", {"heap_type": 1, "size_in_bytes": int(card.vram_gib * GIB)})
         put(root / f"sys/class/drm/renderD{minor}/device/mem_info_vram_total", int(card.vram_gib * GIB))
         put(root / f"sys/class/drm/renderD{minor}/device/mem_info_gtt_total", int(card.gtt_gib * GIB))

@@ -31,8 +31,6 @@ class Gpu:
     vram_bytes: int | None = None
     gtt_bytes: int | None = None
     render_minor: int | None = None
-    firmware: int | None = None
-    """The version of its compute microcode (MEC)."""
     has_old_doorbell: bool = False
     lacks_atomics: bool = False
     """Its PCIe link to the CPU carries no atomic operations."""
@@ -106,7 +104,6 @@ def read_gpu(root: Path, folder: Path, properties: dict[str, int], runtime_node:
         vram_bytes=vram,
         gtt_bytes=gtt,
         render_minor=properties.get("drm_render_minor") or None,
-        firmware=properties.get("fw_version"),
         has_old_doorbell=bool(capability and capability >> DOORBELL_SHIFT & 0b11 != CURRENT_DOORBELL),
         lacks_atomics=any(flags & LINK_ENABLED and flags & NO_ATOMICS for flags in pcie),
         used_bytes=None if is_partition else sysfs.number(device / f"mem_info_{pool}_used"),

@@ -9,12 +9,12 @@ import click
 
 from vllm_gfx import redaction
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import build, choice, defaults, diagnosis, host, options, report
+from vllm_gfx.launch import build, choice, collectives, defaults, diagnosis, host, options, report
 from vllm_gfx.launch.findings import gib, has_error, worst_first
 from vllm_gfx_hardware import targets
 
 RELEVANT = re.compile(
-    r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|PYTORCH_ROCM_ARCH"
+    r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|PYTORCH_(ROCM_ARCH|.*ALLOC_CONF)"
 )
 
 
@@ -26,12 +26,14 @@ def variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 def examine(machine: host.Host, built: build.Build, chosen: choice.Choice) -> Iterator[Finding]:
     if not built.gpu_targets:
-        yield from choice.not_built(machine.gpus, built, "info")
+        yield from choice.not_built(machine, machine.gpus, built, "info")
         return
     yield from chosen.findings
     yield from diagnosis.strix_halo(machine, machine.gpus)
     if chosen.runs_as:
         yield from defaults.gpu_findings(chosen.runs_as, built, os.environ)
+        alike = [gpu for gpu in chosen.visible if gpu.target == chosen.gpus[0].target]
+        yield from collectives.findings(alike, chosen.runs_as, os.environ, "warning" if alike[1:] else "info")
 
 
 def lines(
@@ -46,7 +48,7 @@ def lines(
         yield report.row("", f"profile {built.manifest.get('profile')}, {len(built.patches)} patches")
     for gpu in machine.gpus:
         products = "/".join(targets.chip(gpu.target).products[:3])
-        hidden = "" if gpu in chosen.visible else ", hidden by a mask"
+        hidden = "" if gpu in chosen.visible else ", hidden"
         yield report.row(f"gpu {gpu.index}", f"{report.describe([gpu])}, node {gpu.node}{hidden}", products)
     for name, value in variables(os.environ).items():
         yield report.row("env", f"{name}={shlex.quote(value)}")

@@ -9,12 +9,9 @@ from rich.table import Table
 
 from vllm_gfx import card_names
 from vllm_gfx.launch import options
+from vllm_gfx.launch.choice import build_for
 from vllm_gfx_hardware import runtime, targets
 from vllm_gfx_hardware.targets import Target
-
-
-def build_for(chip: Target) -> str | None:
-    return chip.name if chip.name in targets.table() else chip.compatible
 
 
 def table(chips: Sequence[Target]) -> Table:
@@ -29,7 +26,7 @@ def table(chips: Sequence[Target]) -> Table:
 
 def answer(chip: Target) -> Iterator[str]:
     yield f"{chip.name}: {', '.join(chip.products)}"
-    target = build_for(chip)
+    target = build_for(chip.name)
     if target is None:
         yield "  No build has code for it, and no override is safe on it."
         return
@@ -47,7 +44,9 @@ def command(as_json: bool, product: tuple[str, ...]) -> None:
     chips = card_names.search(name) if product else list(targets.table().values())
     if as_json:
         click.echo(
-            json.dumps({"targets": [asdict(chip) | {"build": build_for(chip)} for chip in chips]}, indent=2)
+            json.dumps(
+                {"targets": [asdict(chip) | {"build": build_for(chip.name)} for chip in chips]}, indent=2
+            )
         )
     elif not product:
         Console().print(table(chips))

@@ -44,21 +44,32 @@ def has_code(each: Route, build: Build) -> bool:
     return bool({each.runs_as, overrides.own_route(each.gpu, build.targets).runs_as} & set(build.targets))
 
 
-def not_built(gpus: Sequence[Gpu], build: Build, severity: Severity) -> Iterator[Finding]:
+def build_for(target: str) -> str | None:
+    return target if target in targets.table() else targets.chip(target).compatible
+
+
+def not_built(host: Host, gpus: Sequence[Gpu], build: Build, severity: Severity) -> Iterator[Finding]:
+    """An integrated GPU is given no advice where a card, even one that has no driver yet, would do better."""
+    cards = [gpu.target for gpu in gpus if not gpu.integrated]
+    cards += [card.target for card in host.absent if not targets.chip(card.target).integrated]
+    has_better = severity == "warning" or any(map(build_for, cards))
     for name in dict.fromkeys(gpu.target for gpu in gpus):
         alike = [gpu for gpu in gpus if gpu.target == name]
         which = f"GPU {listing(gpu.index for gpu in alike)}"
-        wanted = name if name in targets.table() else targets.chip(name).compatible
-        level: Severity = "info" if severity == "warning" and alike[0].integrated else severity
-        if name == kfd.UNKNOWN:
+        wanted = build_for(name)
+        if alike[0].integrated and has_better:
+            yield Finding(
+                "target-not-built", "info", f"The build has no code for {name} ({which}, integrated)."
+            )
+        elif name == kfd.UNKNOWN:
             message = f"This kernel is too old to say which architecture {which} has."
-            yield Finding("target-unknown", level, message, "uname -r  # then install a newer kernel")
+            yield Finding("target-unknown", severity, message, "uname -r  # then install a newer kernel")
         elif wanted:
             message = f"The build has no code for {name} ({which}), only {listing(build.targets, most=20)}."
-            yield Finding("target-not-built", level, message, f"nix run .#serve-{wanted}")
+            yield Finding("target-not-built", severity, message, f"nix run .#serve-{wanted}")
         else:
             message = f"No build has code for {name} ({which}), and no override is safe on it."
-            yield Finding("target-unsupported", level, message, diagnosis.SERVE_CPU)
+            yield Finding("target-unsupported", severity, message, diagnosis.SERVE_CPU)
 
 
 def gibibytes(each: Route) -> int:
@@ -69,7 +80,9 @@ def gibibytes(each: Route) -> int:
 def best(routes: Sequence[Route], build: Build, count: int | None, keep_order: bool) -> list[Route]:
     """At most `count` GPUs of one kind. Of equals, the first wins."""
     kinds: dict[tuple[str, str], list[Route]] = {}
-    for each in routes if keep_order else sorted(routes, key=gibibytes, reverse=True):
+    is_joined = (count or 1) > 1
+    ranked = sorted(routes, key=lambda each: (is_joined and each.gpu.lacks_atomics, -gibibytes(each)))
+    for each in routes if keep_order else ranked:
         kinds.setdefault((each.gpu.target, each.runs_as), []).append(each)
 
     def merit(kind: list[Route]) -> tuple[int, ...]:
@@ -102,7 +115,11 @@ def shortage(chosen: Sequence[Route], count: int, host: Host, seen: masks.Visibi
         f"The parallel sizes need {count} GPUs of one architecture here, and only {len(chosen)} can be used "
         f"together. Visible: GPU {have}.{hidden}"
     )
-    return Finding("too-few-gpus", "error", message, f"# use --tensor-parallel-size {len(chosen)}")
+    # A tensor-parallel size must divide the model's heads, which a power of two nearly always does.
+    tensor = 1 << len(chosen).bit_length() - 1
+    stages = f"--pipeline-parallel-size {len(chosen)}, or " if tensor < len(chosen) else ""
+    fix = f"# in place of those sizes, use {stages}--tensor-parallel-size {tensor}"
+    return Finding("too-few-gpus", "error", message, fix)
 
 
 def by_place(routes: Sequence[Route], places: Sequence[int]) -> tuple[list[Route], list[Finding]]:
@@ -135,7 +152,8 @@ def choose(host: Host, build: Build, demand: Demand, environ: Mapping[str, str])
     lacking = [each.gpu for each in routes if each not in usable]
     dropped = [overrides.route(gpu, build.targets, environ) for gpu in seen.dropped]
     lacking += [each.gpu for each in dropped if not each.inherited]
-    findings += not_built(lacking, build, "warning" if chosen else "error")
+    findings += diagnosis.absent(host, has_code=bool(chosen))
+    findings += not_built(host, lacking, build, "warning" if chosen else "error")
     findings += overrides.of_routes(dropped, build.targets, environ, "warning" if chosen else "error")
     findings += overrides.of_routes(chosen, build.targets, environ, "warning" if demand.insist else "error")
     spoilt = [each for each in usable if not each.is_safe or each.runs_as not in build.targets]

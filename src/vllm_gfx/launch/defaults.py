@@ -38,6 +38,7 @@ def gpu_settings(name: str, build: Build, world_size: int) -> Iterator[Setting]:
     if not target.hipblaslt:
         yield Setting("TORCH_BLAS_PREFER_HIPBLASLT", "0", f"hipBLASLt has no {name} code")
     yield aiter(target, build)
+    yield Setting("ROCPROFILER_QUEUE_INTERPOSITION", "0", "torch's profiler hook can hang the exit")
     for variable, entry in {**target.env, **(target.multi_gpu_env if world_size > 1 else {})}.items():
         yield Setting(variable, entry["value"], entry["why"])
 
@@ -47,8 +48,9 @@ def gpu_findings(name: str, build: Build, environ: Mapping[str, str]) -> Iterato
     if (target := targets.table().get(name)) is None:
         return
     for setting in gpu_settings(name, build, world_size=1):
-        is_on = environ.get(setting.name, "").lower() in ("1", "true")
-        if setting.value == "0" and is_on and not (setting.name == AITER and target.aiter):
+        given = environ.get(setting.name, setting.value).lower()
+        is_opposite = (given in ("1", "true")) != (setting.value == "1")
+        if is_opposite and not (setting.name == AITER and target.aiter):
             message = f"You set {setting.name}={environ[setting.name]}, and it stays, but {setting.why}."
             yield Finding("variable-risky", "warning", message, f"unset {setting.name}")
 

@@ -8,14 +8,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vllm_gfx.findings import Finding, Severity
+from vllm_gfx.launch import pci
 from vllm_gfx.launch.build import release
 from vllm_gfx.launch.findings import gib, listing
 from vllm_gfx.launch.host import KFD, NODES, Barrier, Host
-from vllm_gfx_hardware import sysfs
+from vllm_gfx_hardware import sysfs, targets
 from vllm_gfx_hardware.kfd import Gpu
 
 SERVE_CPU = "nix run .#serve-cpu"
 PASS_DEVICES = "# start the container with: --device /dev/kfd --device /dev/dri"
+DMESG = "sudo dmesg | grep -i -e amdgpu -e kfd"
 STRIX_HALO = "gfx1151"
 STRIX_HALO_KERNEL = "6.18.4"
 GENEROUS_SHARE = 0.7
@@ -32,14 +34,45 @@ def processor(root: Path) -> Iterator[Finding]:
         )
 
 
+def absent(host: Host, has_code: bool) -> Iterator[Finding]:
+    """The cards that the runtime lacks. Where no other GPU `has_code`, they are why nothing can start."""
+    for card in host.absent:
+        chip = targets.chip(card.target)
+        which = f"The {card.target} card at {card.address} ({chip.products[0]} or a relative)"
+        is_wanted = not chip.integrated and (card.target in targets.table() or chip.compatible)
+        severity: Severity = "info" if not is_wanted else "warning" if has_code else "error"
+        if card.driver not in (None, pci.DRIVER):
+            message = f"{which} is held by the driver {card.driver}, and ROCm needs {pci.DRIVER}."
+            fix = "# unless a virtual machine uses it, give it back to amdgpu and reboot"
+            yield Finding("card-taken", "info" if has_code else severity, message, fix)
+        elif card.driver:
+            message = f"{which} has its driver, but KFD left it out, as it does some with no PCIe atomics."
+            yield Finding("card-left-out", severity, message, DMESG)
+        else:
+            message = (
+                f"{which} is on the PCI bus with no driver. The kernel's log says why: often it lacks the "
+                "card's firmware, or Above 4G Decoding is off in the machine's own, or it booted with nomodeset."
+            )
+            yield Finding("card-without-driver", severity, message, DMESG)
+
+
 def presence(host: Host) -> Iterator[Finding]:
     severity: Severity = "warning" if host.gpus else "error"
     on_cpu = f"To serve on the CPU instead, use {SERVE_CPU} or --targets cpu."
-    if not host.has_driver:
+    if not host.has_driver and host.is_wsl:
+        message = (
+            "This is WSL, which has no amdgpu driver: Windows lends its GPU through /dev/dxg. Our builds need "
+            f"/dev/kfd, so run them on Linux itself, or use AMD's ROCm for WSL with its own vLLM. {on_cpu}"
+        )
+        yield Finding("wsl", "error", message, SERVE_CPU)
+    elif not host.has_driver:
         message = (
             f"There is no AMD GPU here, or the amdgpu driver is not loaded: /{NODES} is missing. {on_cpu}"
         )
-        yield Finding("no-driver", "error", message, f"sudo modprobe amdgpu  # with no AMD GPU: {SERVE_CPU}")
+        load = (
+            "# on the container's host: sudo modprobe amdgpu" if host.is_container else "sudo modprobe amdgpu"
+        )
+        yield Finding("no-driver", "error", message, f"{load}  # with no AMD GPU: {SERVE_CPU}")
     if host.denied_nodes:
         message = (
             f"A container or service denies KFD node {listing(host.denied_nodes)}, or lacks its render node. "
@@ -50,7 +83,7 @@ def presence(host: Host) -> Iterator[Finding]:
         message = (
             f"The properties of KFD node {listing(host.unreadable_nodes)} are missing, empty or unreadable."
         )
-        yield Finding("node-unreadable", severity, message, "sudo dmesg | grep -i -e amdgpu -e kfd")
+        yield Finding("node-unreadable", severity, message, DMESG)
     if host.has_driver and not host.gpus:
         message = f"The driver shows no AMD GPU that this process can use. {on_cpu}"
         yield Finding("no-gpu", "error", message, SERVE_CPU)
@@ -68,8 +101,12 @@ def doorbells(host: Host) -> Iterator[Finding]:
         yield Finding("old-doorbell", "error", message, fix)
 
 
-def permission_fix(barrier: Barrier) -> str:
+def permission_fix(barrier: Barrier, is_container: bool) -> str:
     group = shlex.quote(barrier.group)
+    if barrier.is_unmapped:
+        return "# join its group on the host, and start this rootless container with: --group-add keep-groups"
+    if is_container:
+        return f"# start the container with: --group-add $(stat -c %g {barrier.path})"
     if not barrier.group:
         return f"sudo chgrp render {barrier.path} && sudo chmod g+rw {barrier.path}  # until the next boot"
     if barrier.is_member:
@@ -92,7 +129,9 @@ def access(host: Host) -> Iterator[Finding]:
         name, paths = "kfd-access" if is_kfd else "render-access", listing(each.path for each in barriers)
         if error == errno.EACCES:
             owner = f"the group {group} may use it" if group else "no group may use it"
-            yield Finding(name, "error", f"You cannot open {paths}: {owner}.", permission_fix(barriers[0]))
+            owner = "it belongs to a group of the host" if barriers[0].is_unmapped else owner
+            fix = permission_fix(barriers[0], host.is_container)
+            yield Finding(name, "error", f"You cannot open {paths}: {owner}.", fix)
         else:
             yield Finding(name, "error", f"You cannot open {paths}: {os.strerror(error)}.", PASS_DEVICES)
 
@@ -116,5 +155,6 @@ def strix_halo(host: Host, gpus: Sequence[Gpu]) -> Iterator[Finding]:
         total = gpu.vram_bytes + (host.memory_bytes or 2 * gpu.gtt_bytes)  # GTT's default is half of the RAM.
         pages = int(total * 0.85) // PAGE_BYTES
         fix = f"# for more, set the least VRAM in the firmware and boot with: ttm.pages_limit={pages}"
+        is_less = max(gpu.vram_bytes, gpu.gtt_bytes) < pages * PAGE_BYTES
         is_small = max(gpu.vram_bytes, gpu.gtt_bytes) < GENEROUS_SHARE * total
-        yield Finding("strix-halo-memory", "warning" if is_small else "info", message, fix)
+        yield Finding("strix-halo-memory", "warning" if is_small else "info", message, fix if is_less else "")

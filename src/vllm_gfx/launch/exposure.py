@@ -18,7 +18,7 @@ NOTHING = {"", "none", "null", "nil", "undefined", "~", "[]", "{}"}
 """What a shell, a template or a YAML file leaves where a secret was missing."""
 BLANKS = " \t\r\n\xa0\ufeff"
 TO_OTHER_MACHINES = (
-    *("--kv-transfer-config", "--ec-transfer-config", "--weight-transfer-config"),
+    *("--kv-transfer-config", "--ec-transfer-config", "--weight-transfer-config", "--model-share-config"),
     *("--kv-events-config", "--ec-events-config"),
 )
 
@@ -98,7 +98,8 @@ def sockets(request: Request) -> Iterator[Setting]:
 
 def settings(request: Request, environ: Mapping[str, str]) -> Iterator[Setting]:
     media = Setting("VLLM_MEDIA_CONNECTOR", plugin.NAME, "media comes only from public addresses")
-    yield from (each for each in (*sockets(request), media) if not environ.get(each.name))
+    frontend = Setting("VLLM_USE_RUST_FRONTEND", "0", "the Rust front end would not run our guard")
+    yield from (each for each in (*sockets(request), media, frontend) if not environ.get(each.name))
     if (plugins := environ.get("VLLM_PLUGINS")) is not None and plugin.NAME not in plugins.split(","):
         yield Setting("VLLM_PLUGINS", f"{plugins},{plugin.NAME}".lstrip(","), "your list leaves ours out")
     yield from statistics(environ, request.uses_ray)

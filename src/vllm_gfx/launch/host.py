@@ -5,14 +5,19 @@ import grp
 import os
 import re
 import stat
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_gfx.launch import pci
 from vllm_gfx_hardware import kfd, sysfs
 from vllm_gfx_hardware.kfd import Gpu
 
 NODES = f"{kfd.TOPOLOGY}/nodes"
 KFD = "/dev/kfd"
+UNMAPPED_GROUP = 65534
+"""What a user namespace, such as a rootless container's, shows for a group of the host."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Barrier:
     """The group whose members may open it, if there is one."""
     is_member: bool = False
     """The user has joined that group, though this login does not have it."""
+    is_unmapped: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,10 @@ class Host:
     kernel: str = ""
     memory_bytes: int | None = None
     available_bytes: int | None = None
+    absent: tuple[pci.Card, ...] = ()
+    """The cards that are on the PCI bus, and not among `gpus`."""
+    is_wsl: bool = False
+    is_container: bool = False
 
 
 def owning_group(root: Path, file: Path) -> tuple[str, bool]:
@@ -57,8 +67,18 @@ def barrier(root: Path, path: str) -> Barrier | None:
     file = root / path.lstrip("/")
     error = kfd.open_error(file)
     if error == errno.EACCES and os.path.exists(file):
-        return Barrier(path, error, *owning_group(root, file))
+        return Barrier(path, error, *owning_group(root, file), file.stat().st_gid == UNMAPPED_GROUP)
     return Barrier(path, error) if error else None
+
+
+def absent_cards(root: Path, topology: kfd.Topology) -> Iterator[pci.Card]:
+    """KFD's are told from the rest by counting, since one card can be several of its nodes."""
+    unmatched = Counter(gpu.target for gpu in topology.gpus)
+    is_whole = not topology.denied_nodes and not topology.unreadable_nodes
+    for card in sorted(pci.cards(root), key=lambda card: card.driver != pci.DRIVER):
+        unmatched[card.target] -= 1
+        if unmatched[card.target] < 0 and (is_whole or card.driver != pci.DRIVER):
+            yield card
 
 
 def read(root: Path) -> Host:
@@ -79,4 +99,7 @@ def read(root: Path) -> Host:
         kernel=release[0] if release else "",
         memory_bytes=memory.get("MemTotal"),
         available_bytes=memory.get("MemAvailable"),
+        absent=tuple(absent_cards(root, topology)),
+        is_wsl=os.path.exists(root / "dev/dxg") or bool(release and "microsoft" in release[0].lower()),
+        is_container=any(os.path.exists(root / mark) for mark in ("run/.containerenv", ".dockerenv")),
     )
