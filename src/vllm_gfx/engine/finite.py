@@ -38,7 +38,7 @@ def is_spoiled(output: Any, request_id: str, is_answering: bool) -> bool:
     if is_answering and output.num_nans_in_logits and output.num_nans_in_logits.get(request_id):
         return True
     if output.pooler_output:
-        pooled = output.pooler_output[output.req_id_to_index[request_id]]
+        pooled = output.pooler_output[output.req_ids.index(request_id)]
         return pooled is not None and not pooled.isfinite().all()
     prompt = output.prompt_logprobs_dict.get(request_id)
     scores = prompt and prompt.logprobs, output.prompt_token_id_logprobs_dict.get(request_id)
