@@ -1,11 +1,19 @@
 # Mistakes that are caught while the configuration is evaluated.
-{ lib, instances }:
+{
+  lib,
+  instances,
+  sharing,
+}:
 let
   wildcards = [
     "0.0.0.0"
     "::"
   ];
   isLoopback = host: host == "::1" || lib.toLower host == "localhost" || builtins.match "127([.][0-9]+){3}" host != null;
+
+  # ProtectHome and PrivateTmp hide these from the unit.
+  isHidden = value: lib.isString value && builtins.match "(~|/+(home|root|run/+user|tmp|var/+tmp))(/.*)?" value != null;
+  hidden = "is in a home or temporary folder, which the unit cannot see; move it to one such as /srv";
 
   # Settings that an option is for, or that must not be settings at all.
   reserved = {
@@ -60,6 +68,7 @@ let
         "targets must be GPUs or cpu, not both" = !onCpu && lib.elem "cpu" instance.targets;
         "gpus is set, but the target is cpu" = onCpu && instance.gpus != null;
         "the model must not begin with -" = lib.hasPrefix "-" "${instance.model}";
+        "the model ${hidden}" = isHidden instance.model;
         "openFirewall does nothing while host is ${instance.host}" = instance.openFirewall && isLoopback instance.host;
         "host is ${instance.host}, beyond loopback, so set apiKeyFile, or allowNoApiKey to let everybody in" =
           cluster.rank == 0 && !isLoopback instance.host && instance.apiKeyFile == null && !instance.allowNoApiKey;
@@ -73,6 +82,8 @@ let
           && lib.toLower (instance.environment.RAY_AUTH_MODE or "") != "disabled";
       }
     )
+    ++ sharing.${name}.mistakes
+    ++ map (key: "settings.${key} ${hidden}") (lib.attrNames (lib.filterAttrs (_: isHidden) instance.settings))
     ++ misplaced "settings" reserved settings
     ++ misplaced "environment" secretVariables variables
     ++ map (key: "settings.${key}: write it with no - in front") (lib.filter (lib.hasPrefix "-") settings)

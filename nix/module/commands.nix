@@ -8,8 +8,11 @@ let
   credentials = import ./credentials.nix lib;
   tool = lib.getExe instance.package;
 
+  # vLLM reads the file as YAML, for which JSON's 1e-05 is a string, and takes JSON in a string as it is.
+  asText = value: if lib.isAttrs value && !lib.isDerivation value then builtins.toJSON value else value;
   settings =
-    lib.filterAttrs (_: value: value != null) instance.settings
+    lib.mapAttrs (_: asText) (lib.filterAttrs (_: value: value != null) instance.settings)
+    // lib.optionalAttrs (instance.memoryShare != null) { gpu-memory-utilization = instance.memoryShare; }
     // lib.optionalAttrs (cluster.nodes > 1) {
       nnodes = cluster.nodes;
       node-rank = cluster.rank;

@@ -4,6 +4,7 @@
 let
   cfg = config.services.vllm-gfx;
   instances = lib.filterAttrs (_: instance: instance.enable) cfg.instances;
+  sharing = import ./sharing.nix { inherit lib instances; };
   each = make: lib.mapAttrs' (name: instance: lib.nameValuePair "vllm-gfx-${name}" (make name instance)) instances;
 in
 {
@@ -29,9 +30,15 @@ in
   };
 
   config = {
-    assertions = import ./assertions.nix { inherit lib instances; };
+    assertions = import ./assertions.nix { inherit lib instances sharing; };
 
-    systemd.services = each (import ./service.nix { inherit (cfg) pkgs; });
+    systemd.services = each (
+      name: instance:
+      import ./service.nix {
+        inherit (cfg) pkgs;
+        inherit (sharing.${name}) after;
+      } name (instance // { memoryShare = sharing.${name}.share; })
+    );
 
     users.groups = each (_: _: { });
     users.users = each (

@@ -59,6 +59,9 @@ in
     gpus =
       option (types.nullOr (types.nonEmptyListOf gpu)) null
         "The only GPUs that it can open, by PCI address or render node. With `null`, the launcher chooses among all.";
+    memoryShare =
+      option (types.nullOr (types.numbers.between 0.01 1)) null
+        "Its part of each GPU's memory, such as 0.7. With `null`, the instances on one GPU split what is left evenly.";
 
     host = option types.nonEmptyStr "127.0.0.1" "The address to listen on.";
     port = option (types.ints.between 1024 65535) 8000 "The port to listen on.";

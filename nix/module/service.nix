@@ -1,5 +1,8 @@
-# An instance's systemd service.
-{ pkgs }:
+# An instance's systemd service. `after` names the instances on its GPU that start before it.
+{
+  pkgs,
+  after ? [ ],
+}:
 name: instance:
 let
   inherit (pkgs) lib;
@@ -18,7 +21,8 @@ in
   description = "vLLM server ${name}";
   wantedBy = [ "multi-user.target" ];
   wants = needs;
-  after = needs;
+  # vLLM measures the free memory as it starts, and another start meanwhile would spoil that.
+  after = needs ++ map (other: "vllm-gfx-${other}.service") after;
   startLimitIntervalSec = 0; # The delay between restarts grows instead.
 
   environment = {

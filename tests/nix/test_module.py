@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+import yaml
 
 from dev.setup import debian
 from dev.setup.workspace import Failure, run
@@ -152,6 +153,11 @@ MISTAKES = {
     "host is ::, beyond loopback, so set apiKeyFile": {"host": "::"},
     "host is 127.example, beyond loopback": {"host": "127.example"},
     "not both": {"targets": "cpu gfx906"},
+    "the model is in a home": {"model": "/home/someone/model"},
+    "settings.chat-template is in a home": {"settings": {"chat-template": "/root/a.jinja"}},
+    "memoryShare is set": {"memoryShare": 0.5},
+    "add up to too much": {"targets": "gfx1100", "memoryShare": 0.6},
+    "at most 0.95 together": {"targets": "gfx1100", "settings": {"gpu_memory_utilization": 0.4}},
     "gpus is set": {"gpus": ["renderD128"]},
     "openFirewall does nothing": {"openFirewall": True},
     "settings.api-key: use apiKeyFile": {"settings": {"api_key": "made-up"}},
@@ -179,6 +185,48 @@ def test_mistakes_fail_the_evaluation(evaluate):
     for i, message in enumerate(MISTAKES):
         assert re.search(f"instances.n{i}: .*{re.escape(message)}", str(error.value))
     assert "instances.a name: the name must be" in str(error.value)
+
+
+def test_instances_on_one_gpu_share_its_memory_and_start_in_turn(evaluate):
+    differences = {
+        "a": {"gpus": ["0000:0A:00.0"], "memoryShare": 0.7},
+        "b": {"gpus": ["0000:0a:00.0"]},
+        "c": {"gpus": ["0000:0a:00.0", "0000:0b:00.0"]},
+        "alone": {"gpus": ["0000:0c:00.0"], "settings": {"hf-overrides": {"eps": 1e-5}}},
+        "e": {"targets": "gfx1100"},
+        "f": {"targets": "gfx1100"},
+        "masked0": {"targets": "gfx942", "environment": {"HIP_VISIBLE_DEVICES": "0"}},
+        "masked1": {"targets": "gfx942", "environment": {"HIP_VISIBLE_DEVICES": "1, 2"}},
+    }
+    instances = {
+        name: {"targets": "gfx906", "model": "made-up/model", "port": 9000 + i, **own}
+        for i, (name, own) in enumerate(differences.items())
+    }
+    found = evaluate(f"""
+        with (pkgs.nixos {{
+          imports = [ flake.nixosModules.default ];
+          services.vllm-gfx.pkgs = pkgs // {{ writeText = _: text: "@@${{text}}@@"; }};
+          services.vllm-gfx.instances = pkgs.lib.mapAttrs (_: each: each // {{ package = pkgs.hello; }})
+            (builtins.fromJSON {json.dumps(json.dumps(instances))});
+        }}).config; {{
+          failed = map (each: each.message) (builtins.filter (each: !each.assertion) assertions);
+          units = pkgs.lib.genAttrs (builtins.attrNames services.vllm-gfx.instances) (name:
+            with systemd.services."vllm-gfx-${{name}}"; {{ inherit after; script = serviceConfig.ExecStart.text; }});
+        }}""")
+    settings = {name: yaml.safe_load(unit["script"].split("@@")[1]) for name, unit in found["units"].items()}
+    shares = {name: each["gpu-memory-utilization"] for name, each in settings.items() if len(name) == 1}
+    assert shares == {"a": 0.7, "b": 0.11, "c": 0.11, "e": 0.46, "f": 0.46}
+    assert not any("gpu-memory-utilization" in settings[name] for name in ("alone", "masked0", "masked1"))
+    turns = {
+        name: re.findall(r"vllm-gfx-(\w+)", " ".join(unit["after"])) for name, unit in found["units"].items()
+    }
+    assert {name: before for name, before in turns.items() if before} == {
+        "b": ["a"],
+        "c": ["a", "b"],
+        "f": ["e"],
+    }
+    assert not any("vllm-gfx" in message for message in found["failed"])
+    assert json.loads(settings["alone"]["hf-overrides"]) == {"eps": 1e-5}
 
 
 def test_a_secret_in_the_store_is_refused(evaluate):
