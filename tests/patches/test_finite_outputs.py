@@ -86,7 +86,7 @@ def test_logits_in_the_middle_of_a_prompt_fail_nothing_unless_they_are_asked_for
 
 def test_a_pooled_output_must_be_finite_throughout():
     pooled = [None, *map(torch.tensor, (GOOD, MASKED, NAN))]
-    output = SimpleNamespace(num_nans_in_logits=None, pooler_output=pooled, req_id_to_index=range(4))
+    output = SimpleNamespace(num_nans_in_logits=None, pooler_output=pooled, req_ids=range(4))
     assert [finite.is_spoiled(output, index, False) for index in range(4)] == [False, False, True, True]
 
 
