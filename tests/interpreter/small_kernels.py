@@ -21,6 +21,6 @@ DEVICE = """
 FLAGS = ("-O3", "-std=c++20", "-fwrapv", "-ffp-contract=off", "-fno-math-errno")
 
 
-def build(text: str, *flags: str) -> interpreter.Program:
-    path = hip.compile_text(TYPES + DEVICE + text, "gfx906", (*FLAGS, "-nogpuinc", *flags))
+def build(text: str, *flags: str, target: str = "gfx906") -> interpreter.Program:
+    path = hip.compile_text(TYPES + DEVICE + text, target, (*FLAGS, "-nogpuinc", *flags))
     return interpreter.Program(path.read_bytes(), hip.toolchain().objdump)

@@ -1,4 +1,4 @@
-"""The same C++ expressions, compiled for gfx906 and for this CPU, give the same bits.
+"""The same C++ expressions, compiled for a GPU and for this CPU, give the same bits.
 
 Each runs twice: a case to a lane, for the vector ALU, and a case to a workgroup, for the scalar ALU.
 """
@@ -127,9 +127,9 @@ def function(suite, head, index):
 
 
 @pytest.fixture(scope="module")
-def program():
+def program(chip):
     kernels = (function(s, f"KERNEL {by}", by.upper()) for s in SUITES for by in ("thread", "group"))
-    return small_kernels.build(MACROS + "".join(kernels))
+    return small_kernels.build(MACROS + "".join(kernels), target=chip)
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +165,7 @@ def operands(dtype, shape):
 
 @pytest.mark.parametrize("by", ["thread", "group"])
 @pytest.mark.parametrize("suite", SUITES)
-def test_gfx906_and_this_cpu_agree(program, native, suite, by):
+def test_the_gpu_and_this_cpu_agree(program, native, suite, by):
     width, expressions = SUITES[suite]
     dtype = np.dtype(f"{suite[0]}{int(suite.removesuffix('x2')[1:]) // 8}")
     inputs = operands(dtype, (len(expressions), 3, CASES, width))

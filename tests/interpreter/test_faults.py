@@ -163,7 +163,7 @@ def test_the_limit_is_for_each_wave(program):
 
 def test_another_chips_code_is_refused():
     image = hip.compile_text("__attribute__((global)) void k() {}", "gfx90a", ["-nogpuinc"]).read_bytes()
-    with pytest.raises(interpreter.Unsupported, match="not a code object for gfx906"):
+    with pytest.raises(interpreter.Unsupported, match="for gfx90a, and not for gfx906"):
         interpreter.Program(image, hip.toolchain().objdump)
 
 

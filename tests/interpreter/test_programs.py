@@ -73,7 +73,11 @@ KERNEL dots(const u32* a, const u32* b, f32* halves, i32* integers) {
   auto x = a[THREAD], y = b[THREAD];
   halves[THREAD] = __builtin_amdgcn_fdot2(__builtin_bit_cast(many<f16, 2>, x),
                                           __builtin_bit_cast(many<f16, 2>, y), 0.5f, false);
+#if defined(__GFX11__) || defined(__GFX12__)
+  integers[THREAD] = __builtin_amdgcn_sudot4(true, x, true, y, 3, false);
+#else
   integers[THREAD] = __builtin_amdgcn_sdot4(x, y, 3, false);
+#endif
 }
 KERNEL functions(f32* x) {
   f32 v = x[THREAD];
@@ -81,8 +85,9 @@ KERNEL functions(f32* x) {
   x[128 + THREAD] = __builtin_amdgcn_rsqf(v);
 }
 KERNEL masked_copy(i32* from, i32* to) {
-  auto source = __builtin_amdgcn_make_buffer_rsrc(from, 0, 40, 0x27000);
-  auto sink = __builtin_amdgcn_make_buffer_rsrc(to, 0, 80, 0x27000);
+  const u32 flags = __builtin_amdgcn_wavefrontsize() == 64 ? 0x27000 : 0x31027000;
+  auto source = __builtin_amdgcn_make_buffer_rsrc(from, 0, 40, flags);
+  auto sink = __builtin_amdgcn_make_buffer_rsrc(to, 0, 80, flags);
   u32 value = __builtin_amdgcn_raw_buffer_load_b32(source, 4 * THREAD, 0, 0);
   __builtin_amdgcn_raw_buffer_store_b32(value, sink, 4 * THREAD, 0, 0);
 }
@@ -90,8 +95,8 @@ KERNEL masked_copy(i32* from, i32* to) {
 
 
 @pytest.fixture(scope="module")
-def program():
-    return small_kernels.build(KERNELS)
+def program(chip):
+    return small_kernels.build(KERNELS, target=chip)
 
 
 @pytest.fixture
@@ -107,8 +112,9 @@ def test_a_partial_wave_and_its_counts(program, random):
     )
     assert y.tolist() == expected.tolist()
     assert (counts.memory.read, counts.memory.written) == (2000, 1000)
-    # Of six waves, the last has no element.
-    assert [counts.opcodes[name] for name in ("s_endpgm", "v_mul_f32", "global_load_dword")] == [6, 5, 10]
+    waves = {64: 6, 32: 9}[program.chip.lanes]  # The last has no element.
+    found = [counts.opcodes[name] for name in ("s_endpgm", "v_mul_f32", "global_load_dword")]
+    assert found == [waves, waves - 1, 2 * (waves - 1)]
     assert 0 < counts.vector_instructions < counts.instructions
 
 
@@ -127,7 +133,7 @@ def test_workgroups_that_go_their_own_ways_count_as_they_do_alone(program, rando
     thread = np.arange(96)
     for group, count in enumerate(turns.tolist()):
         seen = group + (thread + np.arange(count + 1)[:, None]) % 96
-        read = seen[-1, thread // 64 * 64 + group % 32]
+        read = seen[-1, thread - thread % program.chip.lanes + group % 32]
         assert out[group].tolist() == (seen[1:].sum(axis=0) * (thread > group) + read).tolist()
 
     together = interpreter.launch(program, "own_ways", **launch, groups=slice(56, 72))
@@ -167,7 +173,9 @@ def test_a_call_with_a_pointer_to_scratch(program, random):
     expected = np.sort(x)
     counts = interpreter.launch(program, "sort_privately", grid=1, block=70, arguments=[x, np.uint32(9)])
     assert x.tolist() == expected.tolist()
-    assert counts.opcodes["s_swappc_b64"] == 2 and counts.scratch.written >= x.nbytes
+    assert (
+        counts.opcodes["s_swappc_b64"] == -(-70 // program.chip.lanes) and counts.scratch.written >= x.nbytes
+    )
 
 
 def test_dot_products(program, random):

@@ -1,9 +1,10 @@
-"""Runs gfx906 machine code on the CPU, for tests. docs/interpreter.md says what it models.
+"""Runs AMD GPUs' machine code on the CPU, for tests. README.md says what it models.
 
 program = interpreter.Program(code_object, objdump)
 counts = interpreter.launch(program, "scale", grid=2, block=64, arguments=[x, np.float32(3)])
 """
 
+from dev.emulator.interpreter.chip import models
 from dev.emulator.interpreter.dispatch import Counts, launch
 from dev.emulator.interpreter.faults import Fault, NotWaitedFor, OutOfBounds, Runaway, Trap, Unsupported
 from dev.emulator.interpreter.program import Program
@@ -18,4 +19,5 @@ __all__ = [
     "Trap",
     "Unsupported",
     "launch",
+    "models",
 ]

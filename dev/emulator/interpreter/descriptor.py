@@ -3,6 +3,7 @@
 import struct
 from dataclasses import dataclass
 
+from dev.emulator.interpreter.chip import Chip
 from dev.emulator.interpreter.faults import Unsupported
 
 LAYOUT = struct.Struct("<III4xq24xIIH6x")
@@ -20,6 +21,7 @@ USER_SGPRS = {
 SYSTEM_SGPRS = {"group_x": 7, "group_y": 8, "group_z": 9, "scratch_offset": 0}
 NEAREST_EVEN_WITH_SUBNORMALS = 0xF0
 WANTS_GROUP_INFO = 1 << 10
+WANTS_32_LANES = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,22 @@ class Descriptor:
     """The first register and the count of each value that the kernel asks for."""
 
 
-def parse(data: bytes, address: int) -> Descriptor:
+def parse(data: bytes, address: int, chip: Chip) -> Descriptor:
     lds, scratch, arguments, entry, first_word, second_word, wanted = LAYOUT.unpack(data)
     if first_word >> 12 & 0xFF != NEAREST_EVEN_WITH_SUBNORMALS:
         raise Unsupported("a floating-point mode other than round-to-nearest with subnormals")
     if second_word & WANTS_GROUP_INFO:
         raise Unsupported("the workgroup information SGPR")
+    if chip.lanes == 32 and not wanted & WANTS_32_LANES:
+        raise Unsupported(f"waves of 64 lanes on {chip.name}")
     sgprs, free = {}, 0
     for bit, (name, count) in enumerate(USER_SGPRS.items()):
         if wanted >> bit & 1:
             sgprs[name] = free, count
             free += count
     system = [name for name, bit in SYSTEM_SGPRS.items() if second_word >> bit & 1]
+    if chip.generation >= 11:  # The hardware finds a wave's scratch, and from gfx12 on fills other registers.
+        system = [name for name in system if name != "scratch_offset" and chip.generation == 11]
     sgprs |= {name: (number, 1) for number, name in enumerate(system, second_word >> 1 & 31)}
-    vgprs, thread_ids = 4 * ((first_word & 63) + 1), (second_word >> 11 & 3) + 1
+    vgprs, thread_ids = 256 // chip.lanes * ((first_word & 63) + 1), (second_word >> 11 & 3) + 1
     return Descriptor(address + entry, lds, scratch, arguments, vgprs, thread_ids, sgprs)

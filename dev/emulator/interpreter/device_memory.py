@@ -1,46 +1,58 @@
-"""Scalar loads, and the global, flat and buffer instructions."""
+"""Scalar loads, and the global, flat, scratch and buffer instructions."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dev.emulator.interpreter import addressing
+from dev.emulator.interpreter.chip import Access
 from dev.emulator.interpreter.lockstep import Lanes, column, each, scalar_of
 from dev.emulator.interpreter.operands import U32, U64, Operands, signed
-from dev.emulator.interpreter.transfer import UPDATES, Format, Locator, Update, atomically, loaded
+from dev.emulator.interpreter.transfer import HALF_LOADS, UPDATES, Format, Locator, Update, atomically, loaded
 from dev.emulator.interpreter.wave import Action, Wave
 
-Addressing = Callable[[Operands, str, int], Locator]
+Addressing = Callable[[Operands, str, int, Access], Locator]
 
 ONE_LANE = np.ones((1, 1), bool)
 SMALL = {"byte": 1, "short": 2}
 DWORDS = {"dword": Format(4)} | {f"dwordx{n}": Format(4 * n) for n in (2, 3, 4)}
 LOADS = DWORDS | {sign + name: Format(n, is_signed=sign == "s") for name, n in SMALL.items() for sign in "us"}
+LOADS |= {
+    name + end: replace(LOADS[whole], skip=skip, is_half=True)
+    for name, whole in (("ubyte", "ubyte"), ("sbyte", "sbyte"), ("short", "ushort"))
+    for end, skip in HALF_LOADS.items()
+}
+SCALAR_LOADS = {name: each for name, each in LOADS.items() if not each.is_half}
+SCALAR_LOADS |= {f"dwordx{n}": Format(4 * n) for n in (8, 16)}
 STORES = DWORDS | {
     name + end: Format(n, skip=skip) for name, n in SMALL.items() for end, skip in (("", 0), ("_d16_hi", 2))
 }
 
 
 def drop_cache_hints(operands: Operands) -> None:
-    operands.flag("glc")
-    operands.flag("slc")
+    for hint in ("glc", "slc", "dlc", "th", "scope"):
+        operands.flag(hint)
 
 
-def scalar_load(count: int, operands: Operands) -> Action:
-    operands.counts_on("lgkmcnt", in_order=False)
+def scalar_load(format: Format, operands: Operands) -> Action:
+    operands.counts_on("scalar", in_order=False)
     drop_cache_hints(operands)
-    first = operands.use(operands.take(), count, vector=False, write=True)
+    first = operands.use(operands.take(), format.registers, vector=False, write=True)
     base, text, extra = operands.scalar(operands.take(), U64), operands.take(), operands.number("offset")
     if text.lstrip("-").startswith("0x"):
         text, extra = "0", int(text, 0)
-    offset = operands.scalar(text, U32)
+    offset, unit = operands.scalar(text, U32), min(format.size, 4)
+    dtype = f"{'i' if format.is_signed else 'u'}{unit}"
 
     def run(wave: Wave) -> None:
-        address = each(lambda base, offset: signed(base + offset + extra, 64) & ~3, base(wave), offset(wave))
+        address = each(
+            lambda base, offset: signed(base + offset + extra, 64) & -unit, base(wave), offset(wave)
+        )
         lanes = Lanes(ONE_LANE, len(wave.groups))
         pieces = wave.memory.resolve(lanes, column(address, np.int64))
-        words = loaded(lanes, pieces, 4 * count).view(np.uint32)[:, 0]
+        words = loaded(lanes, pieces, format.size).view(dtype)[:, 0].astype(np.uint32)
         wave.set_words(first, [scalar_of(word) for word in words.T.tolist()])
 
     return run
@@ -48,28 +60,31 @@ def scalar_load(count: int, operands: Operands) -> Action:
 
 def load(addresses: Addressing, format: Format, operands: Operands) -> Action:
     drop_cache_hints(operands)
-    first = operands.use(operands.take(), format.registers, vector=True, write=True)
-    locate = addresses(operands, operands.take(), format.size)
+    first = format.use(operands, operands.take(), write=True)
+    locate = addresses(operands, operands.take(), format.size, "load")
     return lambda wave: format.load(wave, first, locate(wave))
 
 
-def data_and_place(addresses: Addressing, format: Format, operands: Operands) -> tuple[int, Locator]:
+def data_and_place(
+    addresses: Addressing, format: Format, operands: Operands, access: Access
+) -> tuple[int, Locator]:
     address, data = operands.take(), operands.take()
     if addresses is addressing.buffer:
         address, data = data, address
     drop_cache_hints(operands)
-    return operands.use(data, format.registers, vector=True), addresses(operands, address, format.size)
+    return format.use(operands, data), addresses(operands, address, format.size, access)
 
 
 def store(addresses: Addressing, format: Format, operands: Operands) -> Action:
-    first, locate = data_and_place(addresses, format, operands)
+    first, locate = data_and_place(addresses, format, operands, "store")
     return lambda wave: format.store(wave, first, locate(wave))
 
 
 def atomic(addresses: Addressing, update: Update, operands: Operands) -> Action:
-    returned = operands.use(operands.take(), 1, vector=True, write=True) if operands.flag("glc") else None
+    returns = operands.flag("glc") or "RETURN" in operands.modifiers.get("th", "")
+    returned = operands.use(operands.take(), 1, vector=True, write=True) if returns else None
     count = 2 if operands.opcode.endswith("cmpswap") else 1
-    first, locate = data_and_place(addresses, Format(4 * count), operands)
+    first, locate = data_and_place(addresses, Format(4 * count), operands, "load" if returns else "store")
     return lambda wave: atomically(update, wave, list(range(first, first + count)), returned, locate(wave))
 
 
@@ -81,8 +96,8 @@ def family(prefix: str, addresses: Addressing) -> Iterator[tuple[str, Callable[[
 
 
 BUILDERS: dict[str, Callable[[Operands], Action]] = {
-    "s_load_dword": partial(scalar_load, 1),
-    **{f"s_load_dwordx{count}": partial(scalar_load, count) for count in (2, 4, 8, 16)},
+    **{f"s_load_{name}": partial(scalar_load, each) for name, each in SCALAR_LOADS.items()},
+    **dict(family("scratch", addressing.scratch)),
     **dict(family("global", addressing.global_)),
     **dict(family("flat", addressing.flat)),
     **dict(family("buffer", addressing.buffer)),

@@ -5,15 +5,18 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
 from dev.emulator.interpreter.addressing import SCRATCH_RESOURCE, SCRATCH_WAVE_OFFSET
 from dev.emulator.interpreter.arguments import Argument, Geometry, argument_block, dispatch_packet
 from dev.emulator.interpreter.faults import Fault, OutOfBounds, Runaway
-from dev.emulator.interpreter.lockstep import LANE, Array, Scalar, mask_of, scalar_of
+from dev.emulator.interpreter.lockstep import LANE, Array, Scalar, each, mask_of, scalar_of
 from dev.emulator.interpreter.memory import AddressSpace, Region, Traffic, bytes_of
 from dev.emulator.interpreter.program import Kernel, Program
+from dev.emulator.interpreter.registers import TTMP0
 from dev.emulator.interpreter.step import prepare
 from dev.emulator.interpreter.wave import Group, Wave
 
@@ -45,8 +48,8 @@ class Counts:
     @property
     def memory(self) -> Traffic:
         """The sum over `buffers`."""
-        each = self.buffers.values()
-        return Traffic(sum(traffic.read for traffic in each), sum(traffic.written for traffic in each))
+        moved = self.buffers.values()
+        return Traffic(sum(traffic.read for traffic in moved), sum(traffic.written for traffic in moved))
 
 
 class Dispatch:
@@ -76,16 +79,30 @@ class Dispatch:
         )
 
     def start_wave(self, groups: Sequence[Group], first_thread: int, lds: Region) -> Wave:
-        descriptor, (width, height, depth) = self.kernel.descriptor, self.geometry.block
-        scratch = Region.private("scratch", descriptor.scratch_bytes, self.counts.scratch, len(groups), 64)
-        wave = Wave(groups, self.code + descriptor.entry, descriptor.vgprs, self.memory, lds, scratch)
-        places = {f"group_{axis}": scalar_of([group[n] for group in groups]) for n, axis in enumerate("xyz")}
-        values = self.initial_sgprs | places
+        chip, descriptor, (width, height, depth) = (
+            self.program.chip,
+            self.kernel.descriptor,
+            self.geometry.block,
+        )
+        scratch = Region.private(
+            "scratch", descriptor.scratch_bytes, self.counts.scratch, len(groups), chip.lanes
+        )
+        wave = Wave(chip, groups, self.code + descriptor.entry, descriptor.vgprs, self.memory, lds, scratch)
+        x, y, z = (scalar_of(list(along)) for along in zip(*groups, strict=True))
+        values = self.initial_sgprs | {"group_x": x, "group_y": y, "group_z": z}
         for name, (first, count) in descriptor.sgprs.items():
             wave.set_scalars(first, count, values.get(name, 0))
-        threads = (first_thread + LANE[None]).astype(np.uint32)
-        ids = threads % width, threads // width % height, threads // (width * height)
-        wave.v[: descriptor.thread_ids] = ids[: descriptor.thread_ids]
+        if chip.generation >= 12:
+            wave.set_words(
+                TTMP0 + 7, [each(lambda y, z: y | z << 16, y, z), first_thread // chip.lanes << 25, x]
+            )
+        threads = (first_thread + LANE[None, : chip.lanes]).astype(np.uint32)
+        ids = [threads % width, threads // width % height, threads // (width * height)][
+            : descriptor.thread_ids
+        ]
+        if chip.generation >= 11:  # They share v0, ten bits each.
+            ids = [reduce(or_, (along << 10 * axis for axis, along in enumerate(ids)))]
+        wave.v[: len(ids)] = ids
         wave.set_exec(mask_of(threads < width * height * depth))
         return wave
 
@@ -99,7 +116,7 @@ class Dispatch:
                 address = wave.pc - self.code
                 if address not in steps:
                     steps[address] = prepare(
-                        self.program.instruction_at(address), self.kernel.descriptor.vgprs
+                        self.program.instruction_at(address), self.program.chip, self.kernel.descriptor.vgprs
                     )
                 step = steps[address]
                 step.run(wave)
@@ -131,18 +148,20 @@ class Dispatch:
     def run_batch(self, groups: Sequence[Group], limit: int) -> None:
         """A wave that has ended is not waited for at a barrier, as on the card."""
         lds = Region.private("LDS", self.lds_bytes, self.counts.lds, len(groups), 1)
-        waves = [[self.start_wave(groups, first, lds)] for first in range(0, self.threads, 64)]
+        waves = [
+            [self.start_wave(groups, first, lds)] for first in range(0, self.threads, self.program.chip.lanes)
+        ]
         while any(waves):
             waves = [self.run_to_barrier(number, parts, limit) for number, parts in enumerate(waves)]
 
     def run(self, groups: Sequence[Group], limit: int) -> None:
         if self.lds_bytes > LDS_BYTES:
             raise OutOfBounds(
-                f"{self.kernel.name} needs {self.lds_bytes} bytes of LDS, and gfx906 has {LDS_BYTES}"
+                f"{self.kernel.name} needs {self.lds_bytes} bytes of LDS, and a workgroup has {LDS_BYTES}"
             )
         descriptor = self.kernel.descriptor
         each_group = self.lds_bytes + self.threads * (descriptor.scratch_bytes + 4 * descriptor.vgprs)
-        most = max(1, min(BATCH_LANES // 64, BATCH_BYTES // each_group))
+        most = max(1, min(BATCH_LANES // self.program.chip.lanes, BATCH_BYTES // each_group))
         for first in range(0, len(groups), most):
             self.run_batch(groups[first : first + most], limit)
 

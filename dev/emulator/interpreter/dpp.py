@@ -37,6 +37,9 @@ CONTROLS: dict[str, Callable[..., Array]] = {
     "row_mirror": lambda _: LANE ^ 15,
     "row_half_mirror": lambda _: LANE ^ 7,
     "row_bcast": row_broadcast,
+    "row_share": lambda lane: ROW_START | lane,
+    "row_xmask": lambda mask: LANE ^ mask,
+    "dpp8": lambda order: LANE & ~7 | np.tile(order, 8),
 }
 
 
@@ -45,10 +48,12 @@ class Shuffle:
     sources: Array
     unmasked: Array
     zero_fills: bool
+    reads_disabled: bool
 
     def has_source(self, wave: Wave) -> Array:
-        """A lane that is out of range, or that EXEC disables, is no source."""
-        found: Array = (self.sources != NO_LANE) & wave.enabled.on.take(self.sources, axis=1)
+        """A lane that is out of range, or as a rule one that EXEC disables, is no source."""
+        enabled = wave.enabled.on.take(self.sources, axis=1) | self.reads_disabled
+        found: Array = (self.sources != NO_LANE) & enabled
         return found
 
     def read(self, wave: Wave, values: Array) -> Array:
@@ -65,6 +70,6 @@ def shuffle(operands: Operands) -> Shuffle:
         raise Unsupported("unknown DPP control")
     sources = CONTROLS[control](json.loads(operands.modifiers.pop(control) or "0"))
     rows, banks = operands.number("row_mask", 15), operands.number("bank_mask", 15)
-    return Shuffle(
-        sources, (rows >> LANE // 16) & (banks >> IN_ROW // 4) & 1 == 1, operands.flag("bound_ctrl")
-    )
+    unmasked, lanes = (rows >> LANE // 16) & (banks >> IN_ROW // 4) & 1 == 1, operands.chip.lanes
+    zero_fills = operands.flag("bound_ctrl") or control == "dpp8"
+    return Shuffle(sources[:lanes], unmasked[:lanes], zero_fills, operands.flag("fi"))

@@ -101,6 +101,16 @@ def dot2(a: Array, b: Array, c: Array) -> Array:
     return total
 
 
+def from_bf16(bits: Array) -> Array:
+    return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def dot2_bf16(a: Array, b: Array, c: Array) -> Array:
+    products = from_bf16(a.view(np.uint16)).astype(np.float64) * from_bf16(b.view(np.uint16))
+    total: Array = products[:, ::2] + products[:, 1::2] + c
+    return total
+
+
 def negated(relation: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
     return ~relation(a, b)
 
@@ -145,6 +155,10 @@ def by_width(n: int) -> Iterator[tuple[str, Op]]:
     yield f"v_fma_{t}", three(fma)
     yield f"v_min3_{t}", three(lambda a, b, c: minimum(minimum(a, b), c))
     yield f"v_max3_{t}", three(lambda a, b, c: maximum(maximum(a, b), c))
+    yield f"v_minmax_{t}", three(lambda a, b, c: maximum(minimum(a, b), c))
+    yield f"v_maxmin_{t}", three(lambda a, b, c: minimum(maximum(a, b), c))
+    yield from ((f"v_{name}_{t}", three(fma)) for name in ("fmaak", "fmamk"))
+    yield f"v_fmac_{t}", Op(f"{t} = {t} {t} old", fma)
     yield f"v_med3_{t}", three(middle)
     yield f"v_div_fixup_{t}", three(fix_quotient)
 
@@ -157,7 +171,6 @@ OPS = {
     **{f"v_cvt_f32_ubyte{index}": Op("f32 = u32", partial(unsigned_byte, index)) for index in range(4)},
     **{f"v_{name}_f32": Op("f32 = f32 f32 f32", mad) for name in ("mad", "madak", "madmk")},
     "v_mac_f32": Op("f32 = f32 f32 old", mad),
-    "v_fmac_f32": Op("f32 = f32 f32 old", fma),
     "v_fma_legacy_f16": Op("f16 = f16 f16 f16", fma),
     "v_rcp_iflag_f32": Op("f32 = f32", partial(approximate, np.reciprocal)),
     "v_div_scale_f32": Op(
@@ -167,5 +180,6 @@ OPS = {
     "v_pack_b32_f16": Op("u32 = f16 f16", pack),
     "v_cvt_pkrtz_f16_f32": Op("u32 = f32 f32", lambda a, b: pack(half_toward_zero(a), half_toward_zero(b))),
     "v_dot2_f32_f16": Op("f32 = halves halves f32", dot2),
+    "v_dot2_f32_bf16": Op("f32 = u32 u32 f32", dot2_bf16),
     "v_dot2c_f32_f16": Op("f32 = halves halves old", dot2),
 }

@@ -101,6 +101,8 @@ def by_type(kind: str, n: int) -> Iterator[tuple[str, Op]]:
     yield f"v_min3_{t}", three(lambda a, b, c: np.minimum(np.minimum(a, b), c))
     yield f"v_max3_{t}", three(lambda a, b, c: np.maximum(np.maximum(a, b), c))
     yield f"v_med3_{t}", three(median)
+    yield f"v_minmax_{t}", three(lambda a, b, c: np.maximum(np.minimum(a, b), c))
+    yield f"v_maxmin_{t}", three(lambda a, b, c: np.minimum(np.maximum(a, b), c))
 
 
 def by_sign(k: str) -> Iterator[tuple[str, Op]]:
@@ -139,11 +141,12 @@ OPS = {
     "v_mul_lo_u16": Op("u16 = u16 u16", operator.mul),
     "v_bfm_b32": two(lambda width, offset: (1 << (width & 31)) - 1 << (offset & 31)),
     "v_bcnt_u32_b32": two(lambda a, b: np.bitwise_count(a) + b),
-    "v_mbcnt_lo_u32_b32": two(lambda a, b: np.bitwise_count(a & LANES_BELOW) + b),
-    "v_mbcnt_hi_u32_b32": two(lambda a, b: np.bitwise_count(a & LANES_BELOW >> 32) + b),
+    "v_mbcnt_lo_u32_b32": two(lambda a, b: np.bitwise_count(a & LANES_BELOW[: a.shape[1]]) + b),
+    "v_mbcnt_hi_u32_b32": two(lambda a, b: np.bitwise_count(a & LANES_BELOW[: a.shape[1]] >> 32) + b),
     "v_cvt_pk_u16_u32": two(lambda a, b: np.minimum(a, 0xFFFF) | np.minimum(b, 0xFFFF) << 16),
     "v_add3_u32": three(lambda a, b, c: a + b + c),
     "v_or3_b32": three(lambda a, b, c: a | b | c),
+    "v_xor3_b32": three(lambda a, b, c: a ^ b ^ c),
     "v_and_or_b32": three(lambda a, b, c: a & b | c),
     "v_xad_u32": three(lambda a, b, c: (a ^ b) + c),
     "v_sad_u32": three(lambda a, b, c: np.abs(wide(a) - b) + c),
@@ -155,6 +158,15 @@ OPS = {
     "v_alignbyte_b32": three(lambda high, low, by: align(high, low, by * 8)),
     "v_perm_b32": three(permute_bytes),
     "v_cndmask_b32": Op("u32 = u32 u32 mask", lambda a, b, chosen: np.where(chosen, b, a)),
+    "v_cndmask_b16": Op("u16 = u16 u16 mask", lambda a, b, chosen: np.where(chosen, b, a)),
+    "v_mov_b16": Op("u16 = u16", lambda a: a),
+    "v_not_b16": Op("u16 = u16", operator.invert),
+    **{
+        f"v_{name.strip('_')}_b16": Op("u16 = u16 u16", getattr(operator, name))
+        for name in ("and_", "or_", "xor")
+    },
+    **{f"v_cvt_{kind}32_{kind}16": Op(f"{kind}32 = {kind}16", lambda a: a) for kind in "ui"},
+    "v_dot4c_i32_i8": Op("i32 = i32 i32 old", partial(dot, 8)),
     "v_add_co_u32": carry_out(lambda a, b: with_carry(wide(a) + b)),
     "v_sub_co_u32": carry_out(lambda a, b: with_carry(wide(a) - b)),
     "v_subrev_co_u32": carry_out(lambda a, b: with_carry(wide(b) - a)),

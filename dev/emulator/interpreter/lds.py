@@ -1,17 +1,23 @@
 """The DS instructions that access the workgroup's local data share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dev.emulator.interpreter.memory import whole
 from dev.emulator.interpreter.operands import Operands
-from dev.emulator.interpreter.transfer import UPDATES, Format, Locator, Update, atomically
+from dev.emulator.interpreter.transfer import HALF_LOADS, UPDATES, Format, Locator, Update, atomically
 from dev.emulator.interpreter.wave import Action, Wave
 
 WORDS = {f"b{32 * n}": Format(4 * n) for n in (1, 2, 3, 4)}
 READS = WORDS | {f"{kind}{8 * n}": Format(n, is_signed=kind == "i") for kind in "ui" for n in (1, 2)}
+READS |= {
+    name + end: replace(READS[name], skip=skip, is_half=True)
+    for name in ("u8", "i8", "u16")
+    for end, skip in HALF_LOADS.items()
+}
 WRITES = WORDS | {
     f"b{8 * n}{end}": Format(n, skip=skip) for n in (1, 2) for end, skip in (("", 0), ("_d16_hi", 2))
 }
@@ -25,7 +31,7 @@ ATOMICS = {
 
 def locators(operands: Operands, stride: int | None) -> list[Locator]:
     """One place, or with a `stride` the two of a paired instruction. Addresses wrap at 32 bits."""
-    operands.counts_on("lgkmcnt")
+    operands.counts_on("lds")
     address = operands.lanes(operands.take())
 
     def at(offset: int) -> Locator:
@@ -38,7 +44,7 @@ def locators(operands: Operands, stride: int | None) -> list[Locator]:
 
 def read(format: Format, stride: int | None, operands: Operands) -> Action:
     target, places = operands.take(), locators(operands, stride)
-    first = operands.use(target, format.registers * len(places), vector=True, write=True)
+    first = format.use(operands, target, write=True, times=len(places))
 
     def run(wave: Wave) -> None:
         for index, pieces in enumerate([locate(wave) for locate in places]):
@@ -48,10 +54,7 @@ def read(format: Format, stride: int | None, operands: Operands) -> Action:
 
 
 def write(format: Format, stride: int | None, operands: Operands) -> Action:
-    stores = [
-        (operands.use(operands.take(), format.registers, vector=True), locate)
-        for locate in locators(operands, stride)
-    ]
+    stores = [(format.use(operands, operands.take()), locate) for locate in locators(operands, stride)]
 
     def run(wave: Wave) -> None:
         for first, locate in stores:

@@ -33,9 +33,9 @@ def column(value: Scalar, dtype: type[np.generic]) -> Array:
     return np.array(value, dtype).reshape(-1, 1)
 
 
-def spread(value: Scalar, dtype: type[np.generic]) -> Array:
+def spread(value: Scalar, dtype: type[np.generic], lanes: int) -> Array:
     """A scalar in every lane."""
-    return column(value, dtype).repeat(64, axis=1)
+    return column(value, dtype).repeat(lanes, axis=1)
 
 
 def gather(values: Array, lanes: Array) -> Array:
@@ -55,13 +55,14 @@ def side_by_side(*vectors: Array) -> Array:
     return joined
 
 
-def bits_of(mask: Scalar) -> Array:
+def bits_of(mask: Scalar, lanes: int) -> Array:
     """A mask as a vector of booleans."""
-    return np.unpackbits(column(mask, np.uint64).view(np.uint8), axis=1, bitorder="little").view(bool)
+    packed = column(mask, np.uint64).view(np.uint8)
+    return np.unpackbits(packed, axis=1, count=lanes, bitorder="little").view(bool)
 
 
 def mask_of(bits: Array) -> Scalar:
-    return scalar_of(np.packbits(bits, bitorder="little").view(np.uint64).tolist())
+    return scalar_of(np.packbits(bits, bitorder="little").view(f"u{bits.shape[1] // 8}").tolist())
 
 
 class Lanes:
@@ -85,9 +86,9 @@ class Lanes:
 
 
 @lru_cache(maxsize=4096)
-def same_lanes(mask: int, waves: int) -> Lanes:
-    return Lanes(bits_of(mask), waves)
+def same_lanes(mask: int, waves: int, lanes: int) -> Lanes:
+    return Lanes(bits_of(mask, lanes), waves)
 
 
-def lanes_of(mask: Scalar, waves: int) -> Lanes:
-    return Lanes(bits_of(mask), waves) if isinstance(mask, list) else same_lanes(mask, waves)
+def lanes_of(mask: Scalar, waves: int, lanes: int) -> Lanes:
+    return Lanes(bits_of(mask, lanes), waves) if isinstance(mask, list) else same_lanes(mask, waves, lanes)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dev.emulator.interpreter import registers
+from dev.emulator.interpreter.chip import Access, Chip
 from dev.emulator.interpreter.faults import OutOfBounds, Unsupported
 from dev.emulator.interpreter.lockstep import Array, Scalar, column, side_by_side, spread
 from dev.emulator.interpreter.memory import LDS_APERTURE, SCRATCH_APERTURE
-from dev.emulator.interpreter.registers import V0, Registers
+from dev.emulator.interpreter.registers import A0, V0, Registers
 from dev.emulator.interpreter.syntax import Instruction
 from dev.emulator.interpreter.wave import Wave
 
@@ -56,6 +57,8 @@ def signed(value: int, bits: int) -> int:
 
 def constant(text: str, type: Type) -> int:
     """The bits that an inline constant or a literal puts in an operand's registers."""
+    if text == "null":
+        return 0
     if text in APERTURES and type.bits == 64:
         return APERTURES[text]
     try:
@@ -72,7 +75,8 @@ def constant(text: str, type: Type) -> int:
 class Operands:
     """Operands and modifiers are taken as they are understood; `finish` refuses any that are left."""
 
-    def __init__(self, instruction: Instruction, vgprs: int) -> None:
+    def __init__(self, instruction: Instruction, chip: Chip, vgprs: int) -> None:
+        self.chip, self.mask = chip, Type("u", chip.lanes)
         self.instruction, self.opcode, self.vgprs = instruction, instruction.opcode, vgprs
         self.left, self.modifiers = instruction.fields()
         self.reads = self.writes = 0
@@ -98,9 +102,9 @@ class Operands:
     def numbers(self, name: str, count: int, default: int = 0) -> list[int]:
         return list(json.loads(self.modifiers.pop(name))) if name in self.modifiers else [default] * count
 
-    def counts_on(self, *counters: str, in_order: bool = True) -> None:
+    def counts_on(self, *accesses: Access, in_order: bool = True) -> None:
         """Say that this is a memory instruction, whose results arrive later."""
-        self.counters, self.in_order = counters, in_order
+        self.counters, self.in_order = tuple(self.chip.counters[each] for each in accesses), in_order
 
     def finish(self) -> None:
         if self.left or self.modifiers:
@@ -108,18 +112,20 @@ class Operands:
                 f"unknown {'operand' if self.left else 'modifier'} {[*self.left, *self.modifiers][0]}"
             )
 
-    def use(self, text: str, count: int, *, vector: bool, write: bool = False) -> int:
+    def use(
+        self, text: str, count: int, *, vector: bool, write: bool = False, half: int | None = None
+    ) -> int:
         """The index, in its own file, of the first of an operand's `count` registers."""
         found = registers.parse(text)
         if not found or found != Registers(found.first, count) or found.is_vector != vector:
             raise Unsupported(f"unknown operand {text}")
-        if found.first + count > V0 + self.vgprs:
+        if vector and (found.first - V0) % (A0 - V0) + count > self.vgprs:
             raise OutOfBounds(f"{text} is beyond the kernel's {self.vgprs} VGPRs")
         if write:
-            self.writes |= found.bits
+            self.writes |= found.bits(half)
         else:
-            self.reads |= found.bits
-        return found.first % V0
+            self.reads |= found.bits(half)
+        return found.first - V0 * vector
 
     def scalar(self, text: str, type: Type) -> Callable[[Wave], Scalar]:
         """A reader of a scalar register or constant, unsigned."""
@@ -135,19 +141,21 @@ class Operands:
         return lambda wave: column(read(wave), raw)
 
     def scalar_writer(self, text: str, count: int) -> Callable[[Wave, Scalar], None]:
+        if text == "null":
+            return lambda wave, value: None
         first = self.use(text, count, vector=False, write=True)
         return lambda wave, value: wave.set_scalars(first, count, value)
 
-    def lanes(self, text: str, type: Type = U32) -> Callable[[Wave], Array]:
+    def lanes(self, text: str, type: Type = U32, half: int | None = None) -> Callable[[Wave], Array]:
         """A reader of any operand's raw bits in each lane."""
-        found, raw = registers.parse(text), type.raw
+        found, raw, lanes = registers.parse(text), type.raw, self.chip.lanes
         if not found:
-            values = spread(constant(text, type), raw)
+            values = spread(constant(text, type), raw, lanes)
             return lambda wave: values
         if not found.is_vector:
             read = self.scalar(text, type)
-            return lambda wave: spread(read(wave), raw)
-        first = self.use(text, type.registers, vector=True)
+            return lambda wave: spread(read(wave), raw, lanes)
+        first = self.use(text, type.registers, vector=True, half=half)
         if type.bits == 64:
             return lambda wave: side_by_side(wave.v[first], wave.v[first + 1]).view(np.uint64)[..., 0]
         return lambda wave: wave.v[first]

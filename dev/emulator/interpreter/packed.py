@@ -12,7 +12,7 @@ from dev.emulator.interpreter.vector_io import HALVES, WHOLE, Part, Reader, clam
 from dev.emulator.interpreter.wave import Action, Wave
 
 PACKED = [
-    *(f"{name}_f16" for name in ("add", "mul", "fma", "min", "max")),
+    *(f"{name}_f16" for name in ("add", "mul", "fma", "fmac", "min", "max")),
     *(f"{name}_{kind}16" for name in ("add", "sub", "mad", "min", "max") for kind in "ui"),
     *("mul_lo_u16", "lshlrev_b16", "lshrrev_b16", "ashrrev_i16"),
 ]
@@ -21,8 +21,10 @@ PACKED = [
 def both_halves(operands: Operands) -> Action:
     op = OPS[operands.opcode.replace("v_pk_", "v_")]
     (result,), sources = split_signature(op.signature)
-    type, write = Type.named(result), destination(operands, operands.take(), U32)
-    texts = [operands.take() for _ in sources]
+    type, target = Type.named(result), operands.take()
+    write = destination(operands, target, U32)
+    texts = [target if name == "old" else operands.take() for name in sources]
+    sources = [result if name == "old" else name for name in sources]
     compute = clamped(operands, op.compute, type, saturates=op.saturates)
 
     def half(select: str, default: int, negate: str) -> Reader:

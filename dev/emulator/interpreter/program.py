@@ -1,22 +1,21 @@
-"""A gfx906 code object, loaded. Its functions are disassembled as they are reached."""
+"""A code object, loaded. Its functions are disassembled as they are reached."""
 
 import io
-import subprocess
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from dev.emulator.interpreter import descriptor, syntax
+from dev.emulator.interpreter.chip import Chip
+from dev.emulator.interpreter.disassembly import disassemble
 from dev.emulator.interpreter.faults import OutOfBounds, Trap, Unsupported
 from dev.emulator.interpreter.step import Step
 from vllm_gfx.codeobject.elf import functions, metadata
-
-# By the low byte of the ELF header's flags. gfx908 only adds opcodes to gfx906's.
-CHIPS = {0x2F: "gfx906", 0x30: "gfx908"}
 
 
 @dataclass(frozen=True)
@@ -43,16 +42,20 @@ class Program:
     def __init__(self, code_object: bytes, objdump: Path) -> None:
         self.code_object, self.objdump = code_object, objdump
         elf = ELFFile(io.BytesIO(code_object))
-        if elf["e_machine"] != "EM_AMDGPU" or elf["e_flags"] & 0xFF not in CHIPS:
-            raise Unsupported("this is not a code object for gfx906 or gfx908")
+        if elf["e_machine"] != "EM_AMDGPU":
+            raise Unsupported("this is not a code object for an AMD GPU")
+        notes = metadata(elf)
+        self.chip = Chip(notes["amdhsa.target"].partition("--")[2].partition(":")[0])
         image = bytearray()
         for segment in elf.iter_segments("PT_LOAD"):
             image += bytes(segment["p_vaddr"] - len(image)) + segment.data().ljust(segment["p_memsz"], b"\0")
         self.image = bytes(image)
+        text = next(each for each in elf.iter_segments("PT_LOAD") if each["p_flags"] & P_FLAGS.PF_X)
+        self.file_offset = text["p_offset"] - text["p_vaddr"]
         table = cast(SymbolTableSection, elf.get_section_by_name(".dynsym"))
         self.symbols = {each.name: each["st_value"] for each in table.iter_symbols()}
         self.functions = functions(elf)
-        self.metadata = {each[".name"]: each for each in metadata(elf)["amdhsa.kernels"]}
+        self.metadata = {each[".name"]: each for each in notes["amdhsa.kernels"]}
         self.instructions: dict[int, syntax.Instruction] = {}
         # By kernel and address, since an instruction is checked against its kernel's registers.
         self.steps: defaultdict[str, dict[int, Step]] = defaultdict(dict)
@@ -67,7 +70,7 @@ class Program:
         ]
         return Kernel(
             name,
-            descriptor.parse(self.image[address : address + descriptor.LAYOUT.size], address),
+            descriptor.parse(self.image[address : address + descriptor.LAYOUT.size], address, self.chip),
             tuple(each for each in found if not each.kind.startswith("hidden_")),
             tuple(each for each in found if each.kind.startswith("hidden_")),
             entry[".max_flat_workgroup_size"],
@@ -87,9 +90,6 @@ class Program:
                 continue
             if name == "__assert_fail":
                 raise Trap("a device-side assertion failed")
-            limits = [f"--start-address={extent.start}", f"--stop-address={extent.stop}"]
-            command = [str(self.objdump), "--disassemble", "--disassemble-zeroes", *limits, "-"]
-            listing = subprocess.run(
-                command, input=self.code_object, stdout=subprocess.PIPE, check=True
-            ).stdout
-            self.instructions.update((each.address, each) for each in syntax.parse(listing.decode()))
+            halves = ["--mattr=+real-true16"] * (self.chip.generation >= 11)  # Names such as v3.h.
+            found = disassemble(self.code_object, [str(self.objdump), *halves], extent, self.file_offset)
+            self.instructions.update((each.address, each) for each in found)

@@ -1,10 +1,11 @@
-"""Register names and numbers. Scalar registers keep their hardware numbers; v0 is number 256."""
+"""Register names and numbers. Scalar registers keep their hardware numbers; v0 is 256, and a0 is 512."""
 
 import re
 from dataclasses import dataclass
 
-FLAT_SCRATCH, VCC, M0, EXEC, V0 = 102, 106, 124, 126, 256
-NUMBERED = re.compile(r"([sv])(?:(\d+)|\[(\d+):(\d+)\])")
+FLAT_SCRATCH, VCC, TTMP0, M0, EXEC, V0, A0 = 102, 106, 108, 124, 126, 256, 512
+FILES = {"s": 0, "ttmp": TTMP0, "v": V0, "a": A0}
+NUMBERED = re.compile(r"([sva]|ttmp)(?:(\d+)|\[(\d+):(\d+)\])")
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,9 @@ class Registers:
     def is_vector(self) -> bool:
         return self.first >= V0
 
-    @property
-    def bits(self) -> int:
-        return (1 << self.count) - 1 << self.first
+    def bits(self, half: int | None = None) -> int:
+        """A set with two bits for each register, since a load can fill one half while the other is used."""
+        return (1 << 2 * self.count) - 1 << 2 * self.first if half is None else 1 << 2 * self.first + half
 
 
 NAMED = {"m0": Registers(M0, 1)} | {
@@ -35,11 +36,16 @@ def parse(operand: str) -> Registers | None:
     if not match:
         return NAMED.get(operand)
     first, last = int(match[2] or match[3]), int(match[2] or match[4])
-    return Registers(first + (V0 if match[1] == "v" else 0), last - first + 1)
+    return Registers(first + FILES[match[1]], last - first + 1)
+
+
+def lowest(bits: int) -> int:
+    return ((bits & -bits).bit_length() - 1) // 2
 
 
 def name_one(bits: int) -> str:
     """The name of the lowest register in a set."""
-    number = (bits & -bits).bit_length() - 1
+    number = lowest(bits)
     names = {registers: name for name, registers in NAMED.items()}
-    return names.get(Registers(number, 1), f"v{number - V0}" if number >= V0 else f"s{number}")
+    start, file = max((start, file) for file, start in FILES.items() if start <= number)
+    return names.get(Registers(number, 1), f"{file}{number - start}")

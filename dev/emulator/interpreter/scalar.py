@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dev.emulator.interpreter.lockstep import Scalar, each
-from dev.emulator.interpreter.operands import U64, Operands, Type, signed, split_signature
+from dev.emulator.interpreter.operands import Operands, Type, signed, split_signature
 from dev.emulator.interpreter.registers import EXEC
 from dev.emulator.interpreter.wave import Action, Wave
 
@@ -105,6 +105,7 @@ OPS = {
     "s_subb_u32": Op("u32 = u32 u32 scc", lambda a, b, scc: a - b - scc, carry),
     "s_add_i32": Op("i32 = i32 i32", operator.add, overflow),
     "s_sub_i32": Op("i32 = i32 i32", operator.sub, overflow),
+    **{f"s_{name}_u64": Op("u64 = u64 u64", getattr(operator, name)) for name in ("add", "sub", "mul")},
     "s_mul_i32": Op("i32 = i32 i32", operator.mul),
     "s_abs_i32": Op("i32 = i32", abs, nonzero(32)),
     "s_absdiff_i32": Op("i32 = i32 i32", lambda a, b: abs(signed(a - b, 32)), nonzero(32)),
@@ -117,6 +118,7 @@ OPS = {
     "s_sext_i32_i16": Op("i32 = u32", lambda a: signed(a, 16)),
     "s_pack_ll_b32_b16": Op("u32 = u32 u32", lambda a, b: a & 0xFFFF | b << 16),
     "s_pack_lh_b32_b16": Op("u32 = u32 u32", lambda a, b: a & 0xFFFF | b & 0xFFFF0000),
+    "s_pack_hl_b32_b16": Op("u32 = u32 u32", lambda a, b: a >> 16 | b << 16),
     "s_pack_hh_b32_b16": Op("u32 = u32 u32", lambda a, b: a >> 16 | b & 0xFFFF0000),
 }
 
@@ -154,18 +156,19 @@ def arithmetic(operands: Operands) -> Action:
 
 
 def save_exec(combine: Callable[[int, int], int], operands: Operands) -> Action:
-    write, read = operands.scalar_writer(operands.take(), 2), operands.scalar(operands.take(), U64)
+    write = operands.scalar_writer(operands.take(), operands.mask.registers)
+    read = operands.scalar(operands.take(), operands.mask)
 
     def run(wave: Wave) -> None:
-        old, other = wave.pair(EXEC), read(wave)
+        old, other = wave.mask(EXEC), read(wave)
         write(wave, old)
         wave.set_exec(each(combine, other, old))
-        wave.scc = each(bool, wave.pair(EXEC))
+        wave.scc = each(bool, wave.mask(EXEC))
 
     return run
 
 
 BUILDERS: dict[str, Callable[[Operands], Action]] = {
     **dict.fromkeys(OPS, arithmetic),
-    **{f"s_{name}_saveexec_b64": partial(save_exec, combine) for name, combine in LOGIC.items()},
+    **{f"s_{name}_saveexec_b{n}": partial(save_exec, f) for name, f in LOGIC.items() for n in (32, 64)},
 }

@@ -7,11 +7,14 @@ from dev.emulator.interpreter import (
     cross_lane,
     device_memory,
     lds,
+    matrix,
     packed,
     registers,
     scalar,
+    scalar_float,
     vector,
 )
+from dev.emulator.interpreter.chip import Chip
 from dev.emulator.interpreter.faults import NotWaitedFor, Unsupported
 from dev.emulator.interpreter.operands import Operands
 from dev.emulator.interpreter.syntax import Instruction
@@ -19,7 +22,7 @@ from dev.emulator.interpreter.wave import Action, Wave
 
 BUILDERS = {
     opcode: build
-    for unit in (scalar, control, vector, packed, cross_lane, lds, device_memory)
+    for unit in (scalar, scalar_float, control, vector, packed, matrix, cross_lane, lds, device_memory)
     for opcode, build in unit.BUILDERS.items()
 }
 
@@ -48,11 +51,27 @@ class Step:
             waits.issue(self.counters, self.writes, in_order=self.in_order)
 
 
-def prepare(instruction: Instruction, vgprs: int) -> Step:
+def both(first: Step, second: Step) -> Step:
+    """A dual instruction, whose second half reads what was there before the first was written."""
+    shared = registers.lowest(first.writes) - registers.V0
+
+    def run(wave: Wave) -> None:
+        before = wave.v[shared]
+        first.action(wave)
+        after, wave.v[shared] = wave.v[shared], before
+        second.action(wave)
+        wave.v[shared] = after
+
+    return Step("v_dual", first.size, run, first.reads | second.reads, first.writes | second.writes, (), True)
+
+
+def prepare(instruction: Instruction, chip: Chip, vgprs: int) -> Step:
     opcode = instruction.opcode
+    if opcode.startswith("v_dual_"):
+        return both(*(prepare(half, chip, vgprs) for half in instruction.halves()))
     if opcode not in BUILDERS:
-        raise Unsupported(f"unknown opcode {opcode}")
-    found = Operands(instruction, vgprs)
+        raise Unsupported(f"unknown opcode {instruction.mnemonic}")
+    found = Operands(instruction, chip, vgprs)
     action = BUILDERS[opcode](found)
     found.finish()
     size = 4 * len(instruction.words)

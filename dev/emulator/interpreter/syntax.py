@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from dev.emulator.interpreter.spellings import known_as
 
 LITERAL = re.compile(r"\blit\((\w+)\)")  # LLVM 22 marks a literal that could have been an inline constant.
 LINE = re.compile(r"^\s+(\S.*?)\s*// ([0-9A-F]+):((?: [0-9A-F]{8})+)", re.MULTILINE)
-ENCODING = re.compile(r"_(e32|e64|sdwa|dpp)$")
+ENCODING = re.compile(r"(_(e32|e64|sdwa|dpp))+$")
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,13 @@ class Instruction:
 
     @property
     def opcode(self) -> str:
-        """The mnemonic without its encoding: v_add_f32 for v_add_f32_dpp."""
-        return ENCODING.sub("", self.mnemonic)
+        """The mnemonic without its encoding, as gfx9 spells it: v_add_u32 for v_add_nc_u32_dpp."""
+        return known_as(ENCODING.sub("", self.mnemonic))
+
+    def halves(self) -> list["Instruction"]:
+        """The two operations of a dual instruction, each as it would be printed alone."""
+        texts = [text.replace("v_dual_", "v_") for text in self.text.split(" :: ")]
+        return [replace(self, text=text + ", vcc_lo" * text.startswith("v_cndmask")) for text in texts]
 
     def fields(self) -> tuple[list[str], dict[str, str]]:
         """The operands, and the value of each modifier. That of a flag is empty."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from dev.emulator.interpreter.lockstep import Array, Lanes, side_by_side
 from dev.emulator.interpreter.memory import Piece
-from dev.emulator.interpreter.operands import signed
+from dev.emulator.interpreter.operands import Operands, signed
 from dev.emulator.interpreter.wave import Wave
 
 Locator = Callable[[Wave], list[Piece]]
@@ -25,19 +25,31 @@ def loaded(wanted: Lanes, pieces: list[Piece], size: int) -> Array:
 
 @dataclass(frozen=True)
 class Format:
-    """What one lane moves: `size` bytes, which a store takes from `skip` bytes into its register."""
+    """What one lane moves: `size` bytes, which lie `skip` bytes into its register."""
 
     size: int
     is_signed: bool = False
     skip: int = 0
+    is_half: bool = False
+    """A load fills 16 bits, and leaves the rest."""
 
     @property
     def registers(self) -> int:
         return -(-self.size // 4)
 
+    def use(self, operands: Operands, text: str, *, write: bool = False, times: int = 1) -> int:
+        """The first of the registers that are loaded or stored."""
+        half = self.skip // 2 if self.is_half or (self.size < 4 and not write) else None
+        return operands.use(text, self.registers * times, vector=True, write=write, half=half)
+
     def load(self, wave: Wave, first: int, pieces: list[Piece]) -> None:
         lanes, dtype = wave.enabled, f"{'i' if self.is_signed else 'u'}{min(self.size, 4)}"
         words = loaded(lanes, pieces, self.size).view(dtype)
+        if self.is_half:
+            shift, old = 8 * self.skip, wave.v[first]
+            half = words[..., 0].astype(np.uint16).astype(np.uint32)
+            wave.v[first] = lanes.choose(half << shift | old & 0xFFFF0000 >> shift, old)
+            return
         for index in range(self.registers):
             wave.v[first + index] = lanes.choose(words[..., index].astype(np.uint32), wave.v[first + index])
 
@@ -47,6 +59,8 @@ class Format:
             region.store(lanes, offsets, data[..., self.skip : self.skip + self.size])
 
 
+HALF_LOADS = {"_d16": 0, "_d16_hi": 2}
+"""How an opcode ends, and the bytes that it skips."""
 # The new 32-bit value, from the old one and a lane's data.
 Update = Callable[..., int]
 UPDATES: dict[str, Update] = {

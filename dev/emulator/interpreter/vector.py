@@ -1,11 +1,12 @@
 """Runs the vector ALU's tables in each encoding: plain, VOP3, SDWA and DPP."""
 
+import re
 from collections.abc import Callable
 
 from dev.emulator.interpreter import dpp, float_ops, integer_ops
 from dev.emulator.interpreter.faults import Unsupported
 from dev.emulator.interpreter.lockstep import Array, Lanes, bits_of, mask_of
-from dev.emulator.interpreter.operands import F16, U64, Operands, Type, split_signature
+from dev.emulator.interpreter.operands import F16, Operands, Type, split_signature
 from dev.emulator.interpreter.vector_io import (
     HALVES,
     PARTS,
@@ -21,16 +22,18 @@ from dev.emulator.interpreter.vector_op import Op
 from dev.emulator.interpreter.wave import Action, Wave
 
 OPS = integer_ops.OPS | float_ops.OPS
+HALF_OF_REGISTER = re.compile(r"\.[lh]\b")
 
 
 def mask_source(operands: Operands, text: str) -> Reader:
-    read = operands.scalar(text, U64)
-    return lambda wave: bits_of(read(wave))
+    read = operands.scalar(text, operands.mask)
+    return lambda wave: bits_of(read(wave), wave.lanes)
 
 
 def mask_destination(operands: Operands, text: str) -> Writer:
     """Disabled lanes get a 0. v_cmpx writes EXEC too."""
-    write, narrows = operands.scalar_writer(text, 2), operands.opcode.startswith("v_cmpx")
+    write = operands.scalar_writer(text, operands.mask.registers)
+    narrows = operands.opcode.startswith("v_cmpx")
 
     def run(wave: Wave, values: Array, lanes: Lanes) -> None:
         mask = mask_of(values & lanes.on)
@@ -54,11 +57,14 @@ def selected_parts(operands: Operands, op: Op) -> tuple[list[Part], Part, str]:
     if operands.instruction.mnemonic.endswith("_sdwa"):
         parts = [named_part(operands, f"src{index}_sel") for index in range(len(sources))]
         return parts, named_part(operands, "dst_sel"), operands.modifiers.pop("dst_unused", "UNUSED_PAD")
-    if not any(name.endswith("16") for name in sources):
-        return [WHOLE] * len(sources), WHOLE, "UNUSED_PAD"
-    *high, writes_high = operands.numbers("op_sel", len(sources) + 1)
-    parts = [HALVES[1] if is_high else WHOLE for is_high in high]
-    if results[0].endswith("16") and (op.keeps_other_half or writes_high):
+    # A half is chosen by op_sel, or from gfx11 on by a register's name, such as v3.h.
+    is_narrow = any(name.endswith("16") for name in results + sources)
+    selected = operands.numbers("op_sel", len(sources) + 1) if is_narrow else [0] * (len(sources) + 1)
+    written, *read = [".h" in text for text in operands.left] + [False]
+    operands.left = [HALF_OF_REGISTER.sub("", text) for text in operands.left]
+    parts = [HALVES[1] if selected[n] or read[n] else WHOLE for n in range(len(sources))]
+    writes_high = selected[-1] or written
+    if results[0].endswith("16") and (op.keeps_other_half or writes_high or operands.chip.generation >= 10):
         return parts, HALVES[writes_high], "UNUSED_PRESERVE"
     return parts, WHOLE, "UNUSED_PAD"
 
@@ -66,8 +72,10 @@ def selected_parts(operands: Operands, op: Op) -> tuple[list[Part], Part, str]:
 def arithmetic(operands: Operands) -> Action:
     op = OPS[operands.opcode.replace("v_cmpx", "v_cmp")]
     results, sources = split_signature(op.signature)
-    targets = [operands.take() for _ in results]
+    if operands.opcode.startswith("v_cmpx") and operands.chip.generation >= 10:
+        operands.left.insert(0, "null")
     parts, written_part, rest = selected_parts(operands, op)
+    targets = [operands.take() for _ in results]
     shuffle = dpp.shuffle(operands) if operands.instruction.mnemonic.endswith("_dpp") else None
 
     def reader(index: int, name: str) -> Reader:
@@ -76,7 +84,7 @@ def arithmetic(operands: Operands) -> Action:
         if name == "halves":
             return operands.lanes(operands.take(), F16)
         if name == "old":
-            return source(operands, targets[0], Type.named(results[0]))
+            return source(operands, targets[0], Type.named(results[0]), written_part)
         moved = shuffle.read if shuffle and index == 0 else None
         return source(operands, operands.take(), Type.named(name), parts[index], moved)
 

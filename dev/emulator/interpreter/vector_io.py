@@ -28,6 +28,10 @@ class Part:
     def mask(self) -> int:
         return (1 << self.width) - 1 << self.offset
 
+    def half(self, type: Type) -> int | None:
+        """The one half of a register that an operand of this type has here, if it has only one."""
+        return self.offset // 16 if min(self.width, type.bits) <= 16 else None
+
     def of(self, bits: Array, *, sign_extended: bool) -> Array:
         at_top = bits << 32 - self.offset - self.width
         part: Array = (at_top.view(np.int32) if sign_extended else at_top) >> 32 - self.width
@@ -56,7 +60,7 @@ def source(
     match = DECORATED.fullmatch(text)
     if not match:
         raise Unsupported(f"unknown operand {text}")
-    raw = operands.lanes(match["operand"], type)
+    raw = operands.lanes(match["operand"], type, part.half(type))
     read = (lambda wave: shuffle(wave, raw(wave))) if shuffle else raw
     sign, dtype = 1 << type.bits - 1, type.dtype
     if part != WHOLE:
@@ -74,7 +78,8 @@ def destination(
     operands: Operands, text: str, type: Type, part: Part = WHOLE, rest: str = "UNUSED_PAD"
 ) -> Writer:
     """A writer that rounds or cuts values to `type`. `rest` says what becomes of the bits outside `part`."""
-    first = operands.use(text, type.registers, vector=True, write=True)
+    half = part.half(type) if rest == "UNUSED_PRESERVE" else None
+    first = operands.use(text, type.registers, vector=True, write=True, half=half)
     dtype, unsigned = type.dtype, type.unsigned
 
     def put(wave: Wave, number: int, bits: Array, lanes: Lanes) -> None:

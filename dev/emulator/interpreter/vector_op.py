@@ -9,11 +9,11 @@ from typing import Any
 class Op:
     """`compute` takes a vector for each source, and gives one for each result.
 
-    In a signature, "mask" is a scalar pair with a bit for each lane, "old" is the destination's value, and
-    "halves" is two fp16 numbers as a uint32.
+    In a signature, "mask" is a scalar with a bit for each lane, "old" is the destination's value, and
+    "halves" is two 16-bit numbers as a uint32.
     """
 
     signature: str
     compute: Callable[..., Any]
     saturates: bool = False  # An integer result can be clamped: `compute` is exact on int64 sources.
-    keeps_other_half: bool = False  # A 16-bit result leaves the rest of its register, instead of clearing it.
+    keeps_other_half: bool = False  # Even on gfx9, a 16-bit result leaves the rest of its register.

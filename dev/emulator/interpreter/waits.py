@@ -1,13 +1,14 @@
-"""Which registers still await a load. A set of registers is an integer, with a bit for each."""
+"""Which registers still await a load. A set of registers is an integer, as `Registers.bits` gives."""
 
 import copy
 from collections import deque
+from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 
 
 class Counter:
-    """vmcnt or lgkmcnt. Waiting for more than 0 proves only that older in-order operations are done."""
+    """Such as vmcnt. Waiting for more than 0 proves only that older in-order operations are done."""
 
     def __init__(self) -> None:
         self.in_order: deque[int] = deque()
@@ -37,8 +38,8 @@ class Counter:
 class Waits:
     """One wave's counters."""
 
-    def __init__(self) -> None:
-        self.counters = {"vmcnt": Counter(), "lgkmcnt": Counter()}
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.counters = {name: Counter() for name in names}
         self.pending = 0
 
     def copy(self) -> "Waits":

@@ -5,38 +5,51 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from dev.emulator.interpreter.chip import Chip
 from dev.emulator.interpreter.lockstep import Array, Scalar, each, lanes_of, scalar_of, spread
 from dev.emulator.interpreter.memory import POISON, AddressSpace, Region
-from dev.emulator.interpreter.registers import EXEC
+from dev.emulator.interpreter.registers import A0, EXEC, V0
 from dev.emulator.interpreter.waits import Waits
 
 Group = tuple[int, int, int]
-NEVER_WRITTEN = spread(POISON, np.uint32)
 
 
 class Wave:
     def __init__(
-        self, groups: Sequence[Group], pc: int, vgprs: int, memory: AddressSpace, lds: Region, scratch: Region
+        self,
+        chip: Chip,
+        groups: Sequence[Group],
+        pc: int,
+        vgprs: int,
+        memory: AddressSpace,
+        lds: Region,
+        scratch: Region,
     ) -> None:
-        self.groups, self.pc = groups, pc
+        self.groups, self.pc, self.lanes = groups, pc, chip.lanes
         self.s: list[Scalar] = [POISON] * 128
-        self.v: list[Array] = [NEVER_WRITTEN] * vgprs
+        self.v: list[Array] = [spread(POISON, np.uint32, chip.lanes)] * (
+            vgprs + (A0 - V0) * chip.has_accumulators
+        )
         self.scc: Scalar = False
         self.memory, self.lds, self.scratch = memory, lds, scratch
-        self.waits = Waits()
+        self.waits = Waits(chip.counters.values())
         self.executed = 0
         self.paused = False  # At a barrier, ended, or bound for several `targets`.
         self.ended = False
         self.targets: list[int] = []
-        self.set_exec(0)
+        self.set_scalars(EXEC, 2, 0)
 
     def pair(self, first: int) -> Scalar:
         return each(lambda low, high: low | high << 32, self.s[first], self.s[first + 1])
 
+    def mask(self, first: int) -> Scalar:
+        """The registers that have a bit for each lane."""
+        return self.pair(first) if self.lanes == 64 else self.s[first]
+
     def set_words(self, first: int, words: Sequence[Scalar]) -> None:
         self.s[first : first + len(words)] = words
         if first + len(words) > EXEC:
-            self.enabled = lanes_of(self.pair(EXEC), len(self.groups))
+            self.enabled = lanes_of(self.mask(EXEC), len(self.groups), self.lanes)
 
     def set_scalars(self, first: int, count: int, value: Scalar) -> None:
         shifts = range(0, 32 * count, 32)
@@ -46,7 +59,7 @@ class Wave:
             self.set_words(first, [value >> by & 0xFFFFFFFF for by in shifts])
 
     def set_exec(self, mask: Scalar) -> None:
-        self.set_scalars(EXEC, 2, mask)
+        self.set_scalars(EXEC, self.lanes // 32, mask)
 
     def jump(self, target: Scalar) -> None:
         if isinstance(target, list):
@@ -68,7 +81,7 @@ class Wave:
         part.v = [values if len(values) == 1 else values[index] for values in self.v]
         part.s, part.scc = list(map(kept, self.s)), kept(self.scc)
         part.lds, part.scratch, part.waits = self.lds.part(index), self.scratch.part(index), self.waits.copy()
-        part.set_exec(part.pair(EXEC))
+        part.set_exec(part.mask(EXEC))
         return part
 
 

@@ -1,0 +1,10 @@
+"""The interpreter's tests run on one chip of each kind. CI has the two that run our kernels by default."""
+
+import pytest
+
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("gfx1100", "gfx1151", "gfx1201")]
+
+
+@pytest.fixture(scope="session", params=["gfx906", "gfx1030", *SLOW])
+def chip(request):
+    return request.param
