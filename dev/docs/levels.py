@@ -43,7 +43,7 @@ LEVELS = (
     ),
     Level(
         "executed",
-        "Its machine code matches float64 in the [interpreter](interpreter.md).",
+        "Its machine code matches float64 in the [interpreter](../dev/emulator/interpreter/README.md).",
         "tests.gpu_kernels.",
         ("tests/gpu_kernels", "dev/counts", *KERNEL_TOOLS),
         only_for="gfx906",

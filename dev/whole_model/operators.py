@@ -178,3 +178,12 @@ def reshape_and_cache(
     key, value = (each[: len(slots)].masked_fill(padding, 0) for each in (key, value))
     keys[slots // size, :, :, slots % size] = key.unflatten(2, (-1, keys.size(4)))
     values[slots // size, :, :, slots % size] = value
+
+
+@stand_in
+def reshape_and_cache_flash(
+    key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor, cache_type: str, *scales: Tensor
+) -> None:
+    """The same, for caches of (block, slot, head, size)."""
+    by_head = keys.transpose(1, 2).unsqueeze(2), values.permute(0, 2, 3, 1)
+    reshape_and_cache(key, value, *by_head, slots, cache_type, *scales)

@@ -52,7 +52,7 @@ def attention_backends():
         except ValueError as error:
             return str(error)
 
-    asked = {name: AttentionBackendEnum[name] for name in ("FLASH_ATTN", "ROCM_ATTN", "TRITON_ATTN")}
+    asked = {name: AttentionBackendEnum[name] for name in ("ROCM_ATTN", "TRITON_ATTN")}
     return {name: chosen(backend) for name, backend in {"default": None, **asked}.items()}
 
 
@@ -171,13 +171,6 @@ def test_an_aiter_that_is_off_is_not_chosen(switch, expected):
 @every_gpu
 def test_no_target_is_taken_for_blackwell(target):
     assert facts(target)["blackwell"] == [False, False]
-
-
-@every_gpu
-def test_flash_attn_is_refused_with_the_reason(target):
-    message = facts(target)["attention"]["FLASH_ATTN"]
-    assert "block tables" in message
-    assert "use TRITON_ATTN" in message
 
 
 @every_gpu

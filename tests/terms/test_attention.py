@@ -146,7 +146,7 @@ def metadata(case, config, layer, lengths):
         mm_req_doc_ranges={0: [], 1: [PICTURE]} if case.picture else None,
         rswa_prefix_lens=torch.tensor([PREFIX] * 2) if case.reference_window else None,
     )
-    spec = vllm("v1.kv_cache_interface").FullAttentionSpec(
+    spec = vllm("v1.kv_cache_interface").AttentionSpec(
         block_size=BLOCK, num_kv_heads=1, head_size=SIZE, dtype=torch.float16
     )
     return layer.attn_backend.get_builder_cls()(spec, ["layer"], config, torch.device("cpu")).build(0, common)

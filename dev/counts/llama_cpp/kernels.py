@@ -1,0 +1,143 @@
+"""Launches llama.cpp's kernels as its host code would. The result is checked, so a wrong launch cannot pass."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dev.counts.llama_cpp import binary, formats
+from dev.emulator import interpreter
+from dev.emulator.interpreter.arguments import Argument
+from dev.emulator.interpreter.dispatch import LDS_BYTES
+from dev.emulator.interpreter.lockstep import Array
+from dev.setup.workspace import Failure
+from vllm_gfx_hardware import targets
+
+NO_FUSION = bytes(80)
+TILE_ROWS, TILE_TOKENS, TILE_BLOCK = 128, 64, 128  # Of mul_mat_q.
+HEAD = 128
+# The errors allowed, as a share of the largest value. The second is for sums that are kept in fp16.
+EXACT, IN_HALVES = 1e-6, 1e-2
+
+
+@dataclass(frozen=True)
+class Run:
+    """One workgroup or a few: what they ran, and the bytes of weights, or of K and V, that they needed."""
+
+    counts: interpreter.Counts
+    needed: int
+    multiply_adds: int
+
+
+def divisor(value: int) -> bytes:
+    """The multiplier and the shift that divide by a number, and the number."""
+    shift = (value - 1).bit_length()
+    return struct.pack("3I", (((1 << shift) - value << 32) // value + 1) % 2**32, shift, value)
+
+
+ONE_MATRIX = (divisor(1), 0, 0, 0)
+"""How one matrix and its strides are given, along an axis of a batch."""
+
+
+def launch(
+    part: str,
+    target: str,
+    arguments: Sequence[Argument | int],
+    *,
+    grid: int = 1,
+    width: int | None = None,
+    lds: int = 0,
+) -> interpreter.Counts:
+    """With as many threads as the kernel is built for, in rows of `width`, or of a wave. mul_mat_vec_f has one."""
+    program, name = binary.find(part, target)
+    kernel, width = program.kernel(name), width or program.chip.lanes
+    if len(arguments) != len(kernel.parameters):
+        raise Failure(f"llama.cpp {binary.version()} has changed the parameters of {name}")
+    sized = [
+        value.to_bytes(parameter.size, "little") if isinstance(value, int) else value
+        for value, parameter in zip(arguments, kernel.parameters, strict=True)
+    ]
+    block = (width, 1 if "vec_f" in part else kernel.max_threads // width)
+    return interpreter.launch(program, name, grid=grid, block=block, arguments=sized, dynamic_lds=lds)
+
+
+def check(name: str, found: Array, expected: Array, allowed: float) -> None:
+    error = np.abs(found - expected).max() / np.abs(expected).max()
+    if not error <= allowed:
+        raise Failure(f"llama.cpp's {name} is wrong by {error:.1e} of its largest value")
+
+
+def few_tokens(target: str, format: str, columns: int, tokens: int) -> Run:
+    """mul_mat_vec_q, which takes up to eight tokens."""
+    kind, rows = formats.FORMATS[format], 2
+    # With waves of 64, a workgroup takes two rows of several tokens, or of one where a row is under a step.
+    is_wide = targets.table()[target].wave == 64
+    is_short = is_wide and tokens == 1 and columns < 2048
+    w, x = formats.weights(format, rows, columns), formats.activations(tokens, columns, 32)
+    out = np.full((tokens, rows), np.nan, np.float32)
+    sizes = (columns, divisor(1), columns // kind.block, columns // 32, rows)
+    counts = launch(
+        f"13mul_mat_vec_qIL9ggml_type{kind.number}ELi{tokens}ELb0ELb{is_short:d}ELb0E",
+        target,
+        [w.stored, x.stored, None, NO_FUSION, out, *sizes, *ONE_MATRIX, *ONE_MATRIX, 0],
+        grid=1 if is_short or (is_wide and tokens > 1) else rows,
+    )
+    check("mul_mat_vec_q", out, x.values @ w.values.T, EXACT)
+    return Run(counts, w.stored.nbytes, tokens * w.values.size)
+
+
+def few_tokens_in_fp16(target: str, columns: int, tokens: int) -> Run:
+    """mul_mat_vec_f, with sums in fp32 as ours are."""
+    random, threads = np.random.default_rng(0), 128 if targets.table()[target].wave == 64 else 256
+    w = random.integers(-8, 8, (1, columns)).astype(np.float16)
+    x = random.integers(-8, 8, (tokens, columns)).astype(np.float32)
+    out = np.full((tokens, 1), np.nan, np.float32)
+    sizes = (columns // 2, divisor(1), columns, columns // 2, 1)
+    counts = launch(
+        f"13mul_mat_vec_fI6__halffLi{tokens}ELi{threads}ELb0ELb0E",
+        target,
+        [w, x, None, NO_FUSION, out, *sizes, *ONE_MATRIX, *ONE_MATRIX, 0],
+        width=threads,
+        lds=256,
+    )
+    check("mul_mat_vec_f", out, x @ w.T, EXACT)
+    return Run(counts, w.nbytes, tokens * columns)
+
+
+def prefill(target: str, format: str, columns: int) -> Run:
+    """One tile of mul_mat_q."""
+    kind = formats.FORMATS[format]
+    w, x = formats.weights(format, TILE_ROWS, columns), formats.activations(TILE_TOKENS, columns, TILE_BLOCK)
+    out = np.full((TILE_TOKENS, TILE_ROWS), np.nan, np.float32)
+    by_block = np.pad(x.stored.swapaxes(0, 1), ((0, 1), (0, 0), (0, 0))).copy()  # It reads past the last.
+    blocks, batch = columns // kind.block, (divisor(1), *ONE_MATRIX)
+    sizes = (divisor(blocks), TILE_ROWS, TILE_TOKENS, blocks, TILE_TOKENS, TILE_ROWS)
+    counts = launch(
+        f"9mul_mat_qIL9ggml_type{kind.number}ELi{TILE_TOKENS}ELb0E",
+        target,
+        [w.stored, by_block, None, None, out, None, None, *sizes, *batch, *batch, divisor(1)],
+        lds=LDS_BYTES,
+    )
+    rows = counts.memory.written // out[:, 0].nbytes  # Some chips' tiles have half as many.
+    check("mul_mat_q", out[:, :rows], x.values @ w.values[:rows].T, EXACT)
+    return Run(counts, w.stored[:rows].nbytes, TILE_TOKENS * rows * columns)
+
+
+def attention(target: str, group: int, queries: int, keys: int) -> Run:
+    """flash_attn_tile in fp16, for `group` heads that share a KV head. The keys are not split."""
+    random, tile = np.random.default_rng(0), min(queries, 64 // group)
+    q = random.normal(size=(queries, group, HEAD)).astype(np.float32)
+    k, v = random.normal(size=(2, keys, HEAD)).astype(np.float16)
+    mask = np.triu(np.full((queries, keys), -np.inf, np.float16), keys - queries + 1)
+    out = np.full_like(q, np.nan)
+    arguments: list[Argument | int] = [q, k, v, mask, None, None, out, None]
+    arguments += [*map(np.float32, (HEAD**-0.5, 0, 1, 1)), group, np.float32(0)]  # No ALiBi and no soft cap.
+    arguments += [HEAD, divisor(queries), group, 1, *q.strides[:2], q.nbytes]
+    arguments += [HEAD, keys, 1, 1, *(k.strides[0], k.nbytes, k.nbytes) * 2]
+    arguments += [queries, 1, 1, mask.strides[0], 0, 0]
+    name = f"15flash_attn_tileILi128ELi128ELi{tile}ELi{group}ELb0E"
+    counts = launch(name, target, arguments, grid=queries // tile, width=32)
+    weights = np.exp(q @ k.T.astype(float) * HEAD**-0.5 + mask[:, None])
+    check("flash_attn_tile", out, weights @ v / weights.sum(-1, keepdims=True), IN_HALVES)
+    return Run(counts, k.nbytes + v.nbytes, 2 * q.size * keys)
