@@ -23,7 +23,17 @@ let
     // {
       inherit (instance) host port;
     };
-  config = pkgs.writeText "vllm-gfx-${name}.yaml" (builtins.toJSON settings);
+
+  # vLLM reads the file as YAML 1.1, in which JSON's 1e-05 is text. It reads a nested setting's own text as JSON.
+  flatten =
+    value:
+    if lib.isList value then
+      map flatten value
+    else if lib.isAttrs value && !lib.isStringLike value then
+      builtins.toJSON value
+    else
+      value;
+  config = pkgs.writeText "vllm-gfx-${name}.yaml" (builtins.toJSON (lib.mapAttrs (_: flatten) settings));
 
   switches = lib.optional instance.probe "--probe" ++ lib.optional instance.allowNoApiKey "--allow-no-api-key";
 

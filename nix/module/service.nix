@@ -14,6 +14,7 @@ let
     gpu: if lib.hasPrefix "renderD" gpu then "/dev/dri/${gpu}" else "/dev/dri/by-path/pci-${lib.toLower gpu}-render";
   devices = [ "/dev/kfd" ] ++ (if instance.gpus == null then [ "char-drm" ] else map device instance.gpus);
 
+  drain = lib.findFirst (value: value != null) 0 (map (key: instance.settings.${key} or null) [ "shutdown-timeout" "shutdown_timeout" ]);
   credential = option: file: "${option}:${lib.replaceStrings [ "%" ] [ "%%" ] file}";
   needs = [ "network-online.target" ] ++ lib.optional onGpu "modprobe@amdgpu.service";
 in
@@ -36,9 +37,9 @@ in
     # The unit counts as started only when this has ended. A worker has no HTTP port to ask.
     ExecStartPost = lib.optional (instance.cluster.rank == 0) commands.ready;
     TimeoutStartSec = instance.startTimeout;
+    TimeoutStopSec = 90 + lib.toInt (toString drain);
     KillMode = "mixed"; # vLLM stops its own workers.
 
-    # vLLM exits with status 0 after its engine has died, so on-failure would miss that.
     Restart = "always";
     RestartPreventExitStatus = 2; # A wrong call stays wrong.
     RestartSec = 5;

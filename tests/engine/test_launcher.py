@@ -15,6 +15,7 @@ from huggingface_hub import snapshot_download
 from dev.setup import engine
 from dev.setup.workspace import ROOT
 from tool.launch.private_network import listening, private_network
+from vllm_gfx.explain.diagnose import diagnose
 from vllm_gfx.smoke.server import free_port
 
 PATIENCE_SECONDS = 900
@@ -116,6 +117,18 @@ def test_a_stop_leaves_nothing_running_and_a_busy_port_is_reported(start, tmp_pa
     else:
         os.killpg(server.pid, signal.SIGINT)
     wait_until(lambda: server.poll() is not None and not session(server), server.log)
+
+
+@pytest.mark.slow
+def test_a_dead_engine_is_a_failure(start, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    server = start(tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port := free_port())
+    complete(server, port, [1, 2, 3])
+    (core,) = [process for process in session(server) if "EngineCore" in " ".join(process.cmdline())]
+    core.kill()
+    assert server.wait(PATIENCE_SECONDS) == 1
+    with server.log.open("rb") as log:
+        assert diagnose(log).findings
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import yaml
 
 from dev.setup import debian
 from dev.setup.workspace import Failure, run
+from vllm_gfx.launch import request
 
 TEXT = "50% of $HOME; 'quoted' `id`"
 INSTANCES = {
@@ -97,6 +98,30 @@ def test_only_the_instance_that_asks_may_go_without_a_key(system):
 
 def test_only_a_head_waits_for_an_answer(system):
     assert [len(values(system, name, "ExecStartPost")) for name in ("chat", "worker")] == [1, 0]
+
+
+def test_settings_reach_vllm_as_they_were_written(evaluate, tmp_path):
+    settings = {
+        "hf-overrides": {"rms_norm_eps": 0.00001, "text": "1e-05"},
+        "gpu-memory-utilization": 0.00002,
+        "lora-modules": [{"name": "a", "path": "b"}],
+        "shutdown-timeout": 600,
+    }
+    instance = {"targets": "cpu", "model": "made-up/model", "settings": settings}
+    script, patience = evaluate(f"""
+        let service = (pkgs.nixos {{
+          imports = [ flake.nixosModules.default ];
+          services.vllm-gfx.pkgs = pkgs // {{ writeText = _: text: "@@${{text}}@@"; }};
+          services.vllm-gfx.instances.a = builtins.fromJSON {json.dumps(json.dumps(instance))} // {{
+            package = pkgs.writeShellScriptBin "vllm-gfx" "";
+          }};
+        }}).config.systemd.services.vllm-gfx-a.serviceConfig;
+        in [ service.ExecStart.text service.TimeoutStopSec ]""")
+    (tmp_path / "a.yaml").write_text(script.split("@@")[1])
+    asked = request.parse(["--config", str(tmp_path / "a.yaml")], {})
+    assert asked.mapping("--hf-overrides") == settings["hf-overrides"]
+    assert asked.real("--gpu-memory-utilization", 1) == 0.00002
+    assert [json.loads(asked.text("--lora-modules"))] == settings["lora-modules"] and patience > 600
 
 
 def start(system, tmp_path, key, instance="chat"):

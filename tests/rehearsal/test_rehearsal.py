@@ -183,9 +183,7 @@ def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, mode
         assert "made-up-key" not in "".join([log.read_text(), *lines.values()])
         [core] = [child for child, line in lines.items() if "EngineCore" in line]
         core.kill()
-        assert process.wait(120) == 0, (
-            "if this is now a failure's status, the unit can use Restart=on-failure"
-        )
+        assert process.wait(120) == 1
 
 
 def test_check_gfx906_is_built_with_its_suite_loaded_and_finds_no_card(nix, model, tmp_path):

@@ -12,7 +12,11 @@ __all__ = ["CodeObject", "Kernel", "Unreadable", "each", "parse", "read"]
 
 def each(path: Path) -> Iterator[CodeObject]:
     """The code objects in a file, one at a time, since a library for many targets unpacks to gigabytes."""
-    return map(parse, container.images(path.read_bytes()))
+    with path.open("rb") as file:
+        content = file.read(container.LONGEST_MAGIC)
+        if content.startswith(container.MAGICS):  # A file of another kind may be larger than the memory.
+            content += file.read()
+    return map(parse, container.images(content))
 
 
 def read(path: Path) -> list[CodeObject]:

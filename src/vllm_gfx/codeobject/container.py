@@ -17,6 +17,8 @@ COMPRESSED = b"CCOB"
 # By version: the compression method, the packed size with this header, the unpacked size, half of an MD5.
 COMPRESSED_HEADERS = {2: struct.Struct("<6xHII8s"), 3: struct.Struct("<6xHQQ8s")}
 ZLIB, ZSTD = 0, 1
+MAGICS = (PLAIN, COMPRESSED, ELF)
+LONGEST_MAGIC = max(map(len, MAGICS))
 LARGEST_BUNDLE = 4 * 2**30
 NOT_PADDING = re.compile(rb"[^\0]")
 

@@ -48,7 +48,7 @@ def lines(
         yield report.row("", f"profile {built.manifest.get('profile')}, {len(built.patches)} patches")
     for gpu in machine.gpus:
         products = "/".join(targets.chip(gpu.target).products[:3])
-        hidden = "" if gpu in chosen.visible else ", hidden"
+        hidden = "" if gpu in chosen.visible else ", hidden by a mask"
         yield report.row(f"gpu {gpu.index}", f"{report.describe([gpu])}, node {gpu.node}{hidden}", products)
     for name, value in variables(os.environ).items():
         yield report.row("env", f"{name}={shlex.quote(value)}")

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -96,3 +97,11 @@ def test_a_file_with_no_gpu_code_is_not_a_pass():
 @pytest.mark.parametrize("arguments", [[], ["missing.so"], ["."], [__file__, "--targets", "gfx9"]])
 def test_wrong_calls(arguments):
     assert audit(*arguments).exit_code == 2
+
+
+def test_a_file_of_another_kind_is_refused_before_it_is_read(tmp_path):
+    with (tmp_path / "weights").open("wb") as file:
+        file.truncate(2**33)
+    line = f"ulimit -v 2000000; exec {sys.executable} -m vllm_gfx audit weights"
+    done = subprocess.run(["sh", "-c", line], cwd=tmp_path, capture_output=True, text=True)
+    assert "it is not a code object" in done.stdout + done.stderr

@@ -5,6 +5,8 @@ import tomllib
 
 import pytest
 
+from dev.setup import source
+from dev.setup.workspace import ROOT
 from tool.explain.logs import GAVE_UP, HEALTHY, HERE, INFO, READY, explain, findings, ids
 from vllm_gfx.explain.life import recognise
 from vllm_gfx.explain.signatures import catalogue
@@ -44,6 +46,39 @@ def test_causes_name_only_facts_and_flags_that_exist():
     for cause in CAUSES:
         assert {*cause.needs, *cause.unless, *cause.first_if} <= facts, cause.id
         assert set(re.findall(r"--[a-z-]+", cause.cure)) <= {*flags.known(), *of_other_programs}, cause.id
+
+
+OF_VLLM = {
+    "entrypoints": ["█${r}  version ", "non-default args: ", "API server: shutdown triggered"],
+    "v1/engine": [*catalogue().events["giving_up"].text[:2], "Engine core initialization failed"],
+    "v1/executor": ["WorkerProc failed", "WorkerProc hit an exception", "died unexpectedly"],
+    "v1/core": [
+        "larger than the available KV cache",
+        "No available memory for the cache",
+        "Cannot auto-fit max_model_len",
+    ],
+    "v1/worker": [
+        "is less than desired GPU memory utilization",
+        "is less than requested memory for kv",
+        "leaving none for the",
+    ],
+    "config": [
+        "is greater than the derived max_model_len",
+        "does not support float16",
+        "Unknown quantization method",
+    ],
+    "platforms": ["No valid attention backend found", "Inconsistent GPU visibility env vars"],
+}
+
+
+@pytest.mark.parametrize(("folder", "phrases"), OF_VLLM.items())
+def test_the_pinned_vllm_still_says_what_we_look_for(folder, phrases):
+    code = "".join(path.read_text() for path in (source.sdist() / "vllm" / folder).rglob("*.py"))
+    joined = re.sub(r'"\n *f?"', "", code)
+    ours = "".join(path.read_text() for path in (ROOT / "src/vllm_gfx/explain").glob("*.toml"))
+    assert [
+        phrase for phrase in phrases if phrase not in joined or phrase.replace("${r}", "") not in ours
+    ] == []
 
 
 ANY_CARD = ["gpu-fault", "unsafe-override"]
