@@ -27,6 +27,7 @@ let
       [
         ../conftest.py
         ../dev
+        ../kernels
         ../pkgs
         ../pyproject.toml
         ../scripts

@@ -24,6 +24,8 @@ in
   source = final.patchSource final.patches;
   kernels = callPackage ../pkgs/vllm/kernels.nix { };
   vllm = callPackage ../pkgs/vllm { };
+  gfxExtension = callPackage ../pkgs/kernels/extension.nix { };
+  gfxKernels = callPackage ../pkgs/kernels { };
   manifest = callPackage ../pkgs/vllm/manifest.nix { };
   runtime = callPackage ../pkgs/vllm/runtime.nix { };
   package = callPackage ../pkgs/vllm/environment.nix { };

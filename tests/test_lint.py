@@ -12,6 +12,10 @@ def test_ruff(command):
     run("ruff", *command, "--no-cache", ".", *SCRIPTS, cwd=ROOT)
 
 
+def test_imports_point_one_way():
+    assert " 0 broken" in run("lint-imports", "--no-cache", cwd=ROOT)
+
+
 def test_mypy(tmp_path):
     cache = f"--cache-dir={tmp_path}"
     assert run("mypy", cache, cwd=ROOT).startswith("Success")

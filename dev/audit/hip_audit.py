@@ -67,11 +67,7 @@ def launches(tree: Path) -> list[Launch]:
 
 
 def touched_files(patches: Iterable[Patch]) -> set[str]:
-    return {
-        name
-        for patch in patches
-        for name in (*patch.files, *re.findall(r"^\+\+\+ b/(\S+)", patch.diff.read_text(), re.MULTILINE))
-    }
+    return {name for patch in patches for name in patch.touched}
 
 
 def inputs(tree: Path, source: str) -> set[str]:

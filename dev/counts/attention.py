@@ -55,6 +55,7 @@ def measure(batch: Batch, target: str) -> Figures:
 
 def measure_all(target: str) -> dict[str, list[dict[str, Any]]]:
     triton_offline.install(target)
+    triton_offline.compile_only_what_runs()
     found: dict[str, list[dict[str, Any]]] = {}
     for step, lengths in STEPS.items():
         for model, (size, group, block_size) in MODELS.items():

@@ -12,8 +12,8 @@ from dev.counts import int4_launches
 from dev.counts.figures import Figures, Row
 from dev.emulator import rocm_platform, triton_offline
 from dev.setup import source
-from vllm_gfx_card.int4_models import vllm
 from vllm_gfx_card.layers import QUANTISABLE
+from vllm_gfx_card.quantized_models import vllm
 
 TITLE = "4-bit linear layers"
 NOTE = (
@@ -60,5 +60,5 @@ def rows() -> Iterator[Row]:
         for (method, layer), figures in zip(cases, found, strict=True):
             stored = int4_launches.unfilled(*QUANTISABLE[layer], group=GROUP, zeros=method == "AWQ")
             x = torch.zeros(1, QUANTISABLE[layer][1], dtype=torch.float16)
-            ours = int4_launches.ours(target, "gfx_int4_gemm", x, stored, None)
+            ours = int4_launches.ours(target, "quantized_gemm", x, stored, False)
             yield Row(f"{method}, {layer}", target, Figures(**figures), ours)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from dev.counts.figures import Figures, compiled, executed
-from dev.emulator import int4_host, triton_offline
+from dev.emulator import hip_host, our_hip, triton_offline
 from dev.emulator.triton_launch import execute
 from vllm_gfx import codeobject
 
@@ -33,8 +33,9 @@ def bytes_of_a_matrix(stored: Stored) -> int:
 
 
 def ours(target: str, operator: str, x: torch.Tensor, stored: Stored, *others: object) -> Figures:
-    call = int4_host.host().call(operator, x, *stored, *others, groups=slice(1))
-    code = codeobject.parse(int4_host.build().code_object(int4_host.SOURCE, target).read_bytes())
+    matrix = *stored, 0, 1, x.size(1) // stored[1].size(-1)
+    call = hip_host.call(operator, x, None, *matrix, None, *others, groups=slice(1))
+    code = codeobject.parse(our_hip.code_object("quantized", target).read_bytes())
     figures = compiled(code, call.launch.name, math.prod(call.launch.block), call.launch.dynamic_lds)
     if target != "gfx906":
         return figures

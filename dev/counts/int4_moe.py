@@ -11,9 +11,9 @@ import torch
 from dev.counts import int4_launches
 from dev.counts.figures import Figures, Row
 from dev.emulator import rocm_platform, triton_offline
-from dev.emulator.int4_vllm import moe_align_block_size
 from dev.setup import source
-from vllm_gfx_card.int4_models import vllm
+from dev.whole_model.operators import moe_align_block_size
+from vllm_gfx_card.quantized_models import vllm
 
 TITLE = "4-bit MoE decode"
 NOTE = (
@@ -54,7 +54,7 @@ def stock(target: str, case: Case) -> dict[str, Any]:
     config = module.try_get_optimal_moe_config(*sizes, TOP_K, "int4_w4a16", 1, block_shape=blocks)
     block = config["BLOCK_SIZE_M"]
     slots, experts, used = (torch.empty(size, dtype=torch.int32) for size in (TOP_K * block, TOP_K, 1))
-    moe_align_block_size(CHOICES, EXPERTS, block, slots, experts, used)
+    moe_align_block_size(CHOICES, EXPERTS, block, slots, experts, used, None)
     start = partial(
         module.invoke_fused_moe_wna16_triton_kernel,
         *(x, stored[0], x.new_empty(1, TOP_K, rows), *stored[1:], factors, slots, experts, used),
@@ -78,7 +78,7 @@ def rows() -> Iterator[Row]:
         found = rocm_platform.run(source.patched([target]), target, all_stock, target)
         for case, figures in zip(cases, found, strict=True):
             x, stored, factors = case.operands()
-            ours = int4_launches.ours(target, "gfx_int4_moe_gemm", x, stored, CHOICES, factors, None)
+            ours = int4_launches.ours(target, "quantized_moe_gemm", x, stored, CHOICES, factors, None)
             yield Row(
                 f"{case.method} in groups of {case.group}, {case.layer}", target, Figures(**figures), ours
             )

@@ -24,7 +24,15 @@ class Level:
 
 
 VERSIONS = ("pkgs/pins.toml", "pkgs/wheels/wheels.json")
-KERNEL_TOOLS = ("src/vllm_gfx_card", "dev/emulator", "dev/setup/hip*", "src/vllm_gfx/codeobject", *VERSIONS)
+KERNEL_TOOLS = (
+    "kernels/**/*.py",
+    "kernels/**/*.h*",
+    "src/vllm_gfx_card",
+    "dev/emulator",
+    "dev/setup/hip*",
+    "src/vllm_gfx/codeobject",
+    *VERSIONS,
+)
 LEVELS = (
     Level(
         "evaluated",

@@ -1,26 +1,20 @@
-"""Calls the real host code of a HIP source on CPU tensors, and runs what it launches in the interpreter."""
+"""Calls our operators' real host code on CPU tensors, and runs what it launches in the interpreter."""
 
 import ctypes
-from collections.abc import Sequence
+import importlib
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import torch
 
-from dev.emulator import interpreter
+from dev.emulator import hip_runtime, interpreter, our_hip
 from dev.emulator.interpreter.memory import Traffic
 from dev.emulator.tensors import buffer
 from dev.setup import hip
-from dev.setup.hip_build import Build, contents
-from dev.setup.workspace import digest, run, step
-
-STAND_INS = Path(__file__).with_name("host")
-TORCH_LIBRARIES = Path(torch.__file__).with_name("lib")
-Sizes = ctypes.POINTER(ctypes.c_uint32)
-OnLaunch = ctypes.CFUNCTYPE(
-    None, ctypes.c_char_p, Sizes, Sizes, ctypes.c_size_t, ctypes.POINTER(ctypes.c_void_p)
-)
+from vllm_gfx_kernels import build, extension
 
 
 @dataclass(frozen=True)
@@ -31,12 +25,17 @@ class Launch:
     dynamic_lds: int
     arguments: list[bytes]
 
+    @property
+    def function(self) -> str:
+        """The kernel's name in its source."""
+        return str(re.findall(r"\d(gfx_[a-z_]+(?:16)?|wvSplitK_dot)", self.name)[-1])
+
 
 @dataclass(frozen=True)
 class Call:
-    """What a host function returned, the one launch that it made, and what that cost."""
+    """What an operator returned, the one launch that it made, and what that cost."""
 
-    result: torch.Tensor
+    result: Any
     launch: Launch
     counts: interpreter.Counts
 
@@ -48,74 +47,62 @@ def pointer(tensor: torch.Tensor) -> bytes:
     return tensor.data_ptr().to_bytes(8, "little")
 
 
-def host_library(build: Build, name: str, functions: Sequence[str], namespace: str) -> Path:
-    """A source's host half, with `functions` as torch operators. Those that it does not need are dropped."""
-    toolchain, source = hip.toolchain(), build.sources[name]
-    operators = " ".join(f'library.def("{function}", &{function});' for function in functions)
-    text = f'#include "runtime.h"\n#include "{source.file}"\n'
-    text += f"TORCH_LIBRARY({namespace}, library) {{ {operators} }}\n"
-    command = [
-        *(*toolchain.command("gfx906"), "--cuda-host-only", "-fuse-cuid=none", f"-I{STAND_INS}", "-iquote."),
-        *source.flags,
-        *("-O0", "-U_FORTIFY_SOURCE", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
-    ]
-
-    def make(out: Path) -> None:
-        (out / "host.hip").write_text(text)
-        run(*command, "-c", out / "host.hip", "-o", out / "host.o", cwd=build.folder)
-        # No C or C++ library is named: those of the process that loads it serve.
-        flags = [
-            "-shared",
-            "-Bsymbolic",
-            "--gc-sections",
-            "--eh-frame-hdr",
-            "--defsym=__hip_fatbin=__dso_handle",
-        ]
-        libraries = [f"-L{TORCH_LIBRARIES}", "-ltorch_cpu", "-lc10"]
-        run(toolchain.lld, *flags, out / "host.o", *libraries, "-o", out / "host.so")
-
-    key = digest(text, command, build.content_key(name, "gfx906"), *contents(STAND_INS, (".",)))
-    return step(f"hip-hosts/{Path(name).stem}", key, make) / "host.so"
+@cache
+def operators() -> dict[str, str]:
+    """Each compiled operator's kernel folder, by its name. Importing the launchers declares them."""
+    found: dict[str, str] = {}
+    for kernel, source in build.sources().items():
+        importlib.import_module(f"vllm_gfx_kernels.{kernel}.launch")
+        found |= dict.fromkeys(re.findall(r'\.impl\("(\w+)"', source.read_text()), kernel)
+    return found
 
 
-class HostCode:
-    """Some functions of one source. Each must launch one kernel, and return the new tensor that it fills."""
+@cache
+def program(kernel: str, target: str) -> interpreter.Program:
+    return interpreter.Program(our_hip.code_object(kernel, target).read_bytes(), hip.toolchain().objdump)
 
-    def __init__(self, build: Build, name: str, functions: Sequence[str], target: str = "gfx906") -> None:
-        namespace = f"interpreted_{Path(name).stem}"
-        self.library = ctypes.CDLL(str(host_library(build, name, functions, namespace)))
-        self.operators = getattr(torch.ops, namespace)
-        self.program = interpreter.Program(
-            build.code_object(name, target).read_bytes(), hip.toolchain().objdump
-        )
 
-    def plan(self, function: str, *arguments: object) -> tuple[torch.Tensor, Launch]:
-        """Run the host code alone: its result, still empty, and its launch."""
-        launches = []
+def plan(operator: str, *arguments: object, target: str = "gfx906") -> tuple[Any, Launch]:
+    """Run the host code alone: its result, still empty, and its launch."""
+    kernel, launches = operators()[operator], []
 
-        def record(mangled: bytes, grid: Any, block: Any, lds: int, values: Any) -> None:
-            name = mangled.decode()
-            parameters = enumerate(self.program.kernel(name).parameters)
-            copies = [ctypes.string_at(values[index], parameter.size) for index, parameter in parameters]
-            launches.append(Launch(name, grid[:3], block[:3], lds, copies))
+    def record(mangled: bytes, grid: Any, block: Any, lds: int, values: Any) -> int:
+        parameters = enumerate(program(kernel, target).kernel(mangled.decode()).parameters)
+        copies = [ctypes.string_at(values[index], parameter.size) for index, parameter in parameters]
+        launches.append(Launch(mangled.decode(), grid[:3], block[:3], lds, copies))
+        return 0
 
-        callback = OnLaunch(record)
-        ctypes.c_void_p.in_dll(self.library, "on_launch").value = ctypes.cast(callback, ctypes.c_void_p).value
-        result = getattr(self.operators, function)(*arguments)
-        (launch,) = launches
-        return result, launch
+    hip_runtime.listen(our_hip.host_library(kernel), record)
+    on_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+    result = getattr(torch.ops.vllm_gfx, operator).default.redispatch(on_gpu, *arguments)
+    (launch,) = launches
+    return result, launch
 
-    def call(self, function: str, *arguments: object, groups: slice = slice(None)) -> Call:
-        result, launch = self.plan(function, *arguments)
-        tensors = [each for each in (*arguments, result.fill_(torch.nan)) if isinstance(each, torch.Tensor)]
-        buffers = {pointer(each): buffer(each) for each in tensors}
-        counts = interpreter.launch(
-            self.program,
-            launch.name,
-            grid=launch.grid,
-            block=launch.block,
-            arguments=[buffers.get(value, value) for value in launch.arguments],
-            dynamic_lds=launch.dynamic_lds,
-            groups=groups,
-        )
-        return Call(result, launch, counts)
+
+def call(operator: str, *arguments: object, target: str = "gfx906", groups: slice = slice(None)) -> Call:
+    result, launch = plan(operator, *arguments, target=target)
+    results = [each.fill_(torch.nan) for each in (result if isinstance(result, tuple) else [result])]
+    buffers = {
+        pointer(each): buffer(each) for each in (*arguments, *results) if isinstance(each, torch.Tensor)
+    }
+    counts = interpreter.launch(
+        program(operators()[operator], target),
+        launch.name,
+        grid=launch.grid,
+        block=launch.block,
+        arguments=[buffers.get(value, value) for value in launch.arguments],
+        dynamic_lds=launch.dynamic_lds,
+        groups=groups,
+    )
+    return Call(result, launch, counts)
+
+
+def install(target: str, on_call: Callable[[Call], object]) -> None:
+    """From now on, this process runs our operators on CPU tensors, as the target's machine code."""
+
+    def run(operator: str, *arguments: object) -> Any:
+        on_call(made := call(operator, *arguments, target=target))
+        return made.result
+
+    for operator in operators():
+        extension.operators.impl(operator, partial(run, operator), "CPU")

@@ -151,6 +151,7 @@ def pretend(tree: Path, host: str | Host, env: Mapping[str, str] | None = None) 
     torch.cuda.get_device_properties = lambda device=None: device_properties(host.gpus[host.current])
     torch.cuda.current_device = lambda: 0
     hip_driver.is_active = staticmethod(lambda: True)
+    vars(importlib.import_module("vllm_gfx_kernels.extension"))["load_for"] = lambda architecture: None
     sys.path.insert(0, str(tree))
 
 

@@ -2,7 +2,7 @@
 
 vLLM itself chooses the dtype, the attention backend, the block size and the cache layout. What it would put
 on the GPU is a meta tensor, which has a shape, strides and a size, and no contents. Its HIP operators do
-nothing. Use it in a process that pretends to be on ROCm (see rocm_platform).
+nothing, and ours run their host code alone. Use it in a process that pretends to be on ROCm (see rocm_platform).
 """
 
 import importlib
@@ -22,7 +22,8 @@ from unittest.mock import MagicMock
 import torch
 from torch.overrides import TorchFunctionMode
 
-from dev.emulator import rocm_platform
+from dev.emulator import hip_host, rocm_platform
+from vllm_gfx_kernels.quantized import launch as quantized
 
 DEVICE = torch.device("meta")
 KV_CACHE_BYTES = 16 * 2**30  # Over 2 GiB, as on a card, so that Triton addresses it in the same way.
@@ -54,6 +55,8 @@ class GpuIs(TorchFunctionMode):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self.ours: list[hip_host.Launch] = []
+        """What the host code of our operators has launched for meta tensors."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -65,7 +68,15 @@ class GpuIs(TorchFunctionMode):
         if func is torch.Tensor.pin_memory:
             return args[0]
         packet = getattr(func, "overloadpacket", func)
-        if getattr(packet, "_qualified_op_name", "").startswith(("vllm::", "flash_attn::")):
+        namespace, _, operator = getattr(packet, "_qualified_op_name", "").partition("::")
+        if operator == "quantized_linear":
+            with self:
+                return quantized.linear(*args)
+        if namespace == "vllm_gfx" and self.device == DEVICE:
+            result, launch = hip_host.plan(operator, *args)
+            self.ours.append(launch)
+            return result
+        if namespace in ("vllm", "flash_attn"):
             # These launch their kernels only for a GPU's tensors.
             with self:
                 return torch.library.get_kernel(packet.default, "CUDA").call_boxed(

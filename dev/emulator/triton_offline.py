@@ -177,3 +177,8 @@ def capture(on_launch: Callable[[Launch], object] = lambda _: None) -> Iterator[
     launches: list[Launch] = []
     with listen(launches.append), listen(on_launch):
         yield launches
+
+
+def compile_only_what_runs() -> None:
+    """Our attention otherwise compiles all its variants at a layer's first call."""
+    vars(importlib.import_module("vllm_gfx_kernels.attention.launch"))["warm_up"] = lambda step: None

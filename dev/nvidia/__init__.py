@@ -1,1 +1,1 @@
-"""The patched vLLM and our kernels on an NVIDIA GPU, launched as on a gfx target."""
+"""The patched engine and our kernels on an NVIDIA GPU, dispatched as on a gfx target."""

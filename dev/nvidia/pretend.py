@@ -1,22 +1,25 @@
 """vLLM's ROCm code on an NVIDIA GPU: it dispatches as on a gfx target, and Triton compiles for the real GPU.
 
-scripts/nvidia calls `pretend` as each Python process starts. Run as a program, this reports on the Triton
-half of the suite.
+scripts/nvidia calls `pretend` as each Python process starts.
 """
 
 import importlib
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from dev.emulator import rocm_platform
+from dev.nvidia import kernels
+from dev.whole_model import operators
 
 AMD_LAUNCH_OPTIONS = {"waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint"}
+# By name: the kernels that this process has launched, and the compiled operators that torch stood in for.
+LAUNCHES: Counter[str] = Counter()
+IN_TORCH: Counter[str] = Counter()
 
 
 class Properties:
@@ -34,13 +37,14 @@ def drop_amd_launch_options() -> None:
     launch = kernel_type.run
 
     def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        LAUNCHES[kernel.__name__] += not kwargs.get("warmup")
         unknown = AMD_LAUNCH_OPTIONS.difference(kernel.arg_names)
         return launch(kernel, *args, **{name: kwargs[name] for name in kwargs if name not in unknown})
 
     kernel_type.run = run
 
 
-def pretend(tree: Path, target: str) -> None:
+def pretend(tree: Path, libraries: Path, target: str) -> None:
     """As rocm_platform.pretend, but only vLLM is deceived: torch and Triton keep the real GPU."""
     real = {module: dict(vars(module)) for module in (torch.cuda, torch.version)}
     masks = {name: value for name, value in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
@@ -56,18 +60,6 @@ def pretend(tree: Path, target: str) -> None:
     modules: dict[str, Any] = sys.modules
     modules["vllm.third_party.pynvml"] = None  # Its import now fails, so vLLM finds no CUDA platform.
     drop_amd_launch_options()
-
-
-def main(pytest_options: Sequence[str]) -> int:
-    from vllm_gfx_card import markdown, suite
-
-    target, tree = os.environ["VLLM_GFX_NVIDIA_TARGET"], Path(os.environ["VLLM_GFX_NVIDIA_SOURCE"])
-    outcome = suite.run(target, tree, os.environ, triton_only=True, options=pytest_options)
-    triton = importlib.import_module("triton")
-    print(f"# As {target} on {torch.cuda.get_device_name()}\n")
-    print(f"torch {torch.__version__}, Triton {triton.__version__}\n\n{markdown.of_suite(asdict(outcome))}")
-    return 0 if outcome.ok else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    operators.install(tree, "CUDA", IN_TORCH)
+    for library in libraries.glob("*.so"):
+        kernels.load(library, LAUNCHES)

@@ -47,16 +47,12 @@ def difference(patches: Sequence[series.Patch], name: str, stock: Path, tree: Pa
             raise Failure(
                 f"a later patch is missing from {tree}, or the edit is too near it: {error}"
             ) from error
-        return "".join(
-            line
-            for path in paths
-            for line in difflib.unified_diff(
-                *((side / path).read_text().splitlines(keepends=True) for side in (before, after)),
-                f"a/{path}",
-                f"b/{path}",
-                n=CONTEXT_LINES,
-            )
-        )
+        return "".join(line for path in paths for line in changes(path, before, after))
+
+
+def changes(path: str, before: Path, after: Path) -> Iterator[str]:
+    old, new = ((side / path).read_text().splitlines(keepends=True) for side in (before, after))
+    return difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", n=CONTEXT_LINES)
 
 
 def save(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) -> Path:

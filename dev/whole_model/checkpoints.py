@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from vllm_gfx_card.int4_weights import Format, Matrix
+from vllm_gfx_card.quantized_weights import Format, Matrix
 
 INT4 = Format("awq", group=32, zeros=True)
 VOCABULARY = 512

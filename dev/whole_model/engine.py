@@ -5,21 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dev.emulator import rocm_platform, triton_dry_run, triton_launch, triton_offline
-from dev.emulator.hip_host import HostCode
-from dev.setup import hip_build, source
+from dev.emulator import hip_host, rocm_platform, triton_dry_run, triton_launch, triton_offline
+from dev.setup import source
 from dev.whole_model import memory, operators
 
-OUR_OPERATORS = {
-    "csrc/rocm/skinny_gemms_dot.cu": ("wvSplitK_dot",),
-    "csrc/rocm/gfx_int4.cu": ("gfx_int4_gemm", "gfx_int4_moe_gemm", "gfx_int4_dequantize"),
-}
 KV_CACHE_BYTES = 2**28
 
 
@@ -55,23 +49,16 @@ def start(
         tally.instructions += instructions
         on_launch()
 
-    def run_ours(host: HostCode, name: str, *arguments: object) -> torch.Tensor:
-        call = host.call(name, *arguments)
-        count(name, call.counts.instructions)
-        return call.result
-
     def run_tritons(launch: triton_offline.Launch) -> None:
         if min(launch.grid):
             with torch._C.DisableTorchFunction():
                 count(launch.name, triton_launch.execute(launch, reachable=gpu.reachable()).instructions)
 
-    for file, names in OUR_OPERATORS.items():
-        host = HostCode(hip_build.configure(tree), file, names, target)
-        for name in names:
-            torch.library.impl(f"_rocm_C::{name}", "CPU", partial(run_ours, host, name))
+    hip_host.install(target, lambda call: count(call.launch.function, call.counts.instructions))
     operators.install(tree, "CPU", tally.in_torch)
     rocm_platform.pretend(tree, target, rocm_platform.ONE_PROCESS)
     triton_offline.install(target)
+    triton_offline.compile_only_what_runs()
     memory.stand_in_for_the_driver()
     triton_dry_run.do_without_pictures()
     vllm = importlib.import_module("vllm")

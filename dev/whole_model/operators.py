@@ -16,7 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-BINDINGS = ("csrc/torch_bindings.cpp", "csrc/moe/torch_bindings.cpp", "csrc/rocm/torch_bindings.cpp")
+BINDINGS = [f"csrc/{name}.cpp" for name in ("torch_bindings", "moe/torch_bindings", "rocm/torch_bindings")]
+BINDINGS.append("csrc/rocm/torch_bindings_stable.cpp")
 DEFINITION = re.compile(r'TORCH_LIBRARY\w*\((\w+)|\.def\(\s*((?:"[^"]*"\s*)+)')
 STAND_INS: dict[str, Callable[..., Any]] = {}
 
@@ -89,6 +90,18 @@ def silu_and_mul(out: Tensor, x: Tensor) -> None:
 
 
 @stand_in
+def gelu_tanh_and_mul(out: Tensor, x: Tensor) -> None:
+    gate, up = x.float().chunk(2, dim=-1)
+    out.copy_(F.gelu(gate, approximate="tanh") * up)
+
+
+@stand_in
+def swigluoai_and_mul(out: Tensor, x: Tensor, alpha: float = 1.702, limit: float = 7.0) -> None:
+    gate, up = x[..., ::2].float().clamp(max=limit), x[..., 1::2].float().clamp(-limit, limit)
+    out.copy_((up + 1) * gate * torch.sigmoid(alpha * gate))
+
+
+@stand_in
 def rotary_embedding(
     positions: Tensor, query: Tensor, key: Tensor | None, head_size: int, angles: Tensor, is_neox: bool
 ) -> None:
@@ -143,6 +156,7 @@ def moe_align_block_size(
     owners: Tensor,
     used: Tensor,
     expert_map: Tensor | None,
+    *_unused: None,
 ) -> None:
     """Each expert's choices in blocks, the last of them padded."""
     flat, device = local(choices, expert_map).flatten().long(), choices.device
@@ -155,6 +169,28 @@ def moe_align_block_size(
     found = torch.searchsorted(ends, torch.arange(len(owners), device=device) * block, right=True)
     owners.copy_(found.masked_fill(found == experts, -1))
     used.copy_(ends[-1:])
+
+
+@stand_in
+def moe_lora_align_block_size(
+    choices: Tensor,
+    adapter_of_token: Tensor,
+    count: int,
+    block: int,
+    adapters: int,
+    _slots_each: int,
+    _blocks_each: int,
+    slots: Tensor,
+    owners: Tensor,
+    used: Tensor,
+    *_: object,
+) -> None:
+    """The same for each adapter, with the choices of its own tokens."""
+    rows = zip(slots.view(adapters, -1), owners.view(adapters, -1), used[:, None], strict=True)
+    for adapter, row in enumerate(rows):
+        moe_align_block_size(
+            choices.where(adapter_of_token[:, None] == adapter, -1), count, block, *row, None
+        )
 
 
 @stand_in

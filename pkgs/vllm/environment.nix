@@ -9,6 +9,7 @@
   extraGroups,
   flash-attn,
   gfx,
+  gfxKernels,
   manifest,
   onGpu,
   runtime,
@@ -61,6 +62,7 @@ mkEnvironment rec {
   ++ lib.optionals onGpu [
     wheels.rocm
     triton
+    gfxKernels
     flash-attn
     amdsmi
   ]
@@ -92,6 +94,9 @@ mkEnvironment rec {
       ++ lib.optionals onGpu [
         "triton"
         "flash_attn"
+        "vllm_gfx_kernels.attention.launch"
+        "vllm_gfx_kernels.dot_gemm.launch"
+        "vllm_gfx_kernels.quantized.launch"
       ]
       ++ lib.optional (aiter != null) "flydsl.compiler"
       ++ lib.concatMap (layer: layer.pythonImportsCheck or [ ]) [

@@ -6,16 +6,16 @@ import pytest
 import torch
 
 from vllm_gfx_card import reference, upstream
-from vllm_gfx_card.timed import gemm
+from vllm_gfx_kernels import choice
+from vllm_gfx_kernels.dot_gemm import launch
 
 pytestmark = pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)
 
 
 @pytest.fixture
-def stock(card, monkeypatch):
+def stock(card):
     if reason := upstream.lacks(card, "skinny-gemms"):
         pytest.skip(reason)
-    monkeypatch.setenv(gemm.SWITCH, "1")
 
 
 @pytest.fixture
@@ -27,7 +27,8 @@ def check_linear(dtype, compare):
         x = reference.normal(batch, inputs, seed=0).to(dtype)
         weight = (reference.normal(outputs, inputs, seed=1) * inputs**-0.5).to(dtype)
         operands = [x, weight, *([reference.normal(outputs, seed=2).to(dtype)] if with_bias else [])]
-        with mock.patch.object(ops, kernel, wraps=getattr(ops, kernel)) as native:
+        owner = torch.ops.vllm_gfx if kernel == "wvSplitK_dot" else ops
+        with mock.patch.object(owner, kernel, wraps=getattr(owner, kernel)) as native:
             output = rocm_unquantized_gemm_impl(*(each.cuda() for each in operands))
         compare(output, torch.nn.functional.linear(*(each.double() for each in operands)))
         assert native.called
@@ -38,7 +39,7 @@ def check_linear(dtype, compare):
 # wvSplitK has one family of kernels for activations that fit in LDS, one for nearly and one for not at all.
 @pytest.mark.parametrize("share_of_lds", [0.125, 1.1, 2])
 @pytest.mark.parametrize(("outputs", "with_bias"), [(1024, False), (1001, True)])
-@pytest.mark.parametrize("batch", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("batch", [1, 2, 3, 4])
 def test_wvsplitk(batch, outputs, with_bias, share_of_lds, card, dtype, stock, check_linear):
     inputs = int(card.lds_bytes * share_of_lds / dtype.itemsize / batch) // 8 * 8
     check_linear("wvSplitK", batch, outputs, inputs, with_bias)
@@ -52,8 +53,8 @@ def test_llmm1(inputs, stock, check_linear):
 # These numbers of inputs reach each size of workgroup.
 @pytest.mark.parametrize("inputs", [520, 1032, 2056, 4104])
 @pytest.mark.parametrize(("outputs", "with_bias"), [(1024, False), (1001, True)])
-@pytest.mark.parametrize("batch", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("batch", [*range(1, 10), launch.MOST_TOKENS])
 def test_wvsplitk_dot(batch, outputs, with_bias, inputs, card, check_linear):
-    if card.name not in gemm.TARGETS:
+    if not choice.GEMM.is_for(card):
         pytest.skip(f"{card.name} does not use wvSplitK_dot")
     check_linear("wvSplitK_dot", batch, outputs, inputs, with_bias)

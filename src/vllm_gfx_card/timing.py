@@ -13,6 +13,7 @@ from types import ModuleType
 
 from vllm_gfx.smoke import warden
 from vllm_gfx_card import markdown, terminal, timed, tool
+from vllm_gfx_hardware import targets
 
 # vLLM reads a switch once, so each turn is a process. Taking turns spreads a drift in clocks over both sides.
 TURNS = ("ours", "stock", "stock", "ours", "ours", "stock")
@@ -72,7 +73,7 @@ def take_turn(module: ModuleType, environment: Mapping[str, str]) -> Turn:
 def paths(target: str) -> dict[str, ModuleType]:
     names = [module.name for module in pkgutil.iter_modules(timed.__path__)]
     modules = {name: importlib.import_module(f"{timed.__name__}.{name}") for name in names}
-    return {name: module for name, module in modules.items() if target in module.TARGETS}
+    return {name: module for name, module in modules.items() if module.TUNED.is_for(targets.table()[target])}
 
 
 def without_switches(environment: Mapping[str, str]) -> dict[str, str]:
@@ -90,9 +91,9 @@ def run(
     for path, module in paths(target).items():
         if path in only or not only:
             terminal.show(f"Timing {path} against stock", sys.stderr)
-            sides = {"ours": ours, "stock": {**ours, module.SWITCH: "1"}}
+            sides = {"ours": ours, "stock": {**ours, module.TUNED.switch: "1"}}
             turns = [(side, take(module, sides[side])) for side in TURNS]
-            timings += [judge(path, module.SWITCH, case, turns) for case in module.CASES]
+            timings += [judge(path, module.TUNED.switch, case, turns) for case in module.CASES]
             keep(timings)
     return timings
 

@@ -27,6 +27,8 @@ class Batch:
     dtype: torch.dtype = torch.float16
     magnitude: float = 1
     """Of the queries and the values."""
+    soft_cap: float = 0
+    has_sinks: bool = False
 
     @property
     def kv_bytes(self) -> int:
@@ -40,21 +42,27 @@ class Batch:
         key, value = reference.normal(2, keys, self.kv_heads, self.head_size, seed=1)
         return query.to(self.dtype), key.to(self.dtype), (value * self.magnitude).to(self.dtype)
 
+    def sinks(self) -> torch.Tensor:
+        sinks = reference.normal(self.query_heads, seed=3) + 2
+        return (sinks if self.has_sinks else sinks.fill_(-torch.inf)).to(self.dtype)
+
     def expected(self) -> torch.Tensor:
-        query, key, value = self.inputs()
-        if not self.window:
-            return reference.attention(query, key, value, self.lengths, causal=True)
-        seen, start = [], 0
-        for queries, keys in self.lengths:
-            ends = range(start + keys - queries + 1, start + keys + 1)
-            seen += [slice(max(start, end - self.window), end) for end in ends]
-            start += keys
-        return torch.cat(
-            [
-                reference.attention(row[None], key[span], value[span], [(1, len(key[span]))], causal=False)
-                for row, span in zip(query, seen, strict=True)
-            ]
+        queries, keys = zip(*self.lengths, strict=True)
+        query, key, value = (each.double() for each in self.inputs())
+        key, value = (
+            each.repeat_interleave(self.query_heads // self.kv_heads, dim=1) for each in (key, value)
         )
+        results = []
+        for q, k, v in zip(query.split(queries), key.split(keys), value.split(keys), strict=True):
+            scores = torch.einsum("qhd,khd->hqk", q, k) * self.head_size**-0.5
+            if self.soft_cap:
+                scores = self.soft_cap * (scores / self.soft_cap).tanh()
+            age = torch.arange(len(k) - len(q), len(k))[:, None] - torch.arange(len(k))
+            scores.masked_fill_((age < 0) | (age >= (self.window or len(k))), -torch.inf)
+            sinks = self.sinks().double()[:, None, None].expand(-1, len(q), 1)
+            weights = torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
+            results.append(torch.einsum("hqk,khd->qhd", weights, v))
+        return torch.cat(results)
 
     def cache(self, device: str) -> tuple[torch.Tensor, torch.Tensor]:
         """The cache and its block table. Blocks are shuffled, and a slot with no token is NaN."""
@@ -88,7 +96,8 @@ class Batch:
             "causal": True,
             "window_size": (self.window - 1, 0) if self.window else (-1, -1),
             "block_table": table,
-            "softcap": 0,
+            "softcap": self.soft_cap,
+            "sinks": self.sinks().to(device) if self.has_sinks else None,
             "q_descale": None,
             "k_descale": one,
             "v_descale": one,

@@ -34,7 +34,7 @@ def lacks(card: targets.Target, need: str) -> str | None:
     """Why a test with this need cannot run on the card, if it cannot."""
     present, what = {
         "fp8": (card.fp8 != "none", "fp8"),
-        "skinny-gemms": (card.wave == 64 or card.matrix != "none", "wvSplitK or LLMM1"),
+        "skinny-gemms": (card.bf16 == "yes", "wvSplitK or LLMM1"),
         "paged-attention": (card.matrix != "none" and card.bf16 == "yes", "native paged-attention kernel"),
     }[need]
     return None if present else f"{card.name} has no {what}"

@@ -1,12 +1,11 @@
 import os
-import re
 from types import SimpleNamespace
 
 import pytest
 
-from dev.setup import series
 from vllm_gfx_card import timing
 from vllm_gfx_card.timed import gemm
+from vllm_gfx_kernels import choice
 
 
 @pytest.mark.parametrize(
@@ -43,10 +42,6 @@ def test_a_process_that_dies_keeps_what_it_had_timed(tmp_path, monkeypatch):
     assert turn == {"first": 1.5, "second": "the process ended with status 134:\nMemory access fault\n"}
 
 
-def test_every_switch_in_the_series_is_timed_on_gfx906():
-    files = [file for patch in series.select(["gfx906"]) for file in (patch.diff, *patch.new_files.values())]
-    switches = {
-        name for file in files for name in re.findall(rf"{timing.SWITCH_PREFIX}\w+", file.read_text())
-    }
-    assert switches <= {module.SWITCH for module in timing.paths("gfx906").values()}
+def test_every_switch_is_timed_on_gfx906():
+    assert set(choice.SWITCHES) == {module.TUNED.switch for module in timing.paths("gfx906").values()}
     assert not timing.paths("gfx942")

@@ -2,19 +2,18 @@
 
 import pytest
 import torch
-from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dev.counts import gemm
-from dev.setup import hip_build, source
+from dev.emulator import hip_host, our_hip
 from gpu_kernels.linear import assert_rounded_once, operands
 from vllm_gfx import codeobject
 from vllm_gfx_card.layers import LAYERS
 from vllm_gfx_card.reference import normal
 from vllm_gfx_hardware import targets
+from vllm_gfx_kernels import choice
 
-TUNED = ("gfx906", "gfx908", "gfx1030")
 SHAPES = LAYERS | {
     "Qwen3-4B lm_head": (151936, 2560),
     "Qwen3-30B-A3B lm_head": (151936, 2048),
@@ -22,24 +21,24 @@ SHAPES = LAYERS | {
     "Qwen3-30B-A3B expert down": (2048, 768),
 }
 each_dtype = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=["fp16", "bf16"])
-each_batch = pytest.mark.parametrize("batch", gemm.BATCHES)
+BATCHES = (*range(1, 10), 23, 32)
+each_batch = pytest.mark.parametrize("batch", BATCHES)
 
 
-def each_of(chips):
-    """gfx906, and the others with --slow."""
-    return pytest.mark.parametrize(
-        "chip", [pytest.param(chip, marks=[] if chip == "gfx906" else pytest.mark.slow) for chip in chips]
-    )
+@pytest.fixture
+def chip(target):
+    if not choice.GEMM.is_for(targets.table()[target]):
+        pytest.skip(f"{target} does not use this kernel")
+    return target
 
 
 def check(weight, x, bias=None, chip="gfx906"):
-    call = gemm.host(gemm.OURS, chip).call("wvSplitK_dot", weight, x, bias)
+    call = hip_host.call("wvSplitK_dot", weight, x, bias, target=chip)
     assert_rounded_once(call.result, weight, x, bias)
     assert call.traffic(call.result).written == call.result.nbytes
     return call
 
 
-@each_of(gemm.OURS.runs_on)
 @each_dtype
 @each_batch
 def test_every_variant_with_every_size_of_workgroup(chip, batch, dtype):
@@ -49,15 +48,15 @@ def test_every_variant_with_every_size_of_workgroup(chip, batch, dtype):
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.integers(1, 50), st.integers(1, 300), st.sampled_from(gemm.BATCHES), st.sampled_from([0, 8, 24]))
+@given(st.integers(1, 50), st.integers(1, 300), st.sampled_from(BATCHES), st.sampled_from([0, 8, 24]))
 def test_any_size_and_padded_rows(rows, chunks, batch, padding):
     check(*operands(rows, 8 * chunks, batch, torch.float16, padding))
 
 
 @each_dtype
-@pytest.mark.parametrize("shape", [(1,), (1, 21), (3, 1), (3, 21)], ids=str)
+@pytest.mark.parametrize("shape", [(1,), (1, 21), (11, 1), (11, 21)], ids=str)
 def test_a_bias_is_broadcast(shape, dtype):
-    check(*operands(21, 264, 3, dtype), normal(*shape, seed=3).to(dtype))
+    check(*operands(21, 264, 11, dtype), normal(*shape, seed=3).to(dtype))
 
 
 @each_dtype
@@ -69,7 +68,7 @@ def test_large_activations_whose_partial_sums_pass_the_range_of_fp16(dtype):
 
 
 def test_every_weight_of_a_whole_layer_is_read_once():
-    weight, x = operands(*LAYERS["Qwen3-30B-A3B router"], 5, torch.float16)
+    weight, x = operands(*LAYERS["Qwen3-30B-A3B router"], 8, torch.float16)
     assert check(weight, x).traffic(weight).read == weight.nbytes
 
 
@@ -80,7 +79,7 @@ def half(*shape):
 @pytest.mark.parametrize(
     ("weight", "x", "bias", "message"),
     [
-        (half(4, 16), half(6, 16), None, "1 to 5 rows"),
+        (half(4, 16), half(33, 16), None, "1 to 32 rows"),
         (half(4, 16), half(1, 8), None, "cannot multiply"),
         (half(4, 12), half(1, 12), None, "a multiple of 8"),
         (half(16, 4).T, half(1, 16), None, "contiguous"),
@@ -93,39 +92,19 @@ def half(*shape):
 )
 def test_what_it_cannot_do_is_refused(weight, x, bias, message):
     with pytest.raises(RuntimeError, match=message):
-        gemm.host(gemm.OURS).plan("wvSplitK_dot", weight, x, bias)
+        hip_host.plan("wvSplitK_dot", weight, x, bias)
 
 
-@each_of(TUNED)
 def test_no_variant_spills(chip):
-    kernels = gemm.code(gemm.OURS, chip).kernels
-    assert len(kernels) == 2 * len(gemm.BATCHES)
+    kernels = codeobject.read(our_hip.code_object("dot_gemm", chip))[0].kernels
+    assert len(kernels) == 2 * 8
     assert {(k.stub, k.vgpr_spills, k.sgpr_spills, k.scratch_bytes) for k in kernels} == {(False, 0, 0, 0)}
 
 
-@each_of(gemm.OURS.runs_on)
-@each_batch
+@pytest.mark.parametrize(("batch", "budget"), [(1, 40), (3, 40), (5, 40), (8, 55)])
 @pytest.mark.parametrize("layer", SHAPES)
-def test_the_budget(chip, layer, batch):
-    figures = gemm.measure(gemm.OURS, chip, SHAPES[layer], batch)
-    assert figures.vector_per_kib <= 40
+def test_the_budget(layer, batch, budget):
+    figures = gemm.measure("gfx906", SHAPES[layer], batch)
+    assert figures.vector_per_kib <= budget
     assert 1 <= figures.bytes_ratio <= 1.1
     assert figures.waves >= 2
-
-
-def test_another_target_gains_only_stubs():
-    assert all(kernel.stub for kernel in gemm.code(gemm.OURS, "gfx942").kernels)
-
-
-@pytest.mark.slow
-def test_another_targets_skinny_gemms_are_stocks_own(target):
-    """The whole series against none of it, in a build for every GPU."""
-    if target in ("gfx906", "gfx908"):
-        pytest.skip("the series builds wvSplitK for this target")
-
-    def kernels(tree):
-        path = hip_build.configure(tree).code_object(gemm.STOCK.source, target)
-        with path.open("rb") as file:
-            return codeobject.read(path)[0].kernels, ELFFile(file).get_section_by_name(".text").data()
-
-    assert kernels(source.patched(targets.table())) == kernels(source.sdist())

@@ -1,6 +1,6 @@
 """The attention kernels for gfx906 and gfx1030: their results, their budgets, and when they are chosen."""
 
-import hashlib
+import math
 import os
 from dataclasses import asdict, replace
 from itertools import product
@@ -28,14 +28,14 @@ CASES = {
     "head-64-two-kv-heads": Batch(((1, 130), (21, 70)), 6, 2, 64, block_size=32),
     "head-256-block-1056": Batch(((1, 1060), (6, 70)), 8, 1, 256, block_size=1056),
     "window-14-heads": Batch(((1, 150), (2, 30), (11, 100)), 14, 1, 128, block_size=48, window=40),
-    "bf16": Batch(((1, 70), (5, 20)), 2, 1, 64, dtype=torch.bfloat16),
+    "bf16-sinks": Batch(((1, 70), (9, 20)), 2, 1, 64, dtype=torch.bfloat16, has_sinks=True, window=16),
+    "head-512-soft-cap": Batch(((1, 70), (3, 20), (9, 9)), 8, 1, 512, soft_cap=1.5),
+    "speculation": replace(MIXED, lengths=((4, 200), (1, 70), (2, 2), (3, 65))),
 }
 FLAGS = torch.zeros(4, dtype=torch.int32)
 UNSUPPORTED = {
     "not causal": {"causal": False},
     "causal by sequence": {"causal": FLAGS},
-    "softcap": {"softcap": 30.0},
-    "sinks": {"sinks": torch.zeros(4)},
     "alibi": {"alibi_slopes": torch.zeros(4)},
     "query bias": {"qq_bias": torch.zeros(4, 4)},
     "image ranges": {"mm_prefix_range": FLAGS.view(2, 1, 2)},
@@ -46,12 +46,28 @@ UNSUPPORTED = {
 }
 
 
-def on(target, function, *arguments, tree=None, env=None):
+def compiled_after_the_first_call():
+    from vllm_gfx_kernels.attention import kernels
+
+    def variants():
+        both = kernels.gfx_attention, kernels.gfx_attention_merge
+        return sum(len(caches[0]) for kernel in both for caches in kernel.device_caches.values())
+
+    found = []
+    for lengths in [((1, 1),), MIXED.lengths, ((2, 9),) * 16, ((3, 3),), ((8, 999),), ((1, 16),) * 33]:
+        launches_of(Batch(lengths, 1, 1, 64))
+        found.append(variants())
+    return found
+
+
+def on(target, function, *arguments, env=None):
     def offline():
         triton_offline.install(target)
+        if function is not compiled_after_the_first_call:
+            triton_offline.compile_only_what_runs()
         return function(*arguments)
 
-    return rocm_platform.run(tree or source.patched([target]), target, offline, env=env)
+    return rocm_platform.run(source.patched([target]), target, offline, env=env)
 
 
 def error(batch, **options):
@@ -105,8 +121,9 @@ def gfx906():
 
     def observe():
         errors = {name: error(batch) for name, batch in CASES.items()}
-        with patch("vllm.v1.attention.ops.gfx_attention.launch.DECODE_WAVES", 2):
+        with patch("vllm_gfx_kernels.attention.launch.DECODE_WAVES", 2):
             errors["many-tiles-a-segment"] = error(replace(MIXED, lengths=((1, 400),)))
+        errors["many-segments"] = error(replace(MIXED, lengths=((1, 64 * 70),)))
         errors["numpy-length"] = error(replace(MIXED, lengths=((1, 9),)), max_seqlen_q=np.int32(1))
         stock = {name: goes_to_stock(MIXED, **options) for name, options in UNSUPPORTED.items()}
         stock["head 96"] = goes_to_stock(replace(MIXED, head_size=96))
@@ -118,13 +135,15 @@ def gfx906():
             "switch": switch(),
             "without keys": without_keys(),
             "dots": [decode_dots(group) for group in (1, 4, 7)],
+            "speculation": counts.measure(replace(MIXED, lengths=((8, 512),)), "gfx906").bytes_ratio,
+            "waves": math.prod(launches_of(replace(MIXED, lengths=((1, 2**15),)))[0].grid),
             "decode": asdict(counts.measure(replace(MIXED, lengths=((1, 1024),)), "gfx906")),
         }
 
     return on("gfx906", observe)
 
 
-@pytest.mark.parametrize("case", [*CASES, "many-tiles-a-segment", "numpy-length"])
+@pytest.mark.parametrize("case", [*CASES, "many-tiles-a-segment", "many-segments", "numpy-length"])
 def test_matches_float64(gfx906, case):
     assert gfx906["errors"][case] < reference.limit(CASES.get(case, MIXED).dtype)
 
@@ -143,6 +162,19 @@ def test_decode_reads_the_cache_once_and_is_bound_by_memory(gfx906):
     assert gfx906["decode"]["vector_per_kib"] < 100
 
 
+def test_speculated_tokens_read_the_cache_once_between_them(gfx906):
+    assert gfx906["speculation"] == 1
+
+
+def test_one_kv_head_of_a_long_context_has_a_wave_for_each_simd_of_an_mi50(gfx906):
+    assert gfx906["waves"] >= 4 * 60
+
+
+def test_nothing_compiles_after_a_layers_first_call():
+    first, *later = on("gfx906", compiled_after_the_first_call)
+    assert set(later) == {first} != {0}
+
+
 def test_what_the_kernels_lack_goes_to_stock(gfx906):
     assert [name for name, stock in gfx906["stock"].items() if not stock] == []
 
@@ -156,40 +188,33 @@ def assert_within_budget(target, batches):
         return [[asdict(counts.of_launch(launch)) for launch in launches_of(batch)] for batch in batches]
 
     for batch, kernels in zip(batches, on(target, measure), strict=True):
-        assert [kernel["spills"] for kernel in kernels] == [0, 0, 0], batch
+        assert len(kernels) == 4
+        assert max(kernel["spills"] for kernel in kernels) <= (0 if batch.head_size <= 256 else 100), (
+            batch,
+            kernels,
+        )
         assert batch.head_size != 128 or min(kernel["waves"] for kernel in kernels) >= 2, batch
 
 
-@pytest.mark.parametrize("tuned", TUNED)
+@pytest.mark.parametrize("tuned", ["gfx906", pytest.param("gfx1030", marks=pytest.mark.slow)])
 def test_nothing_spills(tuned):
-    assert_within_budget(tuned, [MIXED, CASES["head-64-two-kv-heads"], CASES["head-256-block-1056"]])
+    assert_within_budget(
+        tuned,
+        [
+            MIXED,
+            CASES["head-64-two-kv-heads"],
+            replace(CASES["head-256-block-1056"], lengths=MIXED.lengths),
+            CASES["head-512-soft-cap"],
+        ],
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tuned", TUNED)
 def test_nothing_spills_in_any_group(tuned):
-    shapes = product((64, 128, 256), range(1, 9))
+    shapes = product((64, 128, 256, 512), range(1, 9))
     assert_within_budget(tuned, [Batch(MIXED.lengths, 2 * group, 2, size) for size, group in shapes])
 
 
-def code_objects():
-    batches = (MIXED, replace(MIXED, lengths=((1, 70),)))
-    return [
-        hashlib.sha256(launch.code_object).hexdigest() for batch in batches for launch in launches_of(batch)
-    ]
-
-
-def assert_stock(target, env):
-    """In a build that has the tuned targets too."""
-    build = [*TUNED, target]
-    stock = on(target, code_objects, tree=source.patched(build, without=["tuned-attention"]))
-    assert len(stock) == 3
-    assert on(target, code_objects, tree=source.patched(build), env=env) == stock
-
-
-def test_a_target_keeps_stocks_code_objects_or_gets_them_from_the_switch(target):
-    assert_stock(target, {counts.SWITCH: "1"} if target in TUNED else {})
-
-
-def test_the_nearest_untuned_target_keeps_stocks_code_objects():
-    assert_stock("gfx908", {})
+def test_the_nearest_untuned_target_keeps_stock():
+    assert on("gfx908", goes_to_stock, MIXED)

@@ -12,12 +12,13 @@ from vllm_gfx_hardware import targets
 GPUS = [name for name, target in targets.table().items() if target.is_gpu]
 TUNED = ("gfx906", "gfx908", "gfx1030")
 SWITCH = "VLLM_GFX_STOCK_GEMM"
-STOCK = {"gfx906": "wvSplitK", "gfx908": "wvSplitK", "gfx1030": "torch"}
 
 
 def observe():
     import torch
     from vllm.model_executor.layers import utils
+
+    from vllm_gfx_kernels.dot_gemm import launch  # noqa: F401
 
     reached = []
     for name in ("wvSplitK_dot", "wvSplitK", "LLMM1"):
@@ -27,7 +28,7 @@ def observe():
             assert x.is_contiguous()
             return torch.nn.functional.linear(x, weight, bias if torch.is_tensor(bias) else None)
 
-        setattr(torch.ops._rocm_C, name, operator)
+        setattr(torch.ops.vllm_gfx if name == "wvSplitK_dot" else torch.ops._rocm_C, name, operator)
 
     def kernel(*tokens, outputs=64, inputs=32, dtype=torch.float16, transposed=False, **environment):
         x = torch.randint(4, (*tokens, 2 * inputs)).to(dtype)[..., ::2]
@@ -41,10 +42,10 @@ def observe():
         return reached[-1]
 
     return {
-        "small": [*map(kernel, range(1, 6)), kernel(2, 2), kernel(1, dtype=torch.bfloat16)],
+        "small": [*map(kernel, range(1, 33)), kernel(2, 2), kernel(1, dtype=torch.bfloat16)],
         "few outputs": [kernel(1, outputs=outputs) for outputs in (1, 3, 8)],
         "others": [
-            kernel(6),
+            kernel(33),
             kernel(1, inputs=36),
             kernel(1, dtype=torch.float32),
             kernel(1, transposed=True),
@@ -62,20 +63,20 @@ def facts(target):
 
 
 @pytest.mark.parametrize("target", TUNED)
-def test_one_to_five_tokens_reach_the_new_kernel(target):
+def test_up_to_32_tokens_reach_our_kernel(target):
     assert facts(target)["small"] == facts(target)["few outputs"] == {"wvSplitK_dot"}
 
 
 @pytest.mark.parametrize("target", TUNED)
-def test_the_rest_goes_to_torch_and_never_to_a_variant_that_spills(target):
+def test_the_rest_goes_to_torch(target):
     assert facts(target)["others"] == {"torch"}
 
 
 @pytest.mark.parametrize("target", TUNED)
 def test_the_switch_goes_back_to_stock(target):
-    assert (facts(target)["switched"], facts(target)["not switched"]) == ({STOCK[target]}, {"wvSplitK_dot"})
+    assert (facts(target)["switched"], facts(target)["not switched"]) == ({"torch"}, {"wvSplitK_dot"})
 
 
 @pytest.mark.parametrize("target", ["gfx90a", pytest.param("gfx1201", marks=pytest.mark.slow)])
 def test_another_target_keeps_wvsplitk(target):
-    assert facts(target)["small"] == {"wvSplitK"}
+    assert facts(target)["not switched"] == {"wvSplitK"}

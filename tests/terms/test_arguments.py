@@ -50,15 +50,15 @@ def test_the_named_tests_exist():
     """By name alone, so that a test may move to another folder."""
     for test in {test for entry in TABLE.values() for test in entry.get("shown", ())}:
         file, _, name = test.partition("::")
-        assert any(f"def {name}(" in each.read_text() for each in ROOT.glob(f"[ct]*/**/{file}")), test
+        assert any(f"def {name}(" in each.read_text() for each in ROOT.glob(f"tests/**/{file}")), test
 
 
 def test_a_new_default_backend_needs_a_table(vllm):
-    """AITER's backends are off by default, and the last two are for caches that must be asked for."""
+    """AITER's backends are off by default, and the last three are for caches that must be asked for."""
     listed = {"ROCM_ATTN", "TRITON_ATTN", "TRITON_MLA", "ROCM_AITER_MLA_SPARSE"}
     aiters = {"ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN", "ROCM_AITER_MLA", "ROCM_AITER_TRITON_MLA"}
     priorities = definition(vllm, "platforms/rocm.py::_get_backend_priorities")
     named = {
         node.attr for node in ast.walk(priorities) if isinstance(node, ast.Attribute) and node.attr.isupper()
     }
-    assert named == listed | aiters | {"TURBOQUANT", "ULTRAQUANT"}
+    assert named == listed | aiters | {"TURBOQUANT", "ULTRAQUANT", "ROCM_OCTAVE"}

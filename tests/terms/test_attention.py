@@ -3,6 +3,7 @@
 Triton's own interpreter runs the kernels, since it compiles nothing. A slow test runs gfx906's machine code.
 """
 
+import importlib
 import json
 import tempfile
 import traceback
@@ -19,7 +20,7 @@ from triton.runtime.jit import JITFunction
 from dev.emulator import rocm_platform, triton_launch, triton_offline
 from dev.setup import source
 from vllm_gfx_card import reference
-from vllm_gfx_card.int4_models import start_as_one_worker, vllm
+from vllm_gfx_card.quantized_models import start_as_one_worker, vllm
 
 HEADS, SIZE, SCALE, WINDOW = 2, 64, 0.2, 4
 BLOCK = 48  # With 16 or 32, ROCM_ATTN would write its cache with a HIP operator.
@@ -49,12 +50,12 @@ APPLIED = {
     "plain": (Case(), ROCM, OURS),
     "window": (Case(WINDOWED), ROCM, OURS),
     "shared cache": (Case(shares_cache=True), ROCM, OURS),
-    "soft cap": (Case({"logits_soft_cap": 1.5}), TRITON, TRITON),
-    "soft cap, though ROCM_ATTN is asked for": (Case({"logits_soft_cap": 1.5}, backend=ROCM), TRITON, TRITON),
+    "soft cap": (Case({"logits_soft_cap": 1.5}), TRITON, OURS),
+    "soft cap, though ROCM_ATTN is asked for": (Case({"logits_soft_cap": 1.5}, backend=ROCM), TRITON, OURS),
     "ALiBi": (Case({"alibi_slopes": SLOPES}), ROCM, TRITON),
     "ALiBi and a window": (Case(WINDOWED | {"alibi_slopes": SLOPES}), TRITON, TRITON),
     "ALiBi's root": (Case({"alibi_slopes": SLOPES, "use_alibi_sqrt": True}, backend=TRITON), TRITON, TRITON),
-    "sinks": (Case({"sinks": SINKS}), TRITON, TRITON),
+    "sinks": (Case({"sinks": SINKS}), TRITON, OURS),
     "chunks": (Case(CHUNKS), TRITON, TRITON),
     "not causal": (Case(causal=False), ROCM, TRITON),
     "not causal, in a window": (Case(WINDOWED, causal=False), ROCM, TRITON),
@@ -130,6 +131,10 @@ def attention_layer(case, config):
         )
 
 
+def slots(keys):
+    return torch.cat([BLOCK * (1 + row) + torch.arange(count) for row, count in enumerate(keys)])
+
+
 def metadata(case, config, layer, lengths):
     queries, keys = zip(*lengths, strict=True)
     common = vllm("v1.attention.backend").CommonAttentionMetadata(
@@ -141,7 +146,7 @@ def metadata(case, config, layer, lengths):
         max_query_len=max(queries),
         max_seq_len=max(keys),
         block_table_tensor=torch.tensor([[1, 0, 0], [2, 0, 0]]).int(),
-        slot_mapping=torch.cat([BLOCK * (1 + row) + torch.arange(count) for row, count in enumerate(keys)]),
+        slot_mapping=slots(keys),
         causal=torch.tensor(case.causal) if isinstance(case.causal, tuple) else case.causal,
         mm_req_doc_ranges={0: [], 1: [PICTURE]} if case.picture else None,
         rswa_prefix_lens=torch.tensor([PREFIX] * 2) if case.reference_window else None,
@@ -164,7 +169,7 @@ def attend(case):
         step = metadata(case, config, layer, lengths)
     backend, out = layer.attn_backend.get_name(), torch.full_like(query, torch.nan)
     cache = torch.zeros((3, 2, BLOCK, SIZE) if backend == ROCM else (3, 1, BLOCK, 2 * SIZE)).half()
-    layer.impl.do_kv_cache_update(layer, key, value, cache, step.slot_mapping)
+    layer.impl.do_kv_cache_update(layer, key, value, cache, slots(keys))
     new = [
         None
         if case.shares_cache
@@ -214,7 +219,8 @@ def mla_refusals():
     dense = vllm("v1.attention.backends.mla.triton_mla").TritonMLAImpl
     sparse = vllm("v1.attention.backends.mla.rocm_aiter_mla_sparse").ROCMAiterMLASparseImpl
     terms = {"alibi_slopes": [1.0] * 16, "sliding_window": WINDOW, "logits_soft_cap": 1.5}
-    return [refusal(impl, **{name: value}) for impl in (dense, sparse) for name, value in terms.items()]
+    lacked = {dense: terms.keys() - {"sliding_window"}, sparse: terms}
+    return [refusal(impl, **{name: terms[name]}) for impl, names in lacked.items() for name in names]
 
 
 def outcomes(cases, others=(), compiled_for=None):
@@ -235,9 +241,9 @@ def outcomes(cases, others=(), compiled_for=None):
         triton_offline.install(compiled_for)
     else:  # Triton's own library was imported before TRITON_INTERPRET was set.
         JITFunction.__call__ = lambda self, *given, **named: InterpretedFunction(self.fn)(*given, **named)
-    vllm("utils.torch_utils").is_pin_memory_available = lambda: False
+    vllm("utils.torch_utils").PIN_MEMORY = False
     if vllm("platforms.rocm")._GCN_ARCH == "gfx906":
-        vllm("v1.attention.ops.gfx_attention.launch").attend = reach_ours
+        importlib.import_module("vllm_gfx_kernels.attention.launch").attend = reach_ours
     with triton_offline.capture(triton_launch.execute) if compiled_for else nullcontext():
         found = {name: outcome(attend, case) for name, case in cases.items()}
         return found | {other.__name__: outcome(other) for other in others}
@@ -245,8 +251,9 @@ def outcomes(cases, others=(), compiled_for=None):
 
 @cache
 def on(gpu):
-    cases = {name: case for name, (case, *_) in (APPLIED | REFUSED if gpu == "gfx1151" else APPLIED).items()}
-    others = [rdna_decodes_a_scaled_output_with, mla_refusals] if gpu == "gfx1151" else []
+    listed = {"gfx90a": APPLIED | REFUSED, "gfx906": APPLIED}.get(gpu, {})
+    cases = {name: case for name, (case, *_) in listed.items()}
+    others = [] if listed else [rdna_decodes_a_scaled_output_with, mla_refusals]
     return rocm_platform.run(
         source.patched([gpu]), gpu, outcomes, cases, others, env={"TRITON_INTERPRET": "1"}
     )
@@ -260,7 +267,7 @@ def assert_right(found, backend):
 
 @pytest.mark.parametrize("case", APPLIED)
 def test_a_term_is_applied(case):
-    assert_right(on("gfx1151")[case], APPLIED[case][1])
+    assert_right(on("gfx90a")[case], APPLIED[case][1])
 
 
 @pytest.mark.parametrize("case", APPLIED)
@@ -270,7 +277,7 @@ def test_our_kernels_get_only_the_terms_that_they_apply(case):
 
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_term_that_nothing_applies_is_refused(case):
-    found = on("gfx1151")[case]
+    found = on("gfx90a")[case]
     assert found[:8] == "refused:" and REFUSED[case][1] in found, found
 
 
@@ -280,7 +287,7 @@ def test_rdnas_hip_kernel_gets_no_output_scale():
 
 def test_mla_refuses_what_it_lacks():
     found = on("gfx1151")["mla_refusals"]
-    assert len(found) == 6 and all("alibi" in message.lower() for message in found), found
+    assert len(found) == 5 and all("alibi" in message.lower() for message in found), found
 
 
 @pytest.mark.slow

@@ -1,69 +1,20 @@
 """4-bit experts with biases, adapters and the rest, from vLLM's loader to gfx906's machine code, against float64."""
 
-import gc
-import traceback
-from dataclasses import dataclass
 from functools import cache, partial
 
 import pytest
 import torch
 
-from dev.emulator import int4_host, rocm_platform
-from dev.emulator.int4_vllm import interpreting
-from dev.setup import source
+from dev.whole_model.layers import run_cases
 from vllm_gfx_card import reference
-from vllm_gfx_card.int4_models import LAYER, Checkpoint, load, vllm
-from vllm_gfx_card.int4_weights import Format, matrix
+from vllm_gfx_card.quantized_models import LAYER, Checkpoint, GptOss, load, vllm
+from vllm_gfx_card.quantized_weights import FP8_BLOCKS, GPTQ, Format
 
 SIZE, EXPERTS, RANK = 128, 3, 8
-TENSORS, GPTQ = Format("compressed-tensors", 32), Format("gptq", 128)
-OURS, TRITON = "gfx_int4_moe_gemm", "fused_moe_kernel_gptq_awq"
-TOKENS = {OURS: 2, TRITON: 7}
+TENSORS = Format("compressed-tensors", 32)
+DECODE, TILES, TRITON = "gfx_quantized_moe", "gfx_quantized_tiles", "fused_moe_kernel_gptq_awq"
+TOKENS = {DECODE: 2, TILES: 7, TRITON: 7}
 PROJECTIONS = ("gate", "down", "up")  # As set_lora takes them.
-
-
-@dataclass(frozen=True)
-class GptOss(Checkpoint):
-    """Its experts have biases, and their gates and values alternate."""
-
-    def config(self):
-        ignored = {"ignore": ["lm_head", "re:.*router$", "re:.*attn.*"]}
-        return super().config() | {
-            "architectures": ["GptOssForCausalLM"],
-            "model_type": "gpt_oss",
-            "num_local_experts": self.experts,
-            "quantization_config": self.format.config() | ignored,
-        }
-
-    def parts(self, name):
-        rows = 2 * SIZE if name == "w13" else SIZE
-        weights = [matrix(rows, SIZE, group=32, zeros=False, seed=rows + each) for each in range(EXPERTS)]
-        return weights, reference.normal(EXPERTS, rows, seed=rows).half()
-
-    def tensors(self):
-        tensors = {}
-        for name in ("w13", "w2"):
-            for expert, (weights, bias) in enumerate(zip(*self.parts(name), strict=True)):
-                prefix, stored = f"{LAYER}.mlp.experts.{expert}.{name}", TENSORS.tensors(weights)
-                tensors |= {f"{prefix}_{part}": stored[part] for part in ("weight_packed", "weight_scale")}
-                tensors[f"{prefix}_bias"] = bias.clone()
-        return tensors
-
-    def expert(self, index, x):
-        def project(name, x):
-            weights, biases = self.parts(name)
-            return x @ weights[index].exact().T + biases[index]
-
-        return project("w2", swigluoai(project("w13", x)))
-
-
-def swigluoai(x):
-    gate, up = x[..., ::2].double().clamp(max=7), x[..., 1::2].double().clamp(-7, 7)
-    return (up + 1) * gate * torch.sigmoid(1.702 * gate)
-
-
-def swigluoai_and_mul(out, x):
-    out.copy_(swigluoai(x))
 
 
 def mixture(x, expert, choices, shares):
@@ -83,9 +34,6 @@ def experts_method(layer):
 
 @cache
 def gpt_oss(form=TENSORS):
-    models = vllm("model_executor.models")
-    name = "GptOssForCausalLM"
-    models.ModelRegistry.register_model(name, getattr(vllm("model_executor.models.gpt_oss"), name))
     checkpoint = GptOss(form, hidden=SIZE, experts=EXPERTS)
     return checkpoint, load(checkpoint, "cpu")
 
@@ -129,9 +77,9 @@ def qwen_expert(checkpoint, index, x, adapter):
     return project("down", torch.nn.functional.silu(gate) * up)
 
 
-def an_adapter(tokens, on_experts=True):
+def an_adapter(tokens, on_experts=True, form=GPTQ):
     """Every other token has it. One for attention alone leaves the experts' slot empty."""
-    checkpoint = Checkpoint(GPTQ, hidden=SIZE, experts=EXPERTS)
+    checkpoint = Checkpoint(form, hidden=SIZE, head_size=128, experts=EXPERTS)
     model, x, has_it = load(checkpoint, "cpu"), checkpoint.tokens(tokens), (torch.arange(tokens) + 1) % 2
     a = (reference.normal(3, EXPERTS, RANK, SIZE, seed=1) / SIZE**0.5).half()
     b = (reference.normal(3, EXPERTS, SIZE, RANK, seed=2) / RANK**0.5).half()
@@ -212,36 +160,19 @@ def on_gfx1100():
     return {"chosen": chosen, "weighted": weighted}
 
 
-def in_vllm(gpu, cases):
-    def run():
-        results = {}
-        gc.collect = lambda *_: 0  # The loader calls it twice for each model, at half a second a time.
-        torch.library.define("_C::swigluoai_and_mul", "(Tensor! out, Tensor x) -> ()")
-        torch.library.impl("_C::swigluoai_and_mul", "CPU", swigluoai_and_mul)
-        with interpreting(gpu) as ran:
-            for name, case in cases.items():
-                ran.clear()
-                try:
-                    results[name] = case(), list(ran)
-                except Exception:
-                    results[name] = traceback.format_exc()
-        return results
-
-    int4_host.host()
-    return rocm_platform.run(source.patched([gpu]), gpu, run)
-
-
 @cache
 def results(kernel):
     cases = {name: partial(case, TOKENS[kernel]) for name, case in CASES.items()}
-    return in_vllm(
-        "gfx906", cases | ({"refusals": refusals, "gfx1100": on_gfx1100} if kernel == OURS else {})
-    )
+    if kernel == DECODE:
+        cases |= {"fp8": partial(an_adapter, 2, form=FP8_BLOCKS), "refusals": refusals, "gfx1100": on_gfx1100}
+    told = {name: lambda ran, case=case: (case(), list(ran)) for name, case in cases.items()}
+    return run_cases("gfx906", told, {"VLLM_GFX_STOCK_INT4": str(int(kernel == TRITON))})
 
 
-def result(name, kernel=OURS):
+def result(name, kernel=DECODE):
     found = results(kernel)[name]
-    assert not isinstance(found, str), found
+    if isinstance(found, str):
+        pytest.fail(found, pytrace=False)
     return found
 
 
@@ -253,6 +184,11 @@ def test_a_term_is_applied(kernel, case):
     assert error < reference.limit(torch.float16)
 
 
+def test_an_adapter_is_applied_to_fp8_experts():
+    error, ran = result("fp8")
+    assert (ran.count(DECODE), error < reference.limit(torch.float16)) == (2, True)
+
+
 def test_a_bias_that_a_format_cannot_load_is_refused_unless_it_is_zero():
     (declared, undeclared), _ = result("refusals")
     assert "cannot load their biases" in declared
@@ -261,4 +197,4 @@ def test_a_bias_that_a_format_cannot_load_is_refused_unless_it_is_zero():
 
 def test_gfx1100s_kernel_gets_no_biases_and_no_second_router_weight():
     found, _ = result("gfx1100")
-    assert found == {"chosen": ["Rdna3WNA16Experts", "GfxInt4Experts"], "weighted": [False, False]}
+    assert found == {"chosen": ["Rdna3WNA16Experts", "GfxIntegerExperts"], "weighted": [False, False]}

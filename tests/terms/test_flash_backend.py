@@ -22,7 +22,7 @@ from terms.test_attention import (
     attend,
     outcomes,
 )
-from vllm_gfx_card.int4_models import vllm
+from vllm_gfx_card.quantized_models import vllm
 
 FLASH, GPU = "FLASH_ATTN", "gfx1151"
 CAPPED, SLOPED = {"logits_soft_cap": 1.5}, {"alibi_slopes": SLOPES}

@@ -13,15 +13,17 @@ import torch
 from dev.emulator import interpreter, rocm_platform
 from dev.setup.workspace import ROOT
 from dev.whole_model import checkpoints, comparison, engine
+from vllm_gfx_kernels.quantized import launch as quantized
 
 TOLERANCE = 0.02
 S_NOP = struct.pack("<I", 0xBF800000)
 # Each kernel of ours, by a part of its name, and an instruction that it computes with.
 OURS = {
     "wvSplitK_dot": "v_dot2",
-    "gfx_int4_dense": "v_dot2",
-    "gfx_int4_moe": "v_dot2",
-    "gfx_int4_dequantize": "v_pk_mul_f16",
+    "gfx_quantized_dense": "v_dot2",
+    "gfx_quantized_moe": "v_dot2",
+    "gfx_quantized_tiles": "v_dot2",
+    "gfx_dequantize": "v_pk_add_f16",
     "gfx_attention$": "v_dot2",
     "gfx_attention_merge": "v_exp_f32",
 }
@@ -51,6 +53,7 @@ def one_layer(tmp_path_factory):
     def runs():
         plain = checkpoints.save_random(checkpoints.TINY["one-layer"], folder / "plain")
         expected, tally = checkpoints.save_int4(checkpoints.reference(plain), folder), engine.Tally()
+        quantized.MOST_PACKED_TOKENS[False] = 32
         prompt, launch = torch.randint(checkpoints.VOCABULARY, [33]).tolist(), interpreter.launch
 
         def run(faulty):
@@ -60,9 +63,8 @@ def one_layer(tmp_path_factory):
 
             interpreter.launch = planted
             tally.clear()
-            try:
-                result = engine.answer(llm, prompt, 2, 20)
-            except interpreter.OutOfBounds:  # The token that is sampled from NaN.
+            result = engine.answer(llm, prompt, 2, 20)
+            if result.outputs[0].finish_reason == "error":  # Its logits are not finite.
                 return {"worst": math.inf}
             ran = {"launches": dict(tally.launches), "in_torch": dict(tally.in_torch)}
             return ran | asdict(comparison.compare(expected, [result]))
@@ -81,19 +83,14 @@ def test_one_layer_matches_transformers(one_layer):
 
 
 def test_vllms_own_dispatch_reaches_each_kernel(one_layer):
-    expected = {
-        **{
-            "gfx_int4_dequantize": 2,
-            "gfx_int4_gemm": 2,
-            "fused_moe_kernel_gptq_awq": 2,
-            "gfx_int4_moe_gemm": 2,
-        },
-        **{
-            "wvSplitK_dot": 3,
-            "gfx_attention": 3,
-            "gfx_attention_merge": 2,
-            "reshape_and_cache_kernel_flash": 2,
-        },
+    expected = dict.fromkeys(
+        ("gfx_dequantize", "gfx_quantized_dense", "gfx_quantized_moe", "gfx_quantized_tiles"), 2
+    )
+    expected |= {
+        "wvSplitK_dot": 3,
+        "gfx_attention": 4,
+        "gfx_attention_merge": 2,
+        "reshape_and_cache_kernel_flash": 2,
     }
     assert one_layer[""]["launches"].items() >= expected.items()
     assert one_layer[""]["in_torch"]["rocBLAS"] == 3  # The prefill's two projections and its router.
@@ -110,7 +107,7 @@ def emulate(*arguments):
 
 @pytest.mark.slow
 @pytest.mark.network
-@pytest.mark.parametrize(("flags", "kernel"), [([], "wvSplitK_dot"), (["--int4"], "gfx_int4_gemm")])
+@pytest.mark.parametrize(("flags", "kernel"), [([], "wvSplitK_dot"), (["--int4"], "gfx_quantized_dense")])
 def test_smollm2_knows_the_capital_of_france(flags, kernel):
     done = emulate("--prompt", "The capital of France is", "--json", *flags)
     assert done.returncode == 0, done.stdout + done.stderr

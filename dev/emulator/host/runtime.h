@@ -1,7 +1,9 @@
-// As much of the HIP runtime as host code needs to launch a kernel. Each launch goes to `on_launch`.
+// As much of the HIP runtime, and of torch's GPU half, as host code needs to launch a kernel. Each launch goes to
+// `on_launch`.
 #pragma once
 
-#include <ATen/hip/HIPContext.h>
+#include <hip/hip_runtime.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <map>
 #include <tuple>
@@ -15,8 +17,10 @@ std::tuple<dim3, dim3, size_t, hipStream_t> configuration;
 
 extern "C" {
 
-__attribute__((visibility("default"))) void (*on_launch)(const char* name, const dim3* grid, const dim3* block,
-                                                         size_t dynamic_lds, void** arguments);
+// It returns 0, or else the launch has failed.
+__attribute__((visibility("default"))) int (*on_launch)(const char* name, const dim3* grid, const dim3* block,
+                                                        size_t dynamic_lds, void** arguments);
+static hipError_t last_error = hipSuccess;
 
 // The library is linked without start files, and is never unloaded.
 void* __dso_handle = &__dso_handle;
@@ -42,9 +46,12 @@ hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* lds, hipSt
 }
 
 hipError_t hipLaunchKernel(const void* handle, dim3 grid, dim3 block, void** arguments, size_t lds, hipStream_t) {
-  on_launch(kernel_names.at(handle), &grid, &block, lds, arguments);
-  return hipSuccess;
+  const bool failed = on_launch(kernel_names.at(handle), &grid, &block, lds, arguments);
+  return last_error = failed ? hipErrorLaunchFailure : hipSuccess;
 }
+
+hipError_t hipGetLastError() { return last_error; }
+const char* hipGetErrorString(hipError_t) { return "on_launch refused it"; }
 
 hipError_t hipGetDevice(int* device) {
   *device = 0;
@@ -52,7 +59,11 @@ hipError_t hipGetDevice(int* device) {
 }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
-  *properties = *at::cuda::getCurrentDeviceProperties();
+  *properties = {.warpSize = 64, .gcnArchName = "gfx906"};
   return hipSuccess;
 }
+
+AOTITorchError aoti_torch_create_device_guard(int32_t, DeviceGuardHandle*) { return AOTI_TORCH_SUCCESS; }
+AOTITorchError aoti_torch_delete_device_guard(DeviceGuardHandle) { return AOTI_TORCH_SUCCESS; }
+AOTITorchError aoti_torch_get_current_cuda_stream(int32_t, void**) { return AOTI_TORCH_SUCCESS; }
 }

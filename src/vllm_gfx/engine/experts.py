@@ -23,10 +23,12 @@ class Terms:
     topk_ids: Tensor
     expert_map: Tensor | None
     apply_router_weight_on_input: bool
+    with_biases: bool = True
+    """False where the products have added them."""
     lora_blocks: tuple[Tensor | None, ...] = ()
 
     def add_up(self, product: Tensor, x: Tensor) -> None:
-        if self.experts.w1_bias is not None:
+        if self.with_biases and self.experts.w1_bias is not None:
             product.add_(self.chosen(self.experts.w1_bias))
         if (context := self.experts._lora_context) is not None:
             self.lora_blocks = self.experts.apply_w13_lora(
@@ -44,7 +46,7 @@ class Terms:
         weights = self.topk_weights
         if self.apply_router_weight_on_input:
             weights = weights.new_ones(weights.shape)
-        if self.experts.w2_bias is not None:
+        if self.with_biases and self.experts.w2_bias is not None:
             product.addcmul_(self.chosen(self.experts.w2_bias), weights[..., None])
         if (context := self.experts._lora_context) is not None:
             slots, experts, used, adapters = self.lora_blocks

@@ -2,8 +2,7 @@
 
 A module has:
 
-SWITCH   the environment variable that, set to 1, gives the stock path
-TARGETS  the targets where the switch changes anything
+TUNED    its entry in vllm_gfx_kernels.choice, which has the GPUs that use it and the switch back to stock
 CASES    by name, a function that sets a workload up on the GPU and returns the call to time. That call goes
          through vLLM's own dispatch, and is captured in a graph
 

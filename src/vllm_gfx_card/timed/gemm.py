@@ -6,9 +6,9 @@ from functools import partial
 import torch
 
 from vllm_gfx_card.layers import LAYERS
+from vllm_gfx_kernels import choice
 
-SWITCH = "VLLM_GFX_STOCK_GEMM"
-TARGETS = ("gfx906", "gfx908", "gfx1030")
+TUNED = choice.GEMM
 
 
 def linear(batch: int, outputs: int, inputs: int) -> Callable[[], object]:
@@ -21,5 +21,5 @@ def linear(batch: int, outputs: int, inputs: int) -> Callable[[], object]:
 CASES = {
     f"{layer}, batch {batch}": partial(linear, batch, *shape)
     for layer, shape in LAYERS.items()
-    for batch in (1, 3, 5)
+    for batch in (1, 5, 8, 32)
 }

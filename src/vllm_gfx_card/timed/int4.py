@@ -1,16 +1,15 @@
-"""A decode step's 4-bit layers: Qwen3-4B's MLP, and Qwen3-30B-A3B's MoE with a quarter of its experts."""
+"""Qwen3-4B's MLP in 4 and 8 bits."""
 
 from collections.abc import Callable
 from functools import cache, partial
 
 import torch
 
-from vllm_gfx_card.int4_models import Checkpoint, Model, load
-from vllm_gfx_card.int4_weights import Format
+from vllm_gfx_card.quantized_models import Checkpoint, Model, load
+from vllm_gfx_card.quantized_weights import AWQ, GPTQ, W8A16, Format
+from vllm_gfx_kernels import choice
 
-SWITCH = "VLLM_GFX_STOCK_INT4"
-TARGETS = ("gfx906", "gfx1030")
-FORMATS = (Format("gptq", 128), Format("awq", 128, zeros=True))
+TUNED = choice.INTEGER_LINEAR
 
 
 @cache
@@ -19,24 +18,21 @@ def loaded(checkpoint: Checkpoint) -> Model:
 
 
 def linear(form: Format, name: str, batch: int) -> Callable[[], object]:
-    checkpoint = Checkpoint(form, hidden=2560, intermediate=9728)
+    checkpoint = Checkpoint(form, hidden=2560, intermediate=9728, head_size=128)
     model = loaded(checkpoint)
     inputs = checkpoint.intermediate if name == "down" else checkpoint.hidden
     return partial(model.linear, f"mlp.{name}_proj", torch.randn(batch, inputs).half().cuda())
 
 
-def moe(batch: int) -> Callable[[], object]:
-    checkpoint = Checkpoint(FORMATS[1], hidden=2048, intermediate=768, experts=32, top_k=8)
+def moe(form: Format, batch: int) -> Callable[[], object]:
+    checkpoint = Checkpoint(form, hidden=2048, intermediate=768, head_size=128, experts=32, top_k=8)
     return partial(loaded(checkpoint).moe, checkpoint.tokens(batch).cuda())
 
 
-# 32 tokens, and 16 for this MoE, are the most that our kernels take. 512 is a prefill.
+# Tiles take over after 12 tokens, and rocBLAS after 256.
 CASES = {
-    **{
-        f"{form.method} {name}, batch {batch}": partial(linear, form, name, batch)
-        for form in FORMATS
-        for name, batches in {"gate_up": (1, 4, 32, 33, 512), "down": (1, 32)}.items()
-        for batch in batches
-    },
-    **{f"awq MoE, batch {batch}": partial(moe, batch) for batch in (1, 4, 16)},
+    f"{form} {name}, batch {batch}": partial(linear, form, name, batch)
+    for form in (GPTQ, AWQ, W8A16)
+    for name, batches in {"gate_up": (1, 4, 12, 13, 256, 257), "down": (1, 32)}.items()
+    for batch in batches
 }

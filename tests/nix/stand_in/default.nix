@@ -85,6 +85,7 @@ let
         touch vllm/$name.py
       done
     '';
+    gfxExtension = runCommand "extension" { } "mkdir $out";
     flash-attn = runCommand "flash-attn" { passthru.version = "0"; } ''
       install -D /dev/null $out/${sitePackages}/flash_attn.py
     '';

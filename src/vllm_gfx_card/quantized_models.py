@@ -1,4 +1,4 @@
-"""A made-up 4-bit Qwen3 of one layer: its checkpoint, vLLM's model of it, and what float64 makes of it."""
+"""Made-up quantised models of one layer: the checkpoint, vLLM's model of it, and what float64 makes of it."""
 
 import importlib
 import json
@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from vllm_gfx_card.int4_weights import Format, Matrix, matrix
+from vllm_gfx_card.quantized_weights import Format, Matrix, matrix
 from vllm_gfx_card.reference import normal
 
 LAYER, VOCABULARY = "model.layers.0", 64
@@ -25,6 +25,7 @@ FUSED = {
     "mlp.gate_up_proj": ("mlp.gate_proj", "mlp.up_proj"),
     "mlp.down_proj": ("mlp.down_proj",),
 }
+CLASSES = {"qwen3": "Qwen3ForCausalLM", "qwen3_moe": "Qwen3MoeForCausalLM", "gpt_oss": "GptOssForCausalLM"}
 BIASED = FUSED["self_attn.qkv_proj"]
 
 
@@ -42,6 +43,7 @@ class Checkpoint:
     head_size: int = 64
     experts: int = 0
     top_k: int = 2
+    dtype: torch.dtype = torch.float16
 
     def config(self) -> dict[str, Any]:
         moe = {"num_experts": self.experts, "num_experts_per_tok": self.top_k, "norm_topk_prob": True}
@@ -59,7 +61,7 @@ class Checkpoint:
             "vocab_size": VOCABULARY,
             "max_position_embeddings": 128,
             "tie_word_embeddings": True,
-            "dtype": "float16",
+            "dtype": str(self.dtype).removeprefix("torch."),
             "quantization_config": self.format.config(),
         }
 
@@ -71,35 +73,45 @@ class Checkpoint:
         for mlp in [f"mlp.experts.{index}" for index in range(self.experts)] or ["mlp"]:
             shapes |= {f"{mlp}.{name}_proj": (self.intermediate, self.hidden) for name in ("gate", "up")}
             shapes[f"{mlp}.down_proj"] = self.hidden, self.intermediate
+        return {name: self.matrix(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
+
+    def matrix(self, *shape: int, seed: int) -> Matrix:
         form = self.format
-        order_seed = 0 if form.act_order and form.method == "gptq" else None
-        return {
-            name: matrix(*shape, group=form.group, zeros=form.zeros, seed=seed, order_seed=order_seed)
-            for seed, (name, shape) in enumerate(shapes.items())
-        }
+        return matrix(
+            *shape,
+            group=form.group,
+            zeros=form.zeros,
+            kind=form.kind,
+            dtype=self.dtype,
+            seed=seed,
+            order_seed=0 if form.act_order and form.method == "gptq" else None,
+        )
 
     def bias(self, name: str) -> torch.Tensor:
         rows = len(self.matrices[name].values)
-        return normal(rows, seed=sum(name.encode())).half() * (name in BIASED)
+        return normal(rows, seed=sum(name.encode())).to(self.dtype) * (name in BIASED)
 
     def tokens(self, count: int, size: float = 1, seed: int = 0) -> torch.Tensor:
         """Activations. The router takes its logits from the first few, and no two of those are close."""
         x = normal(count, self.hidden, seed=seed) * size
         x[:, : self.experts] = x[:, : self.experts].argsort() / 4
-        return x.half()
+        return x.to(self.dtype)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         layer = {
-            f"{name}_layernorm.weight": torch.ones(self.hidden).half() for name in ("input", "post_attention")
+            f"{name}_layernorm.weight": torch.ones(self.hidden).to(self.dtype)
+            for name in ("input", "post_attention")
         }
-        layer |= {f"self_attn.{name}_norm.weight": torch.ones(self.head_size).half() for name in "qk"}
-        layer |= {"mlp.gate.weight": torch.eye(self.experts, self.hidden).half()} if self.experts else {}
+        layer |= {f"self_attn.{name}_norm.weight": torch.ones(self.head_size).to(self.dtype) for name in "qk"}
+        layer |= (
+            {"mlp.gate.weight": torch.eye(self.experts, self.hidden).to(self.dtype)} if self.experts else {}
+        )
         for name, each in self.matrices.items():
             layer |= {f"{name}.{part}": tensor for part, tensor in self.format.tensors(each).items()}
             layer |= {f"{name}.bias": self.bias(name)} if name in BIASED else {}
         return {
-            "model.embed_tokens.weight": torch.ones(VOCABULARY, self.hidden).half(),
-            "model.norm.weight": torch.ones(self.hidden).half(),
+            "model.embed_tokens.weight": torch.ones(VOCABULARY, self.hidden).to(self.dtype),
+            "model.norm.weight": torch.ones(self.hidden).to(self.dtype),
             **{f"{LAYER}.{name}": tensor for name, tensor in layer.items()},
         }
 
@@ -114,18 +126,78 @@ class Checkpoint:
         x, out = x.double(), torch.zeros(x.shape, dtype=torch.float64)
         logits, choices = x[:, : self.experts].topk(self.top_k)
         shares = torch.zeros(len(x), self.experts).double().scatter(1, choices, logits.softmax(-1))
-        for expert in choices.unique().tolist():
-            gate, up, down = (
-                self.matrices[f"mlp.experts.{expert}.{name}_proj"].exact() for name in ("gate", "up", "down")
-            )
-            out += shares[:, expert, None] * ((torch.nn.functional.silu(x @ gate.T) * (x @ up.T)) @ down.T)
+        for index in choices.unique().tolist():
+            out += shares[:, index, None] * self.expert(index, x)
         return out
+
+    def expert(self, index: int, x: torch.Tensor) -> torch.Tensor:
+        gate, up, down = (
+            self.matrices[f"mlp.experts.{index}.{name}_proj"].exact() for name in ("gate", "up", "down")
+        )
+        return (torch.nn.functional.silu(x @ gate.T) * (x @ up.T)) @ down.T
+
+
+@dataclass(frozen=True)
+class GptOss(Checkpoint):
+    """Its experts alone are quantised. They have biases, and their gates and values alternate."""
+
+    def config(self) -> dict[str, Any]:
+        ignored = {"ignore": ["lm_head", "re:.*router$", "re:.*attn.*"]}
+        return super().config() | {
+            "architectures": ["GptOssForCausalLM"],
+            "model_type": "gpt_oss",
+            "num_local_experts": self.experts,
+            "quantization_config": self.format.config() | ignored,
+        }
+
+    @cached_property
+    def stacks(self) -> dict[str, tuple[list[Matrix], torch.Tensor]]:
+        """Each product's matrices and biases."""
+        shapes = {"w13": (2 * self.intermediate, self.hidden), "w2": (self.hidden, self.intermediate)}
+        return {
+            name: (
+                [self.matrix(*shape, seed=len(name) * self.experts + each) for each in range(self.experts)],
+                normal(self.experts, shape[0], seed=len(name)).to(self.dtype),
+            )
+            for name, shape in shapes.items()
+        }
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        mlp = {
+            "router.weight": torch.eye(self.experts, self.hidden),
+            "router.bias": torch.zeros(self.experts),
+        }
+        for name, (matrices, biases) in self.stacks.items():
+            stored = [
+                self.format.tensors(each) | {"bias": bias}
+                for each, bias in zip(matrices, biases, strict=True)
+            ]
+            for part in stored[0].keys() - {"weight_shape"}:
+                if self.format.method == "mxfp4":
+                    projection = "gate_up_proj" if name == "w13" else "down_proj"
+                    mlp[f"experts.{projection}_{part}"] = torch.stack([each[part] for each in stored])
+                else:
+                    mlp |= {f"experts.{n}.{name}_{part}": each[part].clone() for n, each in enumerate(stored)}
+        return {f"{LAYER}.mlp.{name}": tensor for name, tensor in mlp.items()}
+
+    def expert(self, index: int, x: torch.Tensor) -> torch.Tensor:
+        def project(name: str, x: torch.Tensor) -> torch.Tensor:
+            matrices, biases = self.stacks[name]
+            return x @ matrices[index].exact().T + biases[index]
+
+        both = project("w13", x)
+        gate, up = both[..., ::2].clamp(max=7), both[..., 1::2].clamp(-7, 7)
+        return project("w2", (up + 1) * gate * torch.sigmoid(1.702 * gate))
 
 
 @dataclass(frozen=True)
 class Model:
-    layer: Any
+    whole: Any
     config: Any
+
+    @property
+    def layer(self) -> Any:
+        return self.whole.get_submodule(LAYER)
 
     def linear(self, fused: str, x: torch.Tensor) -> torch.Tensor:
         out: torch.Tensor = self.layer.get_submodule(fused)(x)[0]
@@ -154,7 +226,7 @@ def start_as_one_worker(device: str) -> None:
     vllm("distributed").get_tp_group().device = torch.device(device)
     vllm("v1.worker.workspace").init_workspace_manager(torch.device(device))
     # vLLM would start a process to inspect a class that it knows only by name.
-    for module, name in (("qwen3", "Qwen3ForCausalLM"), ("qwen3_moe", "Qwen3MoeForCausalLM")):
+    for module, name in CLASSES.items():
         models = vllm("model_executor.models")
         models.ModelRegistry.register_model(name, getattr(vllm(f"model_executor.models.{module}"), name))
 
@@ -162,7 +234,6 @@ def start_as_one_worker(device: str) -> None:
 def load(
     checkpoint: Checkpoint,
     device: str,
-    dtype: str = "float16",
     tensors: dict[str, torch.Tensor] | None = None,
 ) -> Model:
     """Write the checkpoint, or other `tensors` in its place, and load it as a worker does."""
@@ -174,10 +245,10 @@ def load(
         save_file(tensors or checkpoint.tensors(), Path(folder, "model.safetensors"))
         config = configs.VllmConfig(
             model_config=configs.ModelConfig(
-                folder, dtype=dtype, skip_tokenizer_init=True, enforce_eager=True
+                folder, dtype=checkpoint.dtype, skip_tokenizer_init=True, enforce_eager=True
             ),
             load_config=configs.LoadConfig(device=device, use_tqdm_on_load=False),
         )
         with configs.set_current_vllm_config(config):
             model = vllm("model_executor.model_loader").get_model(vllm_config=config)
-    return Model(model.get_submodule(LAYER), config)
+    return Model(model, config)

@@ -1,0 +1,76 @@
+"""A tiny model through the engine as users get it, with torch.compile and graphs, against transformers.
+
+scripts/nvidia run DIR gfx906 python3 -m dev.nvidia.whole_engine MODEL REPORT.json
+"""
+
+import importlib
+import json
+import os
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from dev.emulator import rocm_platform
+from dev.nvidia import pretend
+from dev.whole_model import checkpoints, comparison
+
+STEP_TOKENS = 256  # Longer prompts are prefilled in chunks, beside other requests' decodes.
+BATCHES = ([7], [1, 90, 300, 1300], [33] * 3, [20] * 11)
+NEW_TOKENS = 24
+
+
+def checkpoint(name: str, folder: Path) -> tuple[Path, Any]:
+    """A model of checkpoints.TINY, in 4 bits if its name ends in -int4, and its reference."""
+    plain = checkpoints.save_random(checkpoints.TINY[name.removesuffix("-int4")], folder / "plain")
+    expected = checkpoints.reference(plain)
+    return (folder, checkpoints.save_int4(expected, folder)) if name.endswith("-int4") else (plain, expected)
+
+
+def run(name: str, folder: Path) -> dict[str, Any]:
+    began = time.monotonic()
+    os.environ.update(rocm_platform.ONE_PROCESS, VLLM_CACHE_ROOT=str(folder / "cache"))
+    model, expected = checkpoint(name, folder)
+    vllm = importlib.import_module("vllm")
+    rocm_platform.inspect_models_here()
+    llm = vllm.LLM(
+        str(model),
+        skip_tokenizer_init=True,
+        max_num_seqs=16,
+        max_num_batched_tokens=STEP_TOKENS,
+        kv_cache_memory_bytes=2**29,
+        gpu_memory_utilization=0.02,  # Many of these share the GPU.
+    )
+    started, results, graph = time.monotonic(), [], torch.cuda.CUDAGraph
+    with mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+        for lengths in BATCHES:
+            prompts = [
+                {"prompt_token_ids": torch.randint(checkpoints.VOCABULARY, [n]).tolist()} for n in lengths
+            ]
+            sampling = vllm.SamplingParams(
+                temperature=0,
+                max_tokens=NEW_TOKENS,
+                logprobs=0,
+                prompt_logprobs=0,
+                ignore_eos=True,
+                detokenize=False,
+            )
+            results += llm.generate(prompts, sampling, use_tqdm=False)
+    return {
+        "errors": asdict(comparison.compare(expected.cuda(), results)),
+        "compilation": llm.llm_engine.vllm_config.compilation_config.mode.name,
+        "graph_replays": replay.call_count,
+        "launches": +pretend.LAUNCHES,
+        "in_torch": pretend.IN_TORCH,
+        "seconds": {"start": round(started - began), "all": round(time.monotonic() - began)},
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(sys.argv[2]).write_text(json.dumps(run(sys.argv[1], Path(scratch))))

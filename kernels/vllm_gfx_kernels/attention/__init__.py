@@ -1,0 +1,1 @@
+"""Paged causal attention with no matrix unit. README.md describes the kernels."""

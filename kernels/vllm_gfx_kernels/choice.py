@@ -1,0 +1,37 @@
+"""Which of our kernels a GPU gets, by what it has, and the variables that switch back to vLLM's own."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vllm_gfx_hardware.targets import Target
+
+
+@dataclass(frozen=True)
+class Tuned:
+    switch: str
+    is_for: Callable[[Target], bool]
+
+    def is_switched_off(self) -> bool:
+        return os.environ.get(self.switch, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def is_not_cdna(gpu: Target) -> bool:
+    return bool(gpu.wave) and gpu.matrix != "mfma"
+
+
+# vLLM's kernels for a few tokens are built only for the chips that have all of bfloat16.
+GEMM = Tuned("VLLM_GFX_STOCK_GEMM", lambda gpu: gpu.bf16 != "yes")
+INTEGER_LINEAR = Tuned("VLLM_GFX_STOCK_INT4", lambda gpu: gpu.lacks_matrix_unit)
+INTEGER_EXPERTS = Tuned("VLLM_GFX_STOCK_INT4", is_not_cdna)
+FP8 = Tuned("VLLM_GFX_STOCK_FP8", lambda gpu: is_not_cdna(gpu) and gpu.fp8 == "none")
+MXFP4 = Tuned("VLLM_GFX_STOCK_MXFP4", is_not_cdna)
+ATTENTION = Tuned("VLLM_GFX_STOCK_ATTENTION", lambda gpu: gpu.lacks_matrix_unit)
+
+IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)
+SWITCHES = {each.switch: each.is_switched_off for each in (*IN_HIP, ATTENTION)}
+"""As vLLM's table of variables takes them, which puts them in the key of torch.compile's cache."""
+
+
+def needs_extension(gpu: Target) -> bool:
+    return any(each.is_for(gpu) for each in IN_HIP)

@@ -1,0 +1,28 @@
+"""Loads the compiled operators. Each kernel's launch.py declares its own."""
+
+from pathlib import Path
+
+import torch
+
+from vllm_gfx_hardware import targets
+from vllm_gfx_kernels import choice
+
+LIBRARY = Path(__file__).with_name("extension.so")
+BUILT_FOR = LIBRARY.with_suffix(".targets")
+operators = torch.library.Library("vllm_gfx", "FRAGMENT")
+
+
+def load_for(architecture: str) -> None:
+    """A GPU that should have our kernels never does without them in silence."""
+    gpu = targets.facts(architecture)
+    if not choice.needs_extension(gpu):
+        return
+    try:
+        if gpu.name not in (built := BUILT_FOR.read_text().split()):
+            raise OSError(f"they were built for {', '.join(built)}")
+        torch.ops.load_library(LIBRARY)
+    except OSError as error:
+        raise RuntimeError(
+            f"vllm-gfx's kernels for {gpu.name} are missing: {error.__cause__ or error}. "
+            f"Use a build for this GPU, such as `nix run .#serve-{gpu.name}`."
+        ) from error

@@ -1,0 +1,1 @@
+"""The kernels and experts that our patches offer to vLLM's choosers."""

@@ -1,0 +1,163 @@
+"""MoE experts whose weights are integers, FP8 or MXFP4. They are read as vLLM loads them.
+
+vLLM calls experts from inside an opaque operator, so they may branch on shapes. Nothing here reads a
+tensor's values, so a captured graph follows each step's routing.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts, TritonWNA16Experts
+from vllm.model_executor.layers.fused_moe.moe_align_block_size import moe_align_block_size
+from vllm.model_executor.layers.quantization.utils.quant_utils import kMxfp4Static
+
+from vllm_gfx_kernels import choice
+from vllm_gfx_kernels.adapter import gpu, is_on
+from vllm_gfx_kernels.quantized import launch
+from vllm_gfx_kernels.quantized.launch import Format, Matrix
+
+# A choice by itself costs about a quarter of the instructions of a tile.
+MOST_CHOICES_PER_EXPERT = 4
+DTYPES = (torch.float16, torch.bfloat16)
+
+
+class GfxIntegerExperts(TritonWNA16Experts):  # type: ignore[misc]
+    """Triton keeps the shapes that our kernels do not take, and prefill where there is a matrix unit."""
+
+    def matrix(self, weights: Tensor, scales: Tensor, zeros: Tensor | None) -> Matrix:
+        kind = Format.INT4 if self.quant_config.use_int4_w4a16 else Format.INT8
+        group = weights.size(2) * 8 // kind.bits // scales.size(2)
+        return Matrix(weights, scales, zeros, kind, 1, group)
+
+    def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], is_prefill: bool) -> bool:
+        return (is_prefill and not gpu().lacks_matrix_unit) or not all(
+            each.can_multiply
+            and x.dtype in DTYPES
+            and (each.weights.dtype, each.scales.dtype) == (torch.uint8, x.dtype)
+            and (each.zeros is None or each.format == Format.INT4)
+            for each in matrices
+        )
+
+    def apply(
+        self,
+        output: Tensor,
+        hidden_states: Tensor,
+        w1: Tensor,
+        w2: Tensor,
+        topk_weights: Tensor,
+        topk_ids: Tensor,
+        activation: Any,
+        global_num_experts: int,
+        expert_map: Tensor | None,
+        a1q_scale: Tensor | None,
+        a2_scale: Tensor | None,
+        workspace13: Tensor,
+        workspace2: Tensor,
+        expert_tokens_meta: object,
+        apply_router_weight_on_input: bool,
+    ) -> None:
+        up = self.matrix(w1, self.w1_scale, self.quant_config.w1_zp)
+        down = self.matrix(w2, self.w2_scale, self.quant_config.w2_zp)
+        experts = len(w1) if expert_map is None else len(expert_map)
+        is_prefill = topk_ids.numel() > MOST_CHOICES_PER_EXPERT * experts
+        if self.leaves_to_triton(hidden_states, (up, down), is_prefill):
+            super().apply(
+                *(output, hidden_states, w1, w2, topk_weights, topk_ids, activation, global_num_experts),
+                *(expert_map, a1q_scale, a2_scale, workspace13, workspace2, expert_tokens_meta),
+                apply_router_weight_on_input,
+            )
+            return
+
+        choices = topk_ids.int().contiguous()
+        routing: tuple[Tensor | None, ...]
+        if is_prefill:
+            operator = torch.ops.vllm_gfx.quantized_grouped_gemm
+            routing = moe_align_block_size(choices, launch.TILE_TOKENS, experts, expert_map)
+        else:
+            operator = torch.ops.vllm_gfx.quantized_moe_gemm
+            routing = (None if expert_map is None else expert_map.int().contiguous(),)
+
+        def product(x: Tensor, matrix: Matrix, bias: Tensor | None, factors: Tensor | None) -> Any:
+            bias = None if bias is None else bias.to(x.dtype)
+            return operator(*launch.in_float16(x), *matrix.operands(), bias, choices, factors, *routing)
+
+        step = w1, w2, topk_weights, topk_ids, expert_map, apply_router_weight_on_input
+        adapters = self.terms(*step, with_biases=False)
+        projected = product(hidden_states, up, self.w1_bias, None)
+        adapters.add_up(projected, hidden_states)
+        activated = projected.new_empty(choices.numel(), self.adjust_N_for_activation(up.rows, activation))
+        self.activation(activation, activated, projected.flatten(0, 1))
+        factors = None if apply_router_weight_on_input else topk_weights.float().contiguous()
+        parts = product(activated, down, self.w2_bias, factors)
+        adapters.add_down(parts, activated)
+        self.moe_sum(parts, output)
+
+
+class GfxFloatExperts(GfxIntegerExperts):
+    """Triton has no kernel for these weights with 16-bit activations, so ours take every batch."""
+
+    expects_unquantized_inputs = True
+    _supports_activation = staticmethod(TritonExperts._supports_activation)
+
+    @classmethod
+    def takes(cls, moe: Any, weight_key: Any) -> bool:
+        sizes = moe.hidden_dim, moe.intermediate_size_per_partition
+        return (
+            moe.moe_backend == "auto"
+            and moe.in_dtype in DTYPES
+            and all(size % launch.CHUNK == 0 for size in sizes)
+            and bool(cls.is_supported_config(cls, moe, weight_key, None, moe.activation_format)[0])
+        )
+
+    def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], is_prefill: bool) -> bool:
+        return False
+
+    def workspace_shapes(
+        self, M: int, N: int, K: int, *_: object, **__: object
+    ) -> tuple[tuple[int, ...], ...]:
+        return (0,), (0,), (M, K)
+
+
+class GfxFp8Experts(GfxFloatExperts):
+    @staticmethod
+    def _supports_quant_scheme(weight_key: Any, activation_key: object) -> bool:
+        if weight_key is None or weight_key.dtype != torch.float8_e4m3fn or activation_key is not None:
+            return False
+        rows, columns = weight_key.scale.group_shape
+        return min(rows, columns) < 0 or {rows, columns} <= {32, 64, 128}
+
+    def matrix(self, weights: Tensor, scales: Tensor, zeros: Tensor | None) -> Matrix:
+        experts, rows, columns = weights.shape
+        if not (group := self.block_shape):
+            scales = scales.view(experts, -1, 1)
+            group = rows // scales.size(1), columns
+        return Matrix(weights.view(torch.uint8), scales.float(), None, Format.FP8, *group)
+
+
+class GfxMxfp4Experts(GfxFloatExperts):
+    @staticmethod
+    def _supports_quant_scheme(weight_key: object, activation_key: object) -> bool:
+        return weight_key == kMxfp4Static and activation_key is None
+
+    @staticmethod
+    def prepare_mxfp4_weights(layer: object, *loaded: Any) -> Any:
+        """The weights, scales and biases of both products, and then the activations' type."""
+        return loaded[:6]
+
+    def matrix(self, weights: Tensor, scales: Tensor, zeros: Tensor | None) -> Matrix:
+        return Matrix(
+            weights.view(torch.uint8), scales.view(torch.uint8), None, Format.MXFP4, 1, launch.CHUNK
+        )
+
+
+def for_integers(chosen: type) -> type:
+    return GfxIntegerExperts if chosen is TritonWNA16Experts and is_on(choice.INTEGER_EXPERTS) else chosen
+
+
+def for_fp8(moe: object, weight_key: object) -> type | None:
+    return GfxFp8Experts if is_on(choice.FP8) and GfxFp8Experts.takes(moe, weight_key) else None
+
+
+def for_mxfp4(moe: object) -> type | None:
+    return GfxMxfp4Experts if is_on(choice.MXFP4) and GfxMxfp4Experts.takes(moe, kMxfp4Static) else None

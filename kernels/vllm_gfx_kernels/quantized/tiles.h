@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: Apache-2.0
+//
+// Tiles of 16 tokens times packed weights. Arithmetic bounds this, so each
+// weight is decoded and scaled once, to fp16, and then serves all 16.
+#pragma once
+
+#include "formats.h"
+
+namespace vllm_gfx::quantized {
+
+// The lanes of a quad have the same rows, and read 64 bytes of each in a step.
+constexpr uint32_t kTileTokens = 16;
+constexpr uint32_t kTileThreads = 256;
+constexpr uint32_t kTileRows = kTileThreads / 4 * kLaneRows;
+
+// Lane r of a quad gets the sum of all four lanes' values[r].
+__device__ __forceinline__ float own_sum_in_quad(const float (&values)[4], uint32_t lane) {
+  const bool odd = lane & 1, high = lane & 2;
+  const float low_pair = (odd ? values[1] : values[0]) +
+                         from_other_lane<0xb1>(odd ? values[0] : values[1]);
+  const float high_pair = (odd ? values[3] : values[2]) +
+                          from_other_lane<0xb1>(odd ? values[2] : values[3]);
+  return (high ? high_pair : low_pair) +
+         from_other_lane<0x4e>(high ? low_pair : high_pair);
+}
+
+// The grid is (tiles of tokens, tiles of rows). With `slots`, a tile holds the
+// choices that it lists there, all of one expert; the rest is padding. Without,
+// it holds the next 16 tokens.
+template <typename Format>
+__global__ void __launch_bounds__(kTileThreads, 2) gfx_quantized_tiles(
+    uint16_t* __restrict__ out, const _Float16* __restrict__ x,
+    const uint8_t* __restrict__ weights,
+    const typename Format::Scale* __restrict__ scales,
+    const uint8_t* __restrict__ zeros, const uint16_t* __restrict__ bias,
+    const float* __restrict__ x_scales, Shape shape,
+    const uint32_t* __restrict__ slots,
+    const uint32_t* __restrict__ tile_experts,
+    const uint32_t* __restrict__ used_slots, const float* __restrict__ factors,
+    uint32_t experts, uint32_t choices, uint32_t choices_per_input) {
+  constexpr uint32_t kEights = 16 / Format::kBits;  // In a lane's 16 bytes.
+  constexpr uint32_t kPieces = 4 * kEights;  // Of activations, for one token.
+  __shared__ Words staged[2][kTileTokens][kEights][4];
+  __shared__ struct { uint32_t choice; float x_scale, factor; } results[kTileTokens];
+
+  const uint32_t first = blockIdx.x * kTileTokens;
+  if (slots && first >= *used_slots) return;
+  const uint32_t expert = slots ? tile_experts[blockIdx.x] : 0;
+  const bool is_held = expert < experts;
+  const auto matrix = Matrix<Format>{weights, scales, zeros}.at(expert, shape);
+
+  // Each thread fetches one piece of one token's activations in every step.
+  const uint32_t token = threadIdx.x / kPieces, piece = threadIdx.x % kPieces;
+  const bool fetches = kTileTokens * kPieces == kTileThreads || token < kTileTokens;
+  const uint32_t slot = first + token % kTileTokens;
+  const uint32_t choice = slots ? slots[slot] : slot;
+  const bool is_real = fetches && choice < choices;
+  const uint32_t input = is_real ? choice / choices_per_input : 0;
+  if (fetches && piece == 0) {
+    results[token] = {choice, is_real && x_scales ? x_scales[input] : 1.0f,
+                      is_real && factors ? factors[choice] : 1.0f};
+  }
+
+  const uint32_t lane = threadIdx.x % 4;
+  const uint32_t own_row = blockIdx.y * kTileRows + threadIdx.x;
+  const uint32_t row = min(own_row - lane, shape.rows - kLaneRows);
+  const uint32_t row_loads = shape.chunks * (Format::kBits / 4);
+  const uint32_t row_pieces = shape.chunks * 4;
+  const Format format;
+
+  float sums[kTileTokens][kLaneRows] = {};
+#pragma nounroll
+  for (uint32_t step = 0; is_held && step * 4 < row_loads; ++step) {
+    // Padding repeats the first token, whose result is then not stored.
+    const Half8 fetched = Base(x).load<Half8>(
+        input * row_pieces + min(step * kPieces + piece, row_pieces - 1));
+    const uint32_t load = min(step * 4 + lane, row_loads - 1);
+    const Group<Format, false> group(matrix, shape, row, load * kEights / 4);
+    uint32_t words[kLaneRows][4];
+#pragma unroll
+    for (size_t r = 0; r < kLaneRows; ++r) {
+      const Words loaded = Base(matrix.weights + r * row_loads * 16)
+                               .load<Words>(row * row_loads + load);
+      __builtin_memcpy(words[r], &loaded, sizeof(loaded));
+    }
+    // With two buffers, one barrier also keeps a write from an earlier read.
+    auto& activations = staged[step % 2];
+    __builtin_amdgcn_sched_barrier(0);  // Start every load before any wait.
+    if (fetches) {
+      activations[token][piece % kEights][piece / kEights] = paired<Format>(fetched);
+    }
+    __syncthreads();
+
+    const uint32_t zero_pairs[] = {group.template zero_pair<0>(),
+                                   group.template zero_pair<2>()};
+    // The scales in fp16, as those of fp16 integers already are.
+    _Float16 scale[kLaneRows];
+#pragma unroll
+    for (uint32_t r = 0; r < kLaneRows; ++r) {
+      scale[r] = as_halves(group.scale_bits[r]).x;
+    }
+    if (sizeof(typename Format::Scale) != 2 || shape.bfloat16) {
+#pragma unroll
+      for (uint32_t r = 0; r < kLaneRows; ++r) {
+        scale[r] = Format::scale(group.scale_bits[r], true) * Format::kUnit;
+      }
+      __builtin_amdgcn_sched_barrier(0);  // This keeps it a branch.
+    }
+    // Past the end of a row, a lane repeats its last weights, scaled to zero.
+    if (step * 4 + 3 >= row_loads) {
+#pragma unroll
+      for (_Float16& each : scale) each = step * 4 + lane < row_loads ? each : 0;
+      __builtin_amdgcn_sched_barrier(0);
+    }
+#pragma unroll
+    for (uint32_t eight = 0; eight < kEights; ++eight) {
+      Words next = activations[0][eight][lane];
+      Half2 pairs[kLaneRows][4];
+#pragma unroll
+      for (uint32_t r = 0; r < kLaneRows; ++r) {
+        format.decode(&words[r][eight * 4 / kEights], zero_pairs[r / 2], r % 2, pairs[r]);
+#pragma unroll
+        for (Half2& pair : pairs[r]) pair *= scale[r];
+      }
+#pragma unroll
+      for (uint32_t t = 0; t < kTileTokens; ++t) {
+        const Words now = next;
+        if (t + 1 < kTileTokens) next = activations[t + 1][eight][lane];
+        // Left alone, the compiler reads every token first, and then spills.
+        __builtin_amdgcn_sched_barrier(0);
+#pragma unroll
+        for (int p = 0; p < 4; ++p) {
+#pragma unroll
+          for (uint32_t r = 0; r < kLaneRows; ++r) {
+            sums[t][r] = __builtin_amdgcn_fdot2(pairs[r][p], as_halves(now[p]),
+                                                sums[t][r], false);
+          }
+        }
+        __builtin_amdgcn_sched_barrier(0);
+      }
+    }
+  }
+
+  __syncthreads();
+  const bool stores = own_row < shape.rows;
+  const float added = bias && is_held && stores
+          ? widened(bias[expert * shape.rows + own_row], shape.bfloat16)
+          : 0.0f;
+#pragma unroll
+  for (uint32_t t = 0; t < kTileTokens; ++t) {
+    const float sum = own_sum_in_quad(sums[t], lane);
+    const auto result = results[t];
+    if (stores && result.choice < choices) {
+      out[size_t{result.choice} * shape.rows + own_row] = narrowed(
+          (sum * result.x_scale + added) * result.factor, shape.bfloat16);
+    }
+  }
+}
+
+}  // namespace vllm_gfx::quantized

@@ -1,0 +1,292 @@
+"""Made-up quantised checkpoints go through vLLM's own loader and dispatch, and run in the interpreter."""
+
+from functools import cache, partial
+
+import pytest
+import torch
+
+from dev.whole_model.layers import run_cases
+from vllm_gfx_card import reference
+from vllm_gfx_card.quantized_models import FUSED, LAYER, Checkpoint, GptOss, load, vllm
+from vllm_gfx_card.quantized_weights import AWQ, FP8_BLOCKS, FP8_CHANNELS, GPTQ, MXFP4, W8A16, Format, Kind
+from vllm_gfx_kernels.quantized import launch
+
+HALF, BF16 = torch.float16, torch.bfloat16
+ACT_ORDER, GPTQ8 = Format("gptq", 32, act_order=True), Format("gptq", 128, kind=Kind.INT8)
+EIGHT_BITS = [GPTQ8, W8A16, FP8_BLOCKS, FP8_CHANNELS]
+DENSE = [
+    *((form, HALF) for form in (GPTQ, Format("gptq", -1), ACT_ORDER, AWQ, Format("awq", 32, zeros=True))),
+    (Format("compressed-tensors", 128, act_order=True), HALF),
+    (Format("compressed-tensors", 32, zeros=True), HALF),
+    (Format("compressed-tensors", -1, zeros=True), HALF),
+    *((form, HALF) for form in EIGHT_BITS),
+    *(
+        (form, BF16)
+        for form in (AWQ, ACT_ORDER, Format("compressed-tensors", -1, kind=Kind.INT8), FP8_BLOCKS)
+    ),
+]
+MOE = [
+    *((form, HALF) for form in (GPTQ, AWQ, Format("compressed-tensors", 128, zeros=True), *EIGHT_BITS)),
+    *((form, BF16) for form in (AWQ, Format("compressed-tensors", 32), FP8_BLOCKS, MXFP4)),
+]
+SMALL_GROUPS = Format("compressed-tensors", 16)
+FEW, TILES, EXPANDED = ["gfx_quantized_dense"], ["gfx_quantized_tiles"], ["gfx_dequantize"]
+DECODE = ["gfx_quantized_moe"]
+QKV = "self_attn.qkv_proj"
+small = partial(Checkpoint, head_size=128)
+
+
+def activations(tokens, width, dtype=HALF):
+    return reference.normal(tokens, width, seed=tokens).to(dtype)
+
+
+def outcome(ran, compute, exact):
+    ran.clear()
+    result = compute()
+    share = reference.error(result, exact) / reference.limit(result.dtype)
+    return {"share of the limit": share, "ran": [name for name in ran if name != "gfx_to_float16"]}
+
+
+def linear_layers(form, dtype, ran):
+    checkpoint = small(form, dtype=dtype)
+    model = load(checkpoint, "cpu")
+
+    def run(name, x):
+        return outcome(ran, lambda: model.linear(name, x), checkpoint.linear(name, x))
+
+    def large(tokens):
+        """Results near fp16's largest value or far beyond, from activations whose sums go beyond that."""
+        x, most = activations(tokens, 256).double(), 60000 if dtype == HALF else 1e9
+        return (x * most / max(x.abs().max(), checkpoint.linear(QKV, x).abs().max())).to(dtype)
+
+    decode = [run(name, activations(1, checkpoint.inputs(name), dtype)) for name in FUSED]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launch, "FEWEST_TILED_WAVES", 1)
+        steps = {"decode": [*decode, run(QKV, large(2))], "batch": [run(QKV, large(13))]}
+        patch.setattr(launch, "MOST_PACKED_TOKENS", {False: 12})
+        return steps | {"prefill": [run(QKV, large(13))]}
+
+
+def moe_layer(form, dtype, ran):
+    checkpoint = (GptOss if form == MXFP4 else small)(form, hidden=128, experts=3, dtype=dtype)
+    model = load(checkpoint, "cpu")
+    steps = (checkpoint.tokens(tokens, size=3) for tokens in (3, 7))
+    return [outcome(ran, partial(model.moe, x), checkpoint.moe(x)) for x in steps]
+
+
+def expanded_in_parts(form, ran):
+    checkpoint, x = small(form, heads=1), activations(257, 256)
+    model = load(checkpoint, "cpu")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launch, "MOST_EXPANDED_BYTES", 128 * 256 * 2)
+        return outcome(ran, lambda: model.linear(QKV, x), checkpoint.linear(QKV, x))
+
+
+def compiled_once(form, experts, ran):
+    """vLLM traces a large batch, and runs that graph on every other with no guard checked."""
+    checkpoint = small(form, hidden=128, experts=experts)
+    model, graphs = load(checkpoint, "cpu"), []
+    layer = model.layer.mlp if experts else partial(model.linear, QKV)
+    exact = checkpoint.moe if experts else partial(checkpoint.linear, QKV)
+
+    def backend(graph, inputs):
+        graphs.append([str(node.target) for node in graph.graph.nodes])
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    function = torch.compile(lambda x: layer(x), backend=backend, fullgraph=True, dynamic=False)
+    outcomes = []
+    for tokens in (7 if experts else 257, 2):
+        x = checkpoint.tokens(tokens, size=30)
+        torch._dynamo.mark_dynamic(x, 0)
+        with model.stepping(tokens):
+            outcomes.append(outcome(ran, partial(function, x), exact(x)))
+    return {"graphs": graphs, "outcomes": outcomes}
+
+
+def reloaded(ran):
+    """K and V are narrow, so that a g_idx which is counted thrice would end the layer before V has come."""
+    checkpoint, x = Checkpoint(ACT_ORDER, hidden=1024, heads=2, head_size=32), activations(1, 1024)
+    tensors = checkpoint.tensors()
+    model = load(
+        checkpoint,
+        "cpu",
+        tensors={name: each.clone().zero_() if "scales" in name else each for name, each in tensors.items()},
+    )
+    reload = vllm("model_executor.model_loader.reload")
+    with vllm("config").set_current_vllm_config(model.config):
+        reload.initialize_layerwise_reload(model.whole)
+        model.whole.load_weights(sorted(tensors.items(), key=lambda item: item[0].endswith("v_proj.bias")))
+        reload.finalize_layerwise_reload(model.whole, model.config.model_config)
+    return outcome(ran, lambda: model.linear(QKV, x), checkpoint.linear(QKV, x))
+
+
+def refusal(action):
+    try:
+        action()
+    except (ValueError, NotImplementedError) as error:
+        return str(error)
+
+
+def refusals(_):
+    from vllm_gfx_kernels.quantized.adapter import act_order, linear
+
+    checkpoint = Checkpoint(ACT_ORDER)
+    tensors, name = checkpoint.tensors(), f"{LAYER}.self_attn.q_proj.g_idx"
+    shard = torch.nn.Module()
+    act_order.add_index(shard, linear.GfxIntegerLinearKernel, 1, 128, 32)
+    return {
+        "fused": refusal(lambda: load(checkpoint, "cpu", tensors=tensors | {name: tensors[name].flip(0)})),
+        "uneven": refusal(lambda: load(checkpoint, "cpu", tensors=tensors | {name: tensors[name] // 2})),
+        "moe": refusal(lambda: load(Checkpoint(ACT_ORDER, experts=2), "cpu")),
+        "split": refusal(lambda: shard.g_idx.weight_loader(shard.g_idx, tensors[name])),
+    }
+
+
+def choices(_):
+    """The kinds of layer that have a kernel of ours, with nothing run."""
+    ours = ["cache key"] if vllm("envs").compile_factors()["VLLM_GFX_STOCK_INT4"] else []
+
+    vllm("_custom_ops").gptq_shuffle = lambda *_: None
+
+    def look(form):
+        layer = load(
+            (GptOss if form == MXFP4 else small)(form, hidden=128, experts=2, dtype=BF16), "cpu"
+        ).layer
+        for each in layer.modules():
+            method = vars(getattr(each, "quant_method", each))
+            kernels = (
+                method.get("kernel"),
+                method.get("fp8_linear"),
+                getattr(method.get("moe_kernel"), "fused_experts", None),
+            )
+            ours.extend(
+                f"{form.method} {type(kernel).__name__[3:]}"
+                for kernel in kernels
+                if "Gfx" in str(type(kernel))
+            )
+
+    for form in (AWQ, ACT_ORDER, FP8_BLOCKS, MXFP4):
+        try:
+            look(form)
+        except Exception:  # What stock does on this chip is not tested here.
+            assert form != AWQ
+    return sorted(set(ours))
+
+
+@cache
+def on_gfx906():
+    cases = {
+        **{
+            f"dense {form} {dtype}": partial(linear_layers, form, dtype)
+            for form, dtype in (*DENSE, (SMALL_GROUPS, HALF))
+        },
+        **{f"moe {form} {dtype}": partial(moe_layer, form, dtype) for form, dtype in MOE},
+        **{f"parts {form}": partial(expanded_in_parts, form) for form in (AWQ, FP8_BLOCKS)},
+        "compiled dense": partial(compiled_once, ACT_ORDER, 0),
+        "compiled fp8": partial(compiled_once, FP8_BLOCKS, 0),
+        "compiled moe": partial(compiled_once, AWQ, 3),
+        "reloaded": reloaded,
+        "refusals": refusals,
+        "choices": choices,
+    }
+    return run_cases("gfx906", cases)
+
+
+def result(name, results=None):
+    found = (results or on_gfx906())[name]
+    if isinstance(found, str):
+        pytest.fail(found, pytrace=False)
+    return found
+
+
+def assert_right(outcomes, kernels):
+    assert [each["ran"] for each in outcomes] == [kernels] * len(outcomes)
+    assert all(each["share of the limit"] <= 1 for each in outcomes), outcomes
+
+
+@pytest.mark.parametrize(("form", "dtype"), DENSE, ids=str)
+def test_linear_layers_match_the_checkpoint(form, dtype):
+    steps = result(f"dense {form} {dtype}")
+    assert_right(steps["decode"], FEW)
+    assert_right(steps["batch"], TILES)
+    assert_right(steps["prefill"], EXPANDED if dtype == HALF else TILES)
+
+
+def test_groups_too_small_for_the_kernel_are_expanded_rather_than_summed_in_fp16():
+    steps = result(f"dense {SMALL_GROUPS} {HALF}")
+    assert_right(steps["decode"] + steps["prefill"], EXPANDED)
+
+
+@pytest.mark.parametrize("form", [AWQ, FP8_BLOCKS], ids=str)
+def test_a_large_layer_is_expanded_in_parts(form):
+    assert_right([result(f"parts {form}")], EXPANDED * 3)
+
+
+@pytest.mark.parametrize(("form", "dtype"), MOE, ids=str)
+def test_experts_match_the_checkpoint(form, dtype):
+    decode, prefill = result(f"moe {form} {dtype}")
+    assert_right([decode], DECODE * 2)
+    assert_right([prefill], TILES * 2)
+
+
+@pytest.mark.parametrize(
+    ("layer", "operator", "for_many", "for_few"),
+    [
+        ("dense", "quantized_linear", EXPANDED, FEW),
+        ("fp8", "quantized_linear", EXPANDED, FEW),
+        ("moe", "moe_forward", TILES * 2, DECODE * 2),
+    ],
+)
+def test_one_compiled_graph_serves_prefill_and_decode(layer, operator, for_many, for_few):
+    (graph,), (many, few) = result(f"compiled {layer}").values()
+    assert any(operator in node for node in graph)
+    assert_right([many], for_many)
+    assert_right([few], for_few)
+
+
+def test_a_reload_keeps_the_act_order():
+    assert_right([result("reloaded")], FEW)
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        ("fused", "different act-orders"),
+        ("uneven", "in groups of 32"),
+        ("moe", "desc_act=True"),
+        ("split", "tensor parallelism"),
+    ],
+)
+def test_an_act_order_that_cannot_be_served_is_refused(case, cause):
+    assert cause in result("refusals")[case]
+
+
+INTEGERS = {"awq IntegerLinearKernel", "awq IntegerExperts"}
+FLOATS = {"fp8 Fp8LinearKernel", "fp8 Fp8Experts", "mxfp4 Mxfp4Experts"}
+OFF = dict.fromkeys(("VLLM_GFX_STOCK_INT4", "VLLM_GFX_STOCK_FP8", "VLLM_GFX_STOCK_MXFP4"), "1")
+
+
+def test_gfx906_has_every_kernel():
+    assert set(result("choices")) == INTEGERS | FLOATS
+
+
+@pytest.mark.parametrize(
+    ("gpu", "env", "expected"),
+    [
+        ("gfx906", OFF, {"cache key"}),
+        ("gfx1151", {}, {"awq IntegerExperts", *FLOATS}),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("gfx1030", {"VLLM_GFX_STOCK_INT4": "0"}, INTEGERS | FLOATS),
+                ("gfx1201", {}, {"awq IntegerExperts", "mxfp4 Mxfp4Experts"}),
+                ("gfx908", {}, set()),
+                ("gfx942", {}, set()),
+                ("gfx906", {"VLLM_BATCH_INVARIANT": "1"}, set()),
+            ]
+        ),
+    ],
+    ids=["switches", "gfx1151", "gfx1030", "gfx1201", "gfx908", "gfx942", "batch-invariant"],
+)
+def test_the_choice_follows_the_gpu_and_the_switch(gpu, env, expected):
+    assert set(result("choices", run_cases(gpu, {"choices": choices}, env))) == expected

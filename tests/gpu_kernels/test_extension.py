@@ -1,0 +1,47 @@
+"""A GPU that should have our kernels does not start without them."""
+
+import importlib
+import sys
+
+import pytest
+
+from dev.emulator import rocm_platform
+from dev.setup import source
+from vllm_gfx_kernels import extension
+
+LOAD = extension.load_for
+
+
+def start(without_package):
+    extension.load_for = LOAD  # The pretend GPU has put it aside.
+    if without_package:
+        sys.modules["vllm_gfx_kernels"] = None
+    importlib.import_module("vllm._custom_ops")
+
+
+@pytest.mark.parametrize(
+    ("without_package", "message"), [(False, "kernels for gfx906 are missing"), (True, "vllm_gfx_kernels")]
+)
+def test_a_start_with_no_extension_fails_and_says_so(without_package, message):
+    with pytest.raises(rocm_platform.ChildFailed, match=message):
+        rocm_platform.run(source.patched(["gfx906"]), "gfx906", start, without_package)
+
+
+@pytest.fixture
+def built_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(extension, "LIBRARY", tmp_path / "extension.so")
+    monkeypatch.setattr(extension, "BUILT_FOR", tmp_path / "extension.targets")
+    return extension.BUILT_FOR
+
+
+def test_an_extension_for_another_gpu_or_a_broken_one_is_named(built_for):
+    built_for.write_text("gfx1030 gfx1151")
+    with pytest.raises(RuntimeError, match=r"built for gfx1030, gfx1151\..*serve-gfx906"):
+        LOAD("gfx906:sramecc+:xnack-")
+    with pytest.raises(RuntimeError, match=r"gfx1030 are missing: .*extension\.so"):
+        LOAD("gfx1031")
+
+
+@pytest.mark.parametrize("gpu", ["gfx942", "gfx90a", "gfx1250"])
+def test_a_gpu_that_uses_none_needs_none(gpu, built_for):
+    assert LOAD(gpu) is None

@@ -1,0 +1,35 @@
+"""Tiny models through the whole engine, with torch.compile and graph capture, against transformers."""
+
+import json
+import sys
+
+import pytest
+
+from dev.whole_model.comparison import Errors
+from vllm_gfx_hardware import targets
+
+# transformers itself, in fp16, has a median error of 0.002 and a worst of 0.015 on these models.
+MEDIAN, WORST = 0.005, 0.05
+# The kernels of ours that each model must reach where there is no matrix unit.
+MODELS = {
+    "delta-net": ["gfx_attention", "wvSplitK_dot"],
+    "dense": ["gfx_attention", "wvSplitK_dot"],
+    "dense-int4": ["gfx_attention", "gfx_int4_dense", "gfx_int4_dequantize"],
+    "moe-int4": ["gfx_attention", "gfx_int4_moe"],
+}
+
+
+@pytest.mark.parametrize("target", ["gfx906", "gfx1030", "gfx1151"])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_matches_transformers(model, target, run_as, tmp_path, record_property):
+    file, ours = tmp_path / "report.json", MODELS[model]
+    done = run_as(target, sys.executable, "-m", "dev.nvidia.whole_engine", model, file)
+    assert file.exists(), done.stdout[-8000:]
+    report = json.loads(file.read_text())
+    errors = Errors(**report["errors"])
+    record_property("report", file.read_text())
+    print(f"{model} as {target}: {errors}, after {report['seconds']['all']} s")
+    assert errors.within(WORST) and errors.median <= MEDIAN
+    assert (report["compilation"], report["graph_replays"] > 0) == ("VLLM_COMPILE", True)
+    if targets.table()[target].matrix == "none":
+        assert [kernel for kernel in ours if not any(kernel in name for name in report["launches"])] == []
