@@ -39,7 +39,7 @@ class Group:
         self.steps: asyncio.Queue[None] = asyncio.Queue()
 
     async def join(self) -> None:
-        where = f"{self.layout.head} port {self.layout.join_port}"
+        where = f"{quoted(self.layout.head)} port {self.layout.join_port}"
         is_head = self.layout.rank == 0
         say(f"waiting for {'the workers' if is_head else 'the head'} at {where}")
         try:

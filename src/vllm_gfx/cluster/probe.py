@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from vllm_gfx import redaction
 from vllm_gfx.cluster.children import guarded
 from vllm_gfx.cluster.group import say
 from vllm_gfx.cluster.layout import Failure, Layout
@@ -62,7 +63,7 @@ async def run(plan: Plan, env: Mapping[str, str], seconds: float, layout: Layout
                     return say("the probe passed")
             except TimeoutError:
                 problem = f"did not finish in {seconds:g} s"
-        output = Path(log.name).read_text(errors="replace")
+        output = redaction.text(Path(log.name).read_text(errors="replace"))
     lines = [*(f"| {line}" for line in output.splitlines()[-LAST_LINES:]), *advice(plan, env, output)]
     where = f" on node {layout.rank}" if layout else ""
     raise Failure("\n    ".join([f"the all-reduce probe{where} {problem}", *lines]))

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from vllm_gfx import redaction
 from vllm_gfx.launch import flags
 
 MOST_BYTES = 256 * 1024
@@ -61,7 +62,9 @@ def parse(content: str | bytes) -> dict[str, Any]:
         # vLLM would take the word that is left over for the model's name.
         if not all(flag.name for flag in flags.scan(list(words({key: value})))):
             is_switch = flags.resolve(flags.split(f"--{key}")[0])[1] == "0"
-            raise ValueError(f"{key} takes {'true or false, with no quotes' if is_switch else 'one value'}")
+            raise ValueError(
+                f"{redaction.word(key)} takes {'a plain true or false' if is_switch else 'one value'}"
+            )
     return settings
 
 
@@ -83,7 +86,7 @@ def load(path: str, *, is_copied: bool = False) -> dict[str, Any]:
         problem = f"it is nested more than {MOST_DEPTH} deep"
     except (OSError, ValueError) as error:
         problem = getattr(error, "strerror", None) or str(error)
-    raise click.UsageError(f"cannot use --config {path}: {problem}")
+    raise click.UsageError(f"cannot use --config {redaction.word(path)}: {problem}")
 
 
 def switch_off(key: str) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from vllm_gfx import redaction
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import Setting
@@ -51,7 +52,7 @@ def gpu_findings(name: str, build: Build, environ: Mapping[str, str]) -> Iterato
         given = environ.get(setting.name, setting.value).lower()
         is_opposite = (given in ("1", "true")) != (setting.value == "1")
         if is_opposite and not (setting.name == AITER and target.aiter):
-            message = f"You set {setting.name}={environ[setting.name]}, and it stays, but {setting.why}."
+            message = f"You set {setting.name}={redaction.word(given)}, and it stays, but {setting.why}."
             yield Finding("variable-risky", "warning", message, f"unset {setting.name}")
 
 

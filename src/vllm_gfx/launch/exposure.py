@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from vllm_gfx import addresses
+from vllm_gfx import addresses, redaction
 from vllm_gfx.engine import plugin
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import listener
@@ -64,7 +64,8 @@ def findings(request: Request, environ: Mapping[str, str], allow_no_key: bool) -
         message = "vLLM's gRPC server checks no API key, so anyone who reaches it could use it."
         yield Finding("no-api-key", "error", message, f"# serve HTTP, or pass {ALLOW}")
     elif is_wide and not has_key:
-        message = f"With no API key, anyone who reaches {where[0] or 'this machine'} could use the server."
+        place = redaction.word(where[0]) or "this machine"
+        message = f"With no API key, anyone who reaches {place} could use the server."
         fix = f'export {KEY_VARIABLE}="$(openssl rand -hex 24)"  # or, to let them, pass {ALLOW}'
         yield Finding("no-api-key", "error", message, fix)
 

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
+from vllm_gfx import redaction
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch.request import Request
 from vllm_gfx_hardware import sysfs
@@ -43,5 +44,5 @@ def availability(host: str, port: int, flag: str = "--port") -> Iterator[Finding
                 "port-in-use", "error", message, f"ss -tanp 'sport = :{port}'  # or pass another {flag}"
             )
         else:
-            message = f"Cannot listen on {host!r}, port {port}: {getattr(error, 'strerror', error)}."
+            message = f"Cannot listen on {redaction.word(host)!r}, port {port}: {getattr(error, 'strerror', error)}."
             yield Finding("cannot-listen", "error", message, "ip -brief address  # this machine's addresses")

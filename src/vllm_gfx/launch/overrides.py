@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from vllm_gfx import redaction
 from vllm_gfx.findings import Finding, Severity
 from vllm_gfx.launch.findings import Setting, listing
 from vllm_gfx.launch.host import Host
@@ -66,7 +67,7 @@ def of_variables(host: Host, environ: Mapping[str, str], insist: bool) -> Iterat
         if parse_version(environ[name]) is None:
             problem = "malformed" if environ[name] else "empty"
             message = (
-                f"{name}={environ[name]!r} is {problem}, and the runtime then finds no GPU. "
+                f"{name}={redaction.word(environ[name])!r} is {problem}, and the runtime then finds no GPU. "
                 "A value is three decimal numbers, such as 9.0.10 for gfx90a."
             )
             yield Finding(f"override-{problem}", "warning" if insist else "error", message, f"unset {name}")

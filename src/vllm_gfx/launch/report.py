@@ -52,7 +52,8 @@ def row(label: str, content: str, why: str = "") -> str:
 
 def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
     for finding in findings:
-        yield f"{click.style(finding.severity + ':', fg=COLOURS[finding.severity])} {finding.message}"
+        label = click.style(f"{finding.severity}:", fg=COLOURS[finding.severity])
+        yield f"{label} {redaction.printable(finding.message)}"
         if finding.fix:
             yield f"    {finding.fix}"
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from vllm_gfx import redaction
 from vllm_gfx.launch import config, flags
 from vllm_gfx.launch.flags import Flag
 
@@ -55,13 +56,17 @@ class Request:
         with contextlib.suppress(ValueError):
             if least <= int(value) <= most:
                 return int(value)
-        raise click.UsageError(f"{name} needs a whole number from {least} to {most}, not {value!r}")
+        raise click.UsageError(
+            f"{name} needs a whole number from {least} to {most}, not {redaction.word(value)!r}"
+        )
 
     def real(self, name: str, default: float) -> float:
         try:
             return float(self.text(name) or default)
         except ValueError:
-            raise click.UsageError(f"{name} needs a number, not {self.text(name)!r}") from None
+            raise click.UsageError(
+                f"{name} needs a number, not {redaction.word(self.text(name) or '')!r}"
+            ) from None
 
     def mapping(self, name: str) -> dict[str, Any]:
         """A JSON value, or the dotted flags that take its place. vLLM reports what is not JSON."""

@@ -144,6 +144,15 @@ def test_no_secret_is_printed(root, run, line, form):
     )
 
 
+@pytest.mark.parametrize(
+    "name", ["--host", "--port", "--config", "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES"]
+)
+def test_nor_is_one_in_a_value_that_is_refused(root, serve, name):
+    value = f"https://user:{SECRET}@models.example/"
+    outcome = serve(root, "gfx906", name, value) if name[0] == "-" else serve(root, "gfx906", **{name: value})
+    assert outcome.status and SECRET not in outcome.text and "***" in outcome.text
+
+
 def test_doctor_is_fit_to_paste(root, run):
     env = {
         "HF_TOKEN": SECRET,
