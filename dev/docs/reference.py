@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from dev.docs import evidence
+from dev.docs import evidence, model_tables
 from dev.docs.levels import LEVELS
 from dev.setup import nix, series
 from dev.setup.workspace import ROOT
@@ -94,7 +94,7 @@ def module_options() -> Rows:
 TABLES: dict[str, Callable[[], Rows]] = {
     make.__name__: make
     for make in (support, levels, compatible_chips, failures, patches, omitted, commands, module_options)
-}
+} | {make.__name__: make for make in (model_tables.models, model_tables.model_reasons, model_tables.parsers)}
 
 
 def table(name: str) -> str:

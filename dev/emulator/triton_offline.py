@@ -136,6 +136,7 @@ def _run_first_that_fits(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     *others, last = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
 
     def run(config: Any) -> Any:
+        tuner.best_config = config
         if config.pre_hook:
             config.pre_hook({**tuner.nargs, **kwargs, **config.all_kwargs()})
         return tuner.fn.run(*args, **kwargs, **config.all_kwargs())

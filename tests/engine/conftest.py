@@ -26,11 +26,11 @@ def serve(tmp_path_factory, env):
     """`with serve(*arguments) as (url, log)` runs scripts/serve on a free loopback port."""
 
     @contextlib.contextmanager
-    def start(*arguments):
+    def start(*arguments, small=SMALL):
         engine.engine()  # Setting it up does not count towards the start.
         port, path = server.free_port(), tmp_path_factory.mktemp("serve") / "log"
         url = f"http://{server.LOOPBACK}:{port}"
-        argv = [ROOT / "scripts/serve", *arguments, "--port", str(port), *SMALL]
+        argv = [ROOT / "scripts/serve", *arguments, "--port", str(port), *small]
         with path.open("wb") as log, server.guarded(argv, log, env) as process:
             deadline = time.monotonic() + START_SECONDS
             while not is_healthy(url):

@@ -1,14 +1,31 @@
 """scripts/serve with no model named."""
 
 import json
+import os
+from functools import partial
 
+import anthropic
 import httpx
 import openai
 import pytest
 from click.testing import CliRunner
 
+from dev.setup import debian
+from dev.setup.workspace import ROOT
 from vllm_gfx.cli import main
+from vllm_gfx.smoke import server
 from vllm_gfx.smoke.checks import CHECKS
+
+MODEL, EMBEDDER = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
+ASKED = [{"role": "user", "content": "How warm is it in Paris?"}]
+# No model would guess these values, so only a grammar can make it give them.
+SCHEMA = {
+    "type": "object",
+    "properties": {"station": {"type": "string", "enum": ["x7", "q9"]}},
+    "required": ["station"],
+    "additionalProperties": False,
+}
+CALLS = [{"station": "x7"}, {"station": "q9"}]
 
 
 @pytest.fixture(scope="module")
@@ -21,12 +38,60 @@ def test_the_official_client_gets_paris(served):
     url, _ = served
     with openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
         reply = client.chat.completions.create(
-            model="HuggingFaceTB/SmolLM2-135M-Instruct",
+            model=MODEL,
             messages=[{"role": "user", "content": "What is the capital of France?"}],
             temperature=0,
             max_tokens=16,
         )
     assert "Paris" in reply.choices[0].message.content
+
+
+@pytest.mark.parametrize("strict", [{}, {"strict": True}])
+def test_openais_client_gets_a_named_call_that_follows_its_schema(served, strict):
+    tools = [{"type": "function", "function": {"name": "get_weather", "parameters": SCHEMA, **strict}}]
+    named = {"type": "function", "function": {"name": "get_weather"}}
+    with openai.OpenAI(base_url=f"{served[0]}/v1", api_key="unused") as client:
+        ask = partial(client.chat.completions.create, model=MODEL, tools=tools, temperature=0)
+        reply = ask(messages=ASKED, tool_choice=named, max_tokens=48)
+        call = reply.choices[0].message.tool_calls[0]
+        result = {"role": "tool", "tool_call_id": call.id, "content": "20 degrees"}
+        later = ask(messages=[*ASKED, reply.choices[0].message, result], max_tokens=1)
+    assert call.function.name == "get_weather" and json.loads(call.function.arguments) in CALLS
+    assert (
+        later.usage.prompt_tokens > reply.usage.prompt_tokens > 100
+    )  # The model was shown the tool and its result.
+
+
+@pytest.mark.parametrize("strict", [{}, {"strict": True}])
+def test_anthropics_client_gets_one_too(served, strict):
+    with anthropic.Anthropic(base_url=served[0], api_key="unused") as client:
+        reply = client.messages.create(
+            model=MODEL,
+            messages=ASKED,
+            tools=[{"name": "get_weather", "input_schema": SCHEMA, **strict}],
+            tool_choice={"type": "tool", "name": "get_weather"},
+            max_tokens=48,
+            extra_body={"temperature": 0},
+        )
+    [call] = [block for block in reply.content if block.type == "tool_use"]
+    assert call.name == "get_weather" and call.input in CALLS
+
+
+@pytest.mark.slow
+def test_it_shares_one_address_with_an_embedder(served, serve, tmp_path):
+    haproxy = debian.unpack("haproxy", ["haproxy"], ["usr/sbin/haproxy"]) / "usr/sbin/haproxy"
+    address = f"{server.LOOPBACK}:{server.free_port()}"
+    with serve(EMBEDDER, small=[]) as (embedder, _), (tmp_path / "log").open("wb") as log:
+        places = {"ADDRESS": address, "CHAT_ADDRESS": served[0], "EMBED_ADDRESS": embedder}
+        env = os.environ | {name: url.removeprefix("http://") for name, url in places.items()}
+        with (
+            server.guarded([haproxy, "-f", ROOT / "recipes/cpu/haproxy.cfg"], log, env) as router,
+            openai.OpenAI(base_url=f"http://{address}/v1", api_key="unused", max_retries=8) as client,
+        ):
+            assert [model.id for model in client.models.list()] == [MODEL, EMBEDDER], router.poll()
+            assert len(client.embeddings.create(model=EMBEDDER, input="Paris").data[0].embedding) == 384
+            assert client.chat.completions.create(model=MODEL, messages=ASKED, max_tokens=2).model == MODEL
+            assert httpx.get(f"http://{address}/v1/models", headers={"Host": "a.example"}).status_code == 403
 
 
 def test_smoke_passes_and_explain_finds_nothing_in_the_log(served):

@@ -13,6 +13,7 @@ from vllm_gfx.smoke.server import Server
 CASES = [
     case for folder in sorted(ROOT.glob("recipes/*")) for case in suite.load(folder, {"QWEN36_W4A16": "a"})
 ]
+DAILY = {f"{path.parent.name}/{path.stem}": path for path in sorted(ROOT.glob("recipes/*/daily*.yaml"))}
 MISTAKES = {
     "max-model-lenght: 1": "unrecognized arguments",
     "kv-cache-dtype: fp7": "invalid choice",
@@ -35,6 +36,7 @@ def errors(tmp_path_factory):
         model = [case.flags["model"]] if case.entry.model else []
         calls[case.name] = ["serve", *model, "--config", str(case.folder / case.entry.config)]
         calls[f"{case.name} load"] = tools.load_command(case, server, folder / "report.json")[1:]
+    calls |= {name: ["serve", "--config", str(path)] for name, path in DAILY.items()}
     for number, line in enumerate(MISTAKES):
         (folder / f"{number}.yaml").write_text(line)
         calls[line] = ["serve", "a", "--config", str(folder / f"{number}.yaml")]
@@ -52,6 +54,11 @@ def errors(tmp_path_factory):
 @pytest.mark.parametrize("name", [case.name for case in CASES])
 def test_vllm_takes_the_recipe_and_its_load(errors, name):
     assert (errors[name], errors[f"{name} load"]) == (None, None)
+
+
+@pytest.mark.parametrize("name", DAILY)
+def test_vllm_takes_the_daily_recipe(errors, name):
+    assert errors[name] is None
 
 
 @pytest.mark.parametrize(("line", "message"), MISTAKES.items())

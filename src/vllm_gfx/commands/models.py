@@ -61,6 +61,8 @@ def details(cell: Cell) -> Iterator[str]:
         yield f"  why: {cell.reason}"
     if cell.support == "refused":
         yield f"  instead: {support.instead(cell)}"
+    for flag, reason in cell.limits.items():
+        yield f"  not with {flag}: {reason}"
     for key, value in cell.evidence.items():
         if value:
             yield f"  {key}: {', '.join(map(str, value)) if isinstance(value, list) else value}"

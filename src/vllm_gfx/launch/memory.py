@@ -103,7 +103,7 @@ def additions(
         share = min(math.ceil(100 * ((weights or 0) + cache + WORKING_BYTES) / room.total) / 100, room.share)
         yield Addition((SHARE, f"{max(share, 0.01):.2f}"), "only this much has to be free")
         spare = min(spare, cache)
-    elif not request.has(SHARE) and room.share < DEFAULT_SHARE:
+    elif not request.has(SHARE) and room.free < room.total:  # Left alone, vLLM takes all that is free.
         yield Addition((SHARE, f"{max(room.share, 0.01):.2f}"), f"only {gib(room.free)} is free")
     requests = max(spare // STATE_BYTES, 1)
     if model.is_recurrent and requests < MOST_REQUESTS and not request.has("--max-num-seqs"):

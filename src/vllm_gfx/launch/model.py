@@ -104,7 +104,7 @@ def fitted(made: Plan, host: Host, checkpoint: Checkpoint | None, environ: Mappi
             format=None if known.problem else found.name,
             checked_with=cell.model if cell.evidence else None,
         )
-        made = replace(made, fit=summary).noting(*support.findings(cell, model, found))
+        made = replace(made, fit=summary).noting(*support.findings(cell, model, found, request))
         version = build.release(made.build.versions.get("vllm", "")) or PARSERS_SINCE
         if known.problem:
             message = (

@@ -6,6 +6,7 @@ from dataclasses import replace
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import listing
+from vllm_gfx.launch.request import Request
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 from vllm_gfx.models.config import Model
@@ -64,7 +65,26 @@ def instead(cell: Cell) -> str:
     return f"serve a safetensors checkpoint of it in one of these formats: {names}"
 
 
-def findings(cell: Cell, model: Model, found: Quantization) -> Iterator[Finding]:
+def of_limits(cell: Cell, model: Model, request: Request) -> Iterator[Finding]:
+    """They come from a model's shapes, so for another size of the family they are only a warning."""
+    asked = {
+        cells.TENSOR_PARALLEL: request.integer(cells.TENSOR_PARALLEL, 1) > 1,
+        cells.MTP: request.mapping(cells.MTP).get("method") == "mtp",
+    }
+    for flag, reason in cell.limits.items():
+        if asked[flag]:
+            is_same = model.text.get("hidden_size") == cells.shape(cell.model).text.get("hidden_size")
+            message = f"{cell.model} in this format does not start on {cell.target} with {flag}: {reason}."
+            fix = (
+                "# use --pipeline-parallel-size in its place"
+                if flag == cells.TENSOR_PARALLEL
+                else "# drop it"
+            )
+            yield Finding("flag-unsupported", "error" if is_same else "warning", message, fix)
+
+
+def findings(cell: Cell, model: Model, found: Quantization, request: Request) -> Iterator[Finding]:
+    yield from of_limits(cell, model, request)
     what = f"{model.family.name if model.family else 'This model'} in {found.name}"
     if cell.support == "refused":
         kind = "model-unsupported" if cell.format == formats.PLAIN else "quantization-unsupported"

@@ -12,6 +12,7 @@ from vllm_gfx.models.config import Model
 
 Support = Literal["tuned", "stock", "slow", "refused", "unknown"]
 CELLS = Path(__file__).with_name("cells.json")
+TENSOR_PARALLEL, MTP = "--tensor-parallel-size", "--speculative-config"
 FIRST_TARGETS = ("gfx906", "gfx1030", "gfx1151", "gfx942")
 """One of each kind of GPU. They are checked first, and shown unless others are named."""
 
@@ -26,6 +27,8 @@ class Cell:
     """Why it is slow or refused."""
     evidence: Mapping[str, object] = field(default_factory=dict, hash=False)
     """vLLM's version, the dtype, the steps that ran, and the kernels that they launched."""
+    limits: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Each of TENSOR_PARALLEL and MTP with which it did not start, and why."""
 
     @property
     def runs(self) -> bool:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, put
+from dev.emulator.made_up_host import MI50, RX_7900, STRIX_HALO, put
+from dev.setup.workspace import ROOT
 from vllm_gfx import models
+from vllm_gfx.models import cells
 
 TOOLS, REASONING, TEMPLATE = "--tool-call-parser", "--reasoning-parser", "--chat-template"
 JSON = r"""{% if tools %}{{ '<tool_call>\n{"name": ' }}{% endif %}"""
@@ -128,3 +130,25 @@ def test_gemma3_with_no_template_of_its_own(plan):
         "<bos><start_of_turn>user\nBe brief.\n\n<start_of_image>Is it warm here?<end_of_turn>\n"
     )
     assert "get_weather" in render(template, [PICTURE], [WEATHER])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "cards", "shape", "gib"),
+    [
+        ("gfx906/daily", [MI50], "Qwen3.5-35B-A3B", 23),
+        ("gfx906/daily-two-cards", [MI50, MI50], "Qwen3.5-27B", 29),
+        ("gfx1100/daily", [RX_7900], "Qwen3.5-27B", 9),
+        ("gfx1151/daily", [STRIX_HALO], "Qwen3.5-35B-A3B", 23),
+    ],
+)
+def test_a_daily_recipe_has_tools_thinking_and_a_long_context(host, serve, folder, recipe, cards, shape, gib):
+    """A made-up checkpoint of its family stands in for the recipe's own."""
+    config = {**cells.shape(shape).config, "quantization_config": {"quant_method": "gptq", "bits": 4}}
+    path = folder(config, gib, {"chat_template.jinja": XML + SWITCH})
+    made = serve(host(*cards), recipe.split("/")[0], path, "--config", ROOT / f"recipes/{recipe}.yaml")
+    assert (made.status, made.ids("warning"), len(made["gpus"])) == (0, [], len(cards))
+    assert [made.value(flag) for flag in (TOOLS, REASONING, "--max-model-len")] == [
+        "qwen3_coder",
+        "qwen3",
+        "auto",
+    ]

@@ -121,6 +121,7 @@ def test_vllm_fits_the_context_unless_the_user_names_one(host, serve, tmp_path):
 def test_memory_that_another_program_holds_is_counted(host, serve, folder):
     idle, busy = hold(host(MI50), 0.01), hold(host(MI50), 12)
     assert serve(idle, "gfx906", folder(DENSE, 22)).value(SHARE) is None
+    assert serve(hold(host(MI50), 1), "gfx906", folder(DENSE, 22)).value(SHARE) == "0.92"
     assert serve(busy, "gfx906", folder(DENSE, 8)).value(SHARE) == "0.60"
     assert serve(busy, "gfx906", folder(DENSE, 8), SHARE, "0.4").value(SHARE) == "0.4"
     error = serve(busy, "gfx906", folder(DENSE, 22)).finding("weights-too-large")

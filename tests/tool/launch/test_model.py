@@ -27,8 +27,8 @@ def compressed(kind, bits, strategy="channel", **rest):
 def table(monkeypatch):
     """Puts made-up cells in place of the recorded ones."""
 
-    def fill(*rows):
-        made_up = {row[:3]: Cell(*row, evidence={"vllm": "0"}) for row in rows}
+    def fill(*rows, limits=None):
+        made_up = {row[:3]: Cell(*row, evidence={"vllm": "0"}, limits=limits or {}) for row in rows}
         monkeypatch.setattr(cells, "recorded", lambda: made_up)
 
     fill()
@@ -112,6 +112,15 @@ def test_support_is_that_of_the_cell(host, serve, folder, table):
     )
     assert slow.status == 0 and "it spills" in slow.finding("model-slow")["message"]
     assert (unknown["fit"]["support"], unknown["fit"]["checked_with"]) == ("unknown", None)
+
+
+def test_a_flag_with_which_the_cell_does_not_start(host, serve, folder, table):
+    table(("gfx906", "Qwen3-8B", "awq", "tuned"), limits={cells.TENSOR_PARALLEL: "a made-up reason"})
+    root, same = host(MI50, MI50), {**cells.shape("Qwen3-8B").config, **AWQ}
+    assert serve(root, "gfx906", folder(same, 1), "-pp=2").status == 0
+    assert serve(root, "gfx906", folder(same, 1), "-tp=2").ids("error") == ["flag-unsupported"]
+    other = folder(same | {"hidden_size": 1024}, 1)
+    assert serve(root, "gfx906", other, "-tp=2").ids("warning") == ["flag-unsupported"]
 
 
 @pytest.mark.parametrize(
