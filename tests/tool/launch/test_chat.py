@@ -1,6 +1,7 @@
 """The choice of parsers and templates. The templates are made up, each with the marks of a real one."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -138,7 +139,7 @@ def test_gemma3_with_no_template_of_its_own(plan):
         ("gfx906/daily", [MI50], "Qwen3.5-35B-A3B", 23),
         ("gfx906/daily-two-cards", [MI50, MI50], "Qwen3.5-27B", 29),
         ("gfx1100/daily", [RX_7900], "Qwen3.5-27B", 9),
-        ("gfx1151/daily", [STRIX_HALO], "Qwen3.5-35B-A3B", 23),
+        ("gfx1151/daily", [replace(STRIX_HALO, gtt_gib=110)], "Qwen3.5-35B-A3B", 23),
     ],
 )
 def test_a_daily_recipe_has_tools_thinking_and_a_long_context(host, serve, folder, recipe, cards, shape, gib):
