@@ -20,7 +20,7 @@ NO_GGUF = f"vLLM reads GGUF only through {GGUF_PLUGIN}, which this build lacks"
 def lacking(found: Quantization, target: targets.Target) -> str | None:
     """The type that a format needs and the hardware does not have."""
     if found.is_fp8 and target.fp8 == "none":
-        return f"it needs fp8, and {target.name} has no fp8"
+        return f"{target.name} has no fp8"
     if "mxfp4" in found.method and target.bf16 != "yes":
         return f"vLLM has no MXFP4 kernels for {target.name}"
     return None
@@ -46,10 +46,13 @@ def judge(model: Model, found: Quantization, target: targets.Target, build: Buil
     # The cells are of our patched vLLM, and say nothing of another's.
     if not build.is_foreign and (cell := cells.cell(target.name, name, key)).support != "unknown":
         return cell
-    alike = cells.alike(target.name, key, model.has_experts)
-    if any(each.runs for each in alike) or not (lack := lacking(found, target)):
+    if not (lack := lacking(found, target)):
         return unknown
-    return replace(unknown, support="refused", reason=lack)
+    if build.is_foreign:
+        return replace(unknown, reason=f"this vLLM may not run it, since {lack}")
+    if target.matrix == "mfma":  # On the other chips, our kernels decode such weights.
+        return replace(unknown, support="refused", reason=lack)
+    return unknown if key else replace(unknown, reason=f"that form has not been checked, and {lack}")
 
 
 def instead(cell: Cell) -> str:
@@ -92,5 +95,5 @@ def findings(cell: Cell, model: Model, found: Quantization, request: Request) ->
         yield Finding(kind, "error", f"{what} cannot run on {cell.target}: {cell.reason}.", fix)
     elif cell.support == "slow":
         yield Finding("model-slow", "info", f"{what} is slow on {cell.target}: {cell.reason}.")
-    elif cell.reason:  # Another release, or a plugin, may have the method.
-        yield Finding("quantization-unsupported", "warning", f"{cell.reason}.", f"# {instead(cell)}")
+    elif cell.reason:  # A doubt about a cell that is unknown.
+        yield Finding("quantization-unsupported", "warning", f"{what}: {cell.reason}.", f"# {instead(cell)}")

@@ -54,9 +54,3 @@ def nearest(model: Model) -> str | None:
     names = list(model.family.models) if model.family else []
     stated = model.heads and model.layers
     return next((name for name in names if not stated or shape(name).has_experts == model.has_experts), None)
-
-
-def alike(target: str, format: str, has_experts: bool) -> list[Cell]:
-    """The cells that say whether a format's kernels work at all on a target."""
-    same = (each for each in recorded().values() if (each.target, each.format) == (target, format))
-    return [each for each in same if shape(each.model).has_experts == has_experts]

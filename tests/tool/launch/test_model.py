@@ -6,12 +6,13 @@ import re
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, put
+from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, Card, put
 from dev.setup import source
 from vllm_gfx.launch import build, memory
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 
+MI210 = Card(90010, 64)
 FP8 = {"quantization_config": {"quant_method": "fp8"}}
 AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4}}
 BLOCK_FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
@@ -70,10 +71,10 @@ def test_the_format(config, key):
         },
     ],
 )
-def test_unchecked_fp8_needs_a_card_with_fp8(host, serve, folder, config):
+def test_fp8_is_refused_only_where_neither_the_chip_nor_our_kernels_have_it(host, serve, folder, config):
     cards = [
-        (MI50, "gfx906", 1),
-        (RX_7900, "gfx1100", 1),
+        (MI210, "gfx90a", 1),
+        (MI50, "gfx906", 0),
         (RX_9070, "gfx1201", 0),
         (MI300_PARTITION, "gfx942", 0),
     ]
@@ -81,17 +82,16 @@ def test_unchecked_fp8_needs_a_card_with_fp8(host, serve, folder, config):
         assert serve(host(card), target, folder(config)).status == status, target
 
 
+def test_only_a_form_of_fp8_that_the_table_lacks_is_in_doubt(host, serve, folder):
+    block, by_tensor = (serve(host(RX_7900), "gfx1100", folder(config)) for config in (BLOCK_FP8, FP8))
+    assert (block.ids("warning"), by_tensor.ids("warning")) == ([], ["quantization-unsupported"])
+    assert block["fit"]["support"] == by_tensor["fit"]["support"] == "unknown"
+
+
 def test_an_older_modelopts_file_counts_only_where_the_config_is_silent(host, serve, folder):
     older = {"hf_quant_config.json": {"quantization": {"quant_algo": "FP8"}}}
-    assert "no fp8" in serve(host(MI50), "gfx906", folder({}, 1, older))["findings"][0]["message"]
-    assert serve(host(MI50), "gfx906", folder(AWQ, 1, older)).status == 0
-
-
-def test_a_format_that_runs_in_one_family_is_not_refused_in_another(host, serve, folder, table):
-    table(("gfx1151", "Qwen3-8B", "fp8-block", "stock"))
-    dense = serve(host(STRIX_HALO), "gfx1151", folder(BLOCK_FP8))
-    assert (dense.status, dense["fit"]["support"]) == (0, "unknown")
-    assert serve(host(STRIX_HALO), "gfx1151", folder(BLOCK_FP8 | {"num_experts": 8})).status == 1
+    assert "no fp8" in serve(host(MI210), "gfx90a", folder({}, 1, older))["findings"][0]["message"]
+    assert serve(host(MI210), "gfx90a", folder(AWQ, 1, older)).status == 0
 
 
 def test_support_is_that_of_the_cell(host, serve, folder, table):
@@ -124,7 +124,7 @@ def test_a_flag_with_which_the_cell_does_not_start(host, serve, folder, table):
 
 
 @pytest.mark.parametrize(
-    ("method", "status"), [("gptq", 0), ("AWQ", 0), ("auto-round", 0), ("mxfp4", 1), ("bitsandbytes", 1)]
+    ("method", "status"), [("gptq", 0), ("AWQ", 0), ("auto-round", 0), ("mxfp4", 0), ("bitsandbytes", 1)]
 )
 def test_methods_on_an_mi50(host, serve, folder, method, status):
     path = folder({"quantization_config": {"quant_method": method}})
@@ -137,7 +137,7 @@ def test_methods_on_an_mi50(host, serve, folder, method, status):
     [["-qfp8"], ["--hf-overrides", json.dumps(FP8)], ["--hf-overrides.quantization_config.quant_method=fp8"]],
 )
 def test_a_typed_quantization(host, serve, words):
-    assert serve(host(MI50), "gfx906", "a/b", *words).ids("error") == ["quantization-unsupported"]
+    assert serve(host(MI210), "gfx90a", "a/b", *words).ids("error") == ["quantization-unsupported"]
 
 
 @pytest.mark.parametrize("target", ["gfx906", "cpu"])
