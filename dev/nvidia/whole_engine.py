@@ -23,23 +23,20 @@ from dev.whole_model import checkpoints, comparison
 STEP_TOKENS = 256  # Longer prompts are prefilled in chunks, beside other requests' decodes.
 BATCHES = ([7], [1, 90, 300, 1300], [33] * 3, [20] * 11)
 NEW_TOKENS = 24
-
-
-def checkpoint(name: str, folder: Path) -> tuple[Path, Any]:
-    """A model of checkpoints.TINY, in 4 bits if its name ends in -int4, and its reference."""
-    plain = checkpoints.save_random(checkpoints.TINY[name.removesuffix("-int4")], folder / "plain")
-    expected = checkpoints.reference(plain)
-    return (folder, checkpoints.save_int4(expected, folder)) if name.endswith("-int4") else (plain, expected)
+ONLY_IN_HIP = "RDNAHybridW4A16LinearKernel,RDNAW8A16LinearKernel"  # vLLM's own, which have no stand-in.
 
 
 def run(name: str, folder: Path) -> dict[str, Any]:
     began = time.monotonic()
-    os.environ.update(rocm_platform.ONE_PROCESS, VLLM_CACHE_ROOT=str(folder / "cache"))
-    model, expected = checkpoint(name, folder)
+    os.environ.update(
+        rocm_platform.ONE_PROCESS, VLLM_CACHE_ROOT=str(folder / "cache"), VLLM_DISABLED_KERNELS=ONLY_IN_HIP
+    )
+    model, expected = checkpoints.save_tiny(name, folder)
     vllm = importlib.import_module("vllm")
     rocm_platform.inspect_models_here()
     llm = vllm.LLM(
         str(model),
+        dtype="bfloat16" if "bf16" in name else "float16",
         skip_tokenizer_init=True,
         max_num_seqs=16,
         max_num_batched_tokens=STEP_TOKENS,

@@ -9,9 +9,15 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from vllm_gfx_card.quantized_weights import Format, Matrix
+from vllm_gfx_card.quantized_weights import E2M1, FP8_BLOCKS, FP8_CHANNELS, MXFP4, W8A16, Format, Kind, Matrix
 
-INT4 = Format("awq", group=32, zeros=True)
+FORMATS = {
+    "int4": Format("awq", group=32, zeros=True),
+    "int8": W8A16,
+    "fp8": FP8_CHANNELS,
+    "fp8-blocks": FP8_BLOCKS,
+    "mxfp4": MXFP4,
+}
 VOCABULARY = 512
 SHAPE = {
     "vocab_size": VOCABULARY,
@@ -25,6 +31,7 @@ SHAPE = {
     "initializer_range": 0.06,  # With the default, every token is about as likely, whatever the layers do.
 }
 EXPERTS = {"num_experts": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 128, "norm_topk_prob": True}
+WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 128}
 # Only a model's last layer has experts. So a near tie in its router changes one token's result alone.
 TINY: dict[str, dict[str, Any]] = {
     "dense": {"model_type": "qwen3", **SHAPE},
@@ -39,18 +46,44 @@ TINY: dict[str, dict[str, Any]] = {
         **{"layer_types": ["linear_attention", "full_attention"], "shared_expert_intermediate_size": 128},
         **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
     },
+    "gemma3": {"model_type": "gemma3_text", **SHAPE, **WINDOWS, "query_pre_attn_scalar": 168},
+    "gemma4": {
+        **{"model_type": "gemma4_text", **SHAPE, **WINDOWS, "head_dim": 256, "global_head_dim": 512},
+        **{"hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    },
+    "gpt-oss": {
+        **{
+            "model_type": "gpt_oss",
+            **SHAPE,
+            "head_dim": 64,
+            "intermediate_size": 288,
+            "num_hidden_layers": 1,
+        },
+        **{"num_local_experts": 8, "layer_types": ["sliding_attention"], "sliding_window": 128},
+        "max_position_embeddings": 131072,
+    },
+    "mla": {
+        **{"model_type": "deepseek_v3", **SHAPE, "num_key_value_heads": 4, "first_k_dense_replace": 2},
+        **{
+            "head_dim": 64,
+            "q_lora_rank": 128,
+            "kv_lora_rank": 512,
+            "qk_nope_head_dim": 128,
+            "v_head_dim": 128,
+        },
+    },
 }
 
 
-def save_random(settings: Mapping[str, Any], folder: Path) -> Path:
-    """A model with seeded random weights in fp16, and no tokenizer."""
+def save_random(settings: Mapping[str, Any], folder: Path, dtype: torch.dtype = torch.float16) -> Path:
+    """A model with seeded random weights, and no tokenizer."""
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(**settings)
     model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
     for name, weight in model.named_parameters():
-        if "norm" in name:
+        if "norm" in name or name.endswith(("_bias", "sinks")):
             weight += torch.rand_like(weight) / 2 - 0.25
-    model.half().save_pretrained(folder)
+    model.to(dtype).save_pretrained(folder)
     return folder
 
 
@@ -59,39 +92,80 @@ def reference(model: str | Path) -> Any:
     return loaded.eval().requires_grad_(False)
 
 
-def rounded(weight: torch.Tensor, group: int) -> Matrix:
-    """The nearest of 16 even steps that span each group of inputs."""
-    if weight.size(1) % group:
-        raise ValueError(f"a layer with {weight.size(1)} inputs cannot be rounded in groups of {group}")
-    groups = weight.float().unflatten(1, (-1, group))
-    low, high = groups.amin(-1).clamp(max=0), groups.amax(-1).clamp(min=0)
-    scales = ((high - low) / 15).clamp(min=1e-6).half()
-    zeros = (-low / scales).round().clamp(0, 15)
-    values = (groups / scales[..., None] + zeros[..., None]).round().clamp(0, 15)
-    return Matrix(values.flatten(1).byte(), scales, zeros.byte(), torch.arange(weight.size(1)) // group)
+def rounded(weight: torch.Tensor, form: Format, dtype: torch.dtype) -> Matrix:
+    """The nearest of the format's steps, which span each group."""
+    rows, columns = weight.shape
+    group = columns if form.group == -1 else form.group
+    group_rows = form.group if form.method == "fp8" else 1
+    if columns % group or rows % group_rows:
+        raise ValueError(f"a layer of {rows} by {columns} cannot be rounded in groups of {group}")
+    groups, zeros = weight.float().view(-1, group_rows, columns // group, group), None
+    low, high = groups.amin((1, 3), keepdim=True).clamp(max=0), groups.amax((1, 3), keepdim=True).clamp(min=0)
+    largest = torch.maximum(high, -low).clamp(min=1e-4)
+    if form.kind == Kind.FP8:
+        scales = largest / 448
+        values = (groups / scales).to(torch.float8_e4m3fn).view(torch.uint8)
+    elif form.kind == Kind.MXFP4:
+        exponents = (largest / 6).log2().ceil()
+        values, scales = (
+            (groups[..., None] / exponents[..., None].exp2() - E2M1).abs().argmin(-1),
+            (exponents + 127).byte(),
+        )
+    elif form.zeros:
+        scales = ((high - low) / 15).clamp(min=1e-6).to(dtype)
+        points = (-low / scales).round().clamp(0, 15)
+        values, zeros = (groups / scales + points).round().clamp(0, 15), points[:, 0, :, 0].byte()
+    else:
+        middle = 2 ** (form.kind.bits - 1)
+        scales = (largest / (middle - 1)).to(dtype)
+        values = (groups / scales + middle).round().clamp(0, 2 * middle - 1)
+    of_input = torch.arange(columns) // group
+    return Matrix(
+        values.view(rows, columns).byte(), scales[:, 0, :, 0], zeros, of_input, form.kind, group_rows
+    )
 
 
-def save_int4(model: Any, folder: Path, form: Format = INT4) -> Any:
-    """Write `model` with its projections rounded to 4 bits, and return the reference for that checkpoint."""
+def save_quantised(model: Any, folder: Path, form: Format, dtype: torch.dtype = torch.float16) -> Any:
+    """Write `model` with its projections rounded, and return the reference for that checkpoint.
+
+    MXFP4 is for gpt-oss's experts alone, which are stacked with their inputs first.
+    """
     model.save_pretrained(folder, max_shard_size="1000GB")
     file, settings = folder / "model.safetensors", folder / "config.json"
     exact: dict[str, torch.Tensor] = {}
     packed: dict[str, torch.Tensor] = {}
     for name, weight in transformers.modeling_utils.load_state_dict(file).items():
-        if name.endswith("_proj.weight"):
-            matrix = rounded(weight, form.group)
+        if form == MXFP4 and name.endswith("_proj"):
+            matrix, stack = rounded(weight.mT.flatten(0, 1), form, dtype), (len(weight), -1)
+            exact[name] = matrix.exact().float().unflatten(0, stack).mT.contiguous()
+            packed |= {
+                f"{name}_{part}": each.unflatten(0, stack) for part, each in form.tensors(matrix).items()
+            }
+        elif form != MXFP4 and name.endswith("_proj.weight"):
+            matrix = rounded(weight, form, dtype)
             exact[name] = matrix.exact().float()
             packed |= {
                 name.removesuffix("weight") + part: each for part, each in form.tensors(matrix).items()
             }
         else:
-            exact[name], packed[name] = weight.clone(), weight.half()
+            exact[name], packed[name] = weight.clone(), weight.to(dtype)
     if exact.keys() == packed.keys():
         raise ValueError("this model has no layer named *_proj, so there is nothing to round")
     save_file(exact, file, {"format": "pt"})
     expected = reference(folder)
     file.unlink()  # The reference may still map it.
     save_file(packed, file, {"format": "pt"})
-    quantised = {"dtype": "float16", "quantization_config": form.config()}
+    quantised = {"dtype": str(dtype).removeprefix("torch."), "quantization_config": form.config()}
     settings.write_text(json.dumps(json.loads(settings.read_text()) | quantised))
     return expected
+
+
+def save_tiny(name: str, folder: Path) -> tuple[Path, Any]:
+    """A model such as "moe", "moe,int4" or "gemma3,int4,bf16", and its reference."""
+    kind, *options = name.split(",")
+    dtype = torch.bfloat16 if "bf16" in options else torch.float16
+    plain = save_random(TINY[kind], folder / "plain", dtype)
+    expected = reference(plain)
+    for form in FORMATS.keys() & options:
+        return folder, save_quantised(expected, folder, FORMATS[form], dtype)
+    return plain, expected

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-# fp16 moves a router's logits by less than this, so a wider gap cannot change which experts are chosen.
+# Rounding moves a router's logits by less than this, so a wider gap cannot change which experts are chosen.
 NEAR_TIE = 0.03
 MOST_TIES = 0.25
 
@@ -33,7 +33,8 @@ class Errors:
 def differences(model: Any, result: Any) -> Iterator[float | None]:
     """One for each log-probability in a vLLM RequestOutput, or None at a near tie."""
     prompt, [answer] = result.prompt_token_ids, result.outputs
-    chosen = getattr(model.config, "num_experts_per_tok", 0)
+    has_experts = any(name.endswith("experts") for name, _ in model.named_modules())
+    chosen = model.config.num_experts_per_tok if has_experts else 0
     routing = {"output_router_logits": True} if chosen else {}
     forward = model(torch.tensor([[*prompt, *answer.token_ids]], device=model.device), **routing)
     expected = forward.logits[0].log_softmax(-1).cpu()

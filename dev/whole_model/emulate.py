@@ -34,7 +34,10 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("model", metavar="MODEL", nargs="?", default=DEFAULT_MODEL, help="a name or a folder")
     parser.add_argument("--prompt", required=True, metavar="TEXT", help="it is given with no chat template")
     parser.add_argument("--target", default=TARGETS[0], help=" or ".join(TARGETS))
-    parser.add_argument("--int4", action="store_true", help="round the model's projections to 4 bits first")
+    rounding = parser.add_mutually_exclusive_group()
+    for name in ("int4", "fp8"):
+        meaning = f"round the model's projections to {name} first"
+        rounding.add_argument(f"--{name}", dest="rounding", action="store_const", const=name, help=meaning)
     parser.add_argument("--max-tokens", type=positive, default=2, metavar="N", help="2 by default")
     parser.add_argument("--json", action="store_true")
     call = parser.parse_args()
@@ -69,8 +72,8 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         if not prompt:
             raise Failure("the prompt is empty")
         expected = checkpoints.reference(call.model)
-        if call.int4:
-            expected = checkpoints.save_int4(expected, scratch)
+        if call.rounding:
+            expected = checkpoints.save_quantised(expected, scratch, checkpoints.FORMATS[call.rounding])
     except (OSError, ValueError) as error:
         raise Failure(f"{call.model} cannot be used: {error}") from error
     length, limit = len(prompt) + call.max_tokens, expected.config.max_position_embeddings
@@ -78,7 +81,7 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         raise Failure(f"the prompt and the answer take {length} tokens, and the model holds {limit}")
 
     tally = engine.Tally()
-    model = scratch if call.int4 else call.model
+    model = scratch if call.rounding else call.model
     with (
         tqdm(
             desc="starting", unit=" launches", mininterval=1 if sys.stderr.isatty() else PROGRESS_SECONDS

@@ -14,10 +14,14 @@ from typing import Any
 import torch
 
 from dev.emulator import hip_host, rocm_platform, triton_launch, triton_offline
+from dev.emulator.tensors import buffer
 from dev.setup import source
 from dev.whole_model import operators
 from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_hardware import targets
+
+REACHABLE: list[torch.Tensor] = []
+"""Tensors that a kernel finds through a table of addresses, as it does an adapter's."""
 
 
 @contextmanager
@@ -27,7 +31,7 @@ def interpreting(tree: Path, target: str) -> Iterator[list[str]]:
 
     def tritons(launch: triton_offline.Launch) -> None:
         ran.append(launch.name)
-        triton_launch.execute(launch)
+        triton_launch.execute(launch, reachable=[buffer(each) for each in REACHABLE])
 
     hip_host.install(target, lambda call: ran.append(call.launch.function))
     operators.install(tree, "CPU", Counter())
@@ -36,6 +40,7 @@ def interpreting(tree: Path, target: str) -> Iterator[list[str]]:
     )
     triton_offline.install(target)
     triton_offline.compile_only_what_runs()
+    vllm("utils.torch_utils").PIN_MEMORY = False
     lds = targets.table()[target].lds_bytes
     vllm("_custom_ops").get_max_shared_memory_per_block_device_attribute = lambda device: lds
     type(vllm("platforms").current_platform).dispatch_key = "CPU"

@@ -49,6 +49,8 @@ def install(tree: Path, dispatch_key: str, calls: Counter[str]) -> None:
         return call
 
     for namespace, schema in schemas(tree):
+        if "rdna" in schema.partition("(")[0]:  # vLLM looks for these, and without them uses Triton.
+            continue
         name = library(namespace).define(schema)
         if name in STAND_INS:
             library(namespace).impl(name, counted(name), "CPU" if "from_cpu" in name else dispatch_key)
@@ -191,6 +193,56 @@ def moe_lora_align_block_size(
         moe_align_block_size(
             choices.where(adapter_of_token[:, None] == adapter, -1), count, block, *row, None
         )
+
+
+@stand_in
+def concat_and_cache_mla(
+    latent: Tensor, rotated: Tensor, cache: Tensor, slots: Tensor, cache_type: str, _scale: Tensor
+) -> None:
+    """Padding goes to block 0, as in reshape_and_cache."""
+    if cache_type != "auto":
+        raise NotImplementedError(f"there is no stand-in for a cache of {cache_type}")
+    rows, size = torch.cat([latent, rotated], dim=-1)[: len(slots)], cache.size(1)
+    cache[slots.clamp(min=0) // size, slots.clamp(min=0) % size] = rows.masked_fill((slots < 0)[:, None], 0)
+
+
+@stand_in
+def gather_and_maybe_dequant_cache(
+    cache: Tensor,
+    out: Tensor,
+    tables: Tensor,
+    starts: Tensor,
+    sequence_of_token: Tensor,
+    tokens: int,
+    _cache_type: str,
+    _scale: Tensor,
+    first_keys: Tensor | None = None,
+) -> None:
+    owners = sequence_of_token[:tokens].long()
+    keys = (
+        torch.arange(tokens, device=out.device)
+        - starts[owners]
+        + (0 if first_keys is None else first_keys[owners])
+    )
+    out[:tokens] = cache[tables[owners, keys // cache.size(1)], keys % cache.size(1)]
+
+
+@stand_in
+def merge_attn_states(
+    out: Tensor,
+    out_sums: Tensor | None,
+    first: Tensor,
+    first_sums: Tensor,
+    second: Tensor,
+    second_sums: Tensor,
+    *_: object,
+) -> None:
+    """Two parts of a softmax as one. A part with no key has an infinite log-sum."""
+    sums = torch.stack([first_sums, second_sums]).nan_to_num(-1e30, -1e30, -1e30)
+    shares = sums.softmax(0).mT[..., None]
+    out.copy_((torch.stack([first, second]).nan_to_num() * shares).sum(0))
+    if out_sums is not None:
+        out_sums.copy_(sums.logsumexp(0))
 
 
 @stand_in

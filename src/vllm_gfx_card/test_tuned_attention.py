@@ -12,11 +12,13 @@ MODELS = {
     "Qwen3-4B": (32, 8, 128, 16),
     "Qwen3-30B-A3B": (32, 4, 128, 16),
     "Qwen3.5-35B-A3B": (16, 2, 256, 1056),
+    "Gemma-4-31B": (32, 4, 512, 16),
 }
 STEPS = {
     "prefill": ((1024, 1024),),
     "long-decode": ((1, 16001),),
     "many-decodes": tuple((1, keys) for keys in range(1, 600, 12)),
+    "speculation": ((4, 3000), (2, 70)),
     "mixed": ((1, 3000), (3, 1057), (0, 0), (5, 5), (301, 1400)),
 }
 
@@ -37,8 +39,8 @@ def test_a_step(model, step, compare):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_a_sliding_window(dtype, compare):
-    batch = Batch(STEPS["mixed"], 4, 1, 256, window=512, dtype=dtype)
+def test_a_sliding_window_with_sinks_and_a_soft_cap(dtype, compare):
+    batch = Batch(STEPS["mixed"], 4, 1, 256, window=512, dtype=dtype, soft_cap=2, has_sinks=True)
     compare(attend(batch), batch.expected())
 
 

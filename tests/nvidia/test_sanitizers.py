@@ -12,8 +12,9 @@ FOUND_SOMETHING = 9
 # A graph cannot be captured while each tensor is an allocation of its own.
 TESTS = {
     "dot-gemm": ("test_skinny_gemms.py", "test_wvsplitk_dot"),
-    "int4": ("test_int4.py", "test_every_dense_kernel or test_moe"),
-    "attention": ("test_tuned_attention.py", "mixed and (Llama or 35B) or window"),
+    "quantized": ("test_quantized.py", "test_every_dense_kernel and not 9728"),
+    "experts": ("test_quantized.py", "gpt_oss or test_moe and (awq or fp8-g128)"),
+    "attention": ("test_tuned_attention.py", "mixed and (Llama or 35B or Gemma) or window"),
 }
 # What each tool must find once it is planted in the PTX: no barriers, and stores far from their place.
 FAULTS = {
@@ -28,10 +29,10 @@ def sanitize(run_as, tmp_path):
         sanitizer = ["compute-sanitizer", f"--tool={tool}", f"--error-exitcode={FOUND_SOMETHING}"]
         sanitizer += ["--kernel-name=kns=gfx", "--report-api-errors=no", "--print-limit=20"]
         tests = [
-            ROOT / "checks/card" / file,
+            ROOT / "src/vllm_gfx_card" / file,
             "-k",
             chosen,
-            "-pcard.upstream",
+            "-pvllm_gfx_card.upstream",
             "--card=gfx906",
             "-q",
             "--tb=short",

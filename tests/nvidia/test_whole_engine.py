@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import product
 
 import pytest
 
@@ -10,26 +11,39 @@ from vllm_gfx_hardware import targets
 
 # transformers itself, in fp16, has a median error of 0.002 and a worst of 0.015 on these models.
 MEDIAN, WORST = 0.005, 0.05
+BFLOAT16 = 8  # It has three bits fewer.
 # The kernels of ours that each model must reach where there is no matrix unit.
 MODELS = {
     "delta-net": ["gfx_attention", "wvSplitK_dot"],
     "dense": ["gfx_attention", "wvSplitK_dot"],
-    "dense-int4": ["gfx_attention", "gfx_int4_dense", "gfx_int4_dequantize"],
-    "moe-int4": ["gfx_attention", "gfx_int4_moe"],
+    "dense,int4": ["gfx_attention", "gfx_quantized_dense"],
+    "moe,int4": ["gfx_attention", "gfx_quantized_moe", "gfx_quantized_tiles"],
 }
+OTHER_MODELS = {
+    "gemma3,int4,bf16": ["gfx_attention", "gfx_to_float16"],
+    "gemma4,bf16": ["gfx_attention"],
+    "gpt-oss,mxfp4,bf16": ["gfx_attention", "gfx_quantized_moe", "gfx_quantized_tiles"],
+    "mla": ["wvSplitK_dot"],
+    "moe,fp8-blocks": ["gfx_quantized_dense", "gfx_quantized_moe"],
+}
+CASES = [
+    *product(MODELS, ["gfx906", "gfx1030", "gfx1151"]),
+    *product(OTHER_MODELS, ["gfx906", "gfx1151"]),
+    *product(["moe,int8", "dense,fp8"], ["gfx906"]),
+]
 
 
-@pytest.mark.parametrize("target", ["gfx906", "gfx1030", "gfx1151"])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("model", "target"), CASES)
 def test_a_model_matches_transformers(model, target, run_as, tmp_path, record_property):
-    file, ours = tmp_path / "report.json", MODELS[model]
+    file, ours = tmp_path / "report.json", (MODELS | OTHER_MODELS).get(model, ["gfx_quantized_dense"])
     done = run_as(target, sys.executable, "-m", "dev.nvidia.whole_engine", model, file)
     assert file.exists(), done.stdout[-8000:]
     report = json.loads(file.read_text())
     errors = Errors(**report["errors"])
     record_property("report", file.read_text())
     print(f"{model} as {target}: {errors}, after {report['seconds']['all']} s")
-    assert errors.within(WORST) and errors.median <= MEDIAN
+    looser = BFLOAT16 if "bf16" in model else 1
+    assert errors.within(WORST * looser) and errors.median <= MEDIAN * looser
     assert (report["compilation"], report["graph_replays"] > 0) == ("VLLM_COMPILE", True)
     if targets.table()[target].matrix == "none":
         assert [kernel for kernel in ours if not any(kernel in name for name in report["launches"])] == []

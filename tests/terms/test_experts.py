@@ -5,7 +5,7 @@ from functools import cache, partial
 import pytest
 import torch
 
-from dev.whole_model.layers import run_cases
+from dev.whole_model.layers import REACHABLE, run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import LAYER, Checkpoint, GptOss, load, vllm
 from vllm_gfx_card.quantized_weights import FP8_BLOCKS, GPTQ, Format
@@ -91,8 +91,11 @@ def an_adapter(tokens, on_experts=True, form=GPTQ):
     layer.set_mapping(punica)
     if on_experts:
         layer.set_lora(0, list(a), list(b))
-    vllm("lora.punica_wrapper.utils").async_tensor_h2d = lambda data, dtype, device: torch.tensor(data).to(
-        dtype
+    REACHABLE[:] = (
+        *layer.w13_lora_a_stacked,
+        *layer.w13_lora_b_stacked,
+        *layer.w2_lora_a_stacked,
+        *layer.w2_lora_b_stacked,
     )
     punica.update_metadata(vllm("lora.layers").LoRAMapping(has_it.tolist(), has_it.tolist()), [1], 1, 64)
     model.layer.mlp.experts = layer

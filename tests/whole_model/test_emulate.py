@@ -51,8 +51,7 @@ def one_layer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("one-layer")
 
     def runs():
-        plain = checkpoints.save_random(checkpoints.TINY["one-layer"], folder / "plain")
-        expected, tally = checkpoints.save_int4(checkpoints.reference(plain), folder), engine.Tally()
+        expected, tally = checkpoints.save_tiny("one-layer,int4", folder)[1], engine.Tally()
         quantized.MOST_PACKED_TOKENS[False] = 32
         prompt, launch = torch.randint(checkpoints.VOCABULARY, [33]).tolist(), interpreter.launch
 
@@ -107,7 +106,10 @@ def emulate(*arguments):
 
 @pytest.mark.slow
 @pytest.mark.network
-@pytest.mark.parametrize(("flags", "kernel"), [([], "wvSplitK_dot"), (["--int4"], "gfx_quantized_dense")])
+@pytest.mark.parametrize(
+    ("flags", "kernel"),
+    [([], "wvSplitK_dot"), (["--int4"], "gfx_quantized_dense"), (["--fp8"], "gfx_quantized_dense")],
+)
 def test_smollm2_knows_the_capital_of_france(flags, kernel):
     done = emulate("--prompt", "The capital of France is", "--json", *flags)
     assert done.returncode == 0, done.stdout + done.stderr
