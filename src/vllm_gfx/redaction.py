@@ -12,6 +12,8 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache
 from typing import Any
 
+from vllm_gfx.launch import flags
+
 HIDDEN = "***"
 SHORTEST_SOUGHT = 8
 """A variable's value that is shorter would be found inside ordinary words."""
@@ -109,8 +111,6 @@ def word(value: str) -> str:
 
 def command(words: Sequence[str]) -> Iterator[str]:
     """A command's words, fit to show. vLLM's flags are understood in all their spellings."""
-    from vllm_gfx.launch import flags  # It needs click, which the set-up does not have.
-
     is_awaited = False  # A key that starts with a dash looks like a flag.
     for flag in flags.scan(words):
         if is_awaited and flag.name not in flags.known():

@@ -58,7 +58,7 @@ class Build:
 def release(version: str) -> tuple[int, ...]:
     """The numbers of a package's or a kernel's version, or none where it is no version."""
     try:
-        return Version(version.partition("-")[0].removesuffix("+")).release
+        return Version(re.split("[-_~]", version)[0].removesuffix("+")).release
     except InvalidVersion:
         return ()
 

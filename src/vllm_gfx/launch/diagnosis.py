@@ -140,7 +140,7 @@ def strix_halo(host: Host, gpus: Sequence[Gpu]) -> Iterator[Finding]:
     gpu = next((gpu for gpu in gpus if gpu.target == STRIX_HALO), None)
     if gpu is None:
         return
-    if host.kernel and release(host.kernel) < release(STRIX_HALO_KERNEL):
+    if () < release(host.kernel) < release(STRIX_HALO_KERNEL):
         message = (
             f"On kernels before {STRIX_HALO_KERNEL}, Strix Halo can page-fault on its first copy. "
             f"This is {host.kernel}."

@@ -133,6 +133,7 @@ def test_aiter_is_on_only_where_it_is_recent(host, serve, doctor, manifest, aite
         ("v0.36.0rc1+rocm721", (0, 36, 0)),
         ("6.14.0-33-generic", (6, 14, 0)),
         ("6.18.4+deb14-amd64", (6, 18, 4)),
+        ("6.12.4_1", (6, 12, 4)),
         ("6.19.0+", (6, 19, 0)),
         ("none", ()),
     ],
