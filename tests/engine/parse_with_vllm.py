@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from vllm.benchmarks.serve import add_cli_args
-from vllm.config import AttentionConfig, SpeculativeConfig
+from vllm.config import AttentionConfig, CacheConfig, SpeculativeConfig
 from vllm.config.speculative import SpeculativeMethod
 from vllm.entrypoints.common.cli_args import make_arg_parser, validate_parsed_serve_args
 from vllm.reasoning import ReasoningParserManager
@@ -30,6 +30,7 @@ def parse(words):
     flags = parser.parse_args(words)
     validate_parsed_serve_args(flags)
     AttentionConfig(backend=flags.attention_backend)
+    CacheConfig(cache_dtype=flags.kv_cache_dtype)
     speculation = flags.speculative_config or {}
     for value, known in [
         (flags.reasoning_parser, ReasoningParserManager.list_registered()),

@@ -27,6 +27,10 @@ def test_matrix_products_are_left_to_torch(found):
     assert [name for name in found["operators"] if "onednn" in name] == []
 
 
+def test_images_and_sound_can_be_resized(found):
+    assert (found["image"], found["sound"]) == ([3, 4, 2], 1600)
+
+
 def test_only_a_change_to_compiled_sources_compiles_again(tmp_path):
     keys = []
     for name in ("csrc/a.cpp", "vllm/a.py", "csrc/cpu/b.hpp", "cmake/c.cmake"):

@@ -16,7 +16,7 @@ CASES = [
 DAILY = {f"{path.parent.name}/{path.stem}": path for path in sorted(ROOT.glob("recipes/*/daily*.yaml"))}
 MISTAKES = {
     "max-model-lenght: 1": "unrecognized arguments",
-    "kv-cache-dtype: fp7": "invalid choice",
+    "kv-cache-dtype: fp7": "fp7",
     "attention-backend: ROCM_ATN": "ROCM_ATN",
     "reasoning-parser: deepseek_v0": "deepseek_v0",
     "speculative-config: {method: eagle9}": "eagle9",

@@ -1,5 +1,6 @@
 """The engine against transformers, in float32, on a tiny Qwen3 with random weights."""
 
+import json
 import re
 
 import httpx
@@ -75,6 +76,44 @@ def test_greedy_tokens_and_logprobs_match_transformers(model, url, lengths):
         served = choice["logprobs"]["token_logprobs"]
         print("largest difference:", max(abs(a - b) for a, b in zip(served, logprobs, strict=True)))
         assert served == pytest.approx(logprobs, abs=TOLERANCE)
+
+
+def penalised(model, prompt, allowed, penalty):
+    """Greedy among a few tokens, so that the text repeats itself, with a penalty that each draft changes."""
+    tokens, logprobs = [], []
+    for _ in range(2 * NEW_TOKENS):
+        scores = model(torch.tensor([prompt + tokens])).logits[0, -1].log_softmax(-1)
+        tokens.append(max(allowed, key=lambda token: scores[token] - penalty * tokens.count(token)))
+        logprobs.append(float(scores[tokens[-1]]))
+    return tokens, logprobs
+
+
+def test_drafts_are_accepted_and_change_no_answer(serve, model, tmp_path):
+    model.save_pretrained(tmp_path)
+    ngram = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
+    flags = ["--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids"]
+    flags += ["--max-num-batched-tokens", "64", "--speculative-config", json.dumps(ngram)]
+    prompts, allowed = [[7], [3, 4, 5, 3, 4], list(range(129))], [3, 4, 5]
+    request = {"temperature": 0, "max_tokens": 2 * NEW_TOKENS, "logprobs": 0, "frequency_penalty": 0.2}
+    with (
+        serve(tmp_path, *flags) as (url, _),
+        httpx.Client(base_url=url, timeout=300, trust_env=False) as client,
+    ):
+        # The second time, the long prompt is in the prefix cache but for one token, which the scheduler pads.
+        for batch in (prompts, prompts[::-1]):
+            response = client.post(
+                "/v1/completions", json=request | {"prompt": batch, "allowed_token_ids": allowed}
+            )
+            for prompt, choice in zip(batch, response.raise_for_status().json()["choices"], strict=True):
+                tokens, logprobs = penalised(model, prompt, allowed, 0.2)
+                assert choice["logprobs"]["tokens"] == [f"token_id:{token}" for token in tokens]
+                assert choice["logprobs"]["token_logprobs"] == pytest.approx(logprobs, abs=TOLERANCE)
+        metrics = client.get("/metrics").text
+    accepted, drafted = (
+        float(re.search(rf"(?m)^vllm:spec_decode_num_{name}_tokens_total\S* (\S+)", metrics)[1])
+        for name in ("accepted", "draft")
+    )
+    assert 0 < accepted < drafted
 
 
 def test_the_key_guards_every_route_but_the_health_checks(served):
