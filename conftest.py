@@ -2,12 +2,27 @@
 
 import pytest
 
+from dev.setup.workspace import Unavailable
 from vllm_gfx_hardware import targets
 
 
 def pytest_addoption(parser):
     parser.addoption("--targets", default="gfx906", help='comma-separated GPU targets, or "all"')
     parser.addoption("--slow", action="store_true", help="also run the tests that are too slow for CI")
+    parser.addoption(
+        "--require-tools", action="store_true", help="fail, and do not skip, where a tool is unavailable"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A test that needs what this machine cannot get is skipped. The error may come from a child process."""
+    report = yield
+    if report.failed and call.excinfo and not item.config.getoption("--require-tools"):
+        lines = [line for line in str(call.excinfo.value).splitlines() if Unavailable.MARK in line]
+        if lines:
+            report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1] + 1, lines[-1])
+    return report
 
 
 def pytest_collection_modifyitems(config, items):

@@ -6,4 +6,5 @@ runPytest {
     "tests/audit"
     "--targets=${target}"
   ];
+  files = [ ../tests/audit ];
 }

@@ -3,12 +3,7 @@
 let
   inherit (pkgs) lib;
 
-  scope = stacks.cached.cpu.overrideScope (
-    final: _: {
-      checkEnvironment = final.callPackage ./environment.nix { };
-      runPytest = final.callPackage ./runPytest.nix { };
-    }
-  );
+  scope = import ./scope.nix { inherit stacks; };
   check = file: scope.callPackage file { };
   each = name: make: lib.mapAttrs' (target: stack: lib.nameValuePair "${name}-${target}" (make target stack));
 in

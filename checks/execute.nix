@@ -7,4 +7,10 @@ runPytest {
     "tests/interpreter"
     "tests/whole_model"
   ];
+  files = [
+    ../scripts
+    ../tests/gpu_kernels
+    ../tests/interpreter
+    ../tests/whole_model
+  ];
 }

@@ -3,4 +3,5 @@
 runPytest {
   name = "regressions";
   arguments = [ "tests/regressions" ];
+  files = [ ../tests/regressions ];
 }

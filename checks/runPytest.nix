@@ -3,79 +3,42 @@
 {
   lib,
   runCommand,
-  linkFarm,
-  bash,
-  cmake,
-  gitMinimal,
-  procps,
   checkEnvironment,
-  fetchPinned,
-  gfx,
-  pkgs,
+  checkTools,
 }:
 {
   name,
   arguments,
-  files ? [ ], # Needed besides the sources, the recipes and the checks.
+  files, # Needed besides the kernels, the patches and what runs them with no GPU.
 }:
 let
-  inherit (pkgs) rocmPackages;
-
+  # Of the tool, only what runs inside the engine or reads machine code, so that a change to the rest reruns no audit.
+  paths = [
+    ../conftest.py
+    ../dev
+    ../kernels
+    ../pkgs
+    ../pyproject.toml
+    ../src/vllm_gfx/__init__.py
+    ../src/vllm_gfx/addresses.py
+    ../src/vllm_gfx/codeobject
+    ../src/vllm_gfx/engine
+    ../src/vllm_gfx/findings.py
+    ../src/vllm_gfx/models
+    ../src/vllm_gfx/redaction.py
+    ../src/vllm_gfx_card
+    ../src/vllm_gfx_hardware
+  ]
+  ++ files;
   tree = lib.fileset.toSource {
     root = ../.;
-    fileset = lib.fileset.unions (
-      [
-        ../conftest.py
-        ../dev
-        ../kernels
-        ../pkgs
-        ../pyproject.toml
-        ../scripts
-        ../src
-        ../tests
-      ]
-      ++ files
-    );
+    fileset = lib.fileset.unions (map (lib.fileset.fileFilter (file: !file.hasExt "pyc")) paths);
   };
-
-  downloads = linkFarm "sdists" (
-    map
-      (pin: {
-        name = gfx.pins.${pin}.file;
-        path = fetchPinned pin;
-      })
-      [
-        "flash-attn"
-        "vllm"
-      ]
-  );
-
-  headers = with rocmPackages; [
-    hipblas
-    hipblas-common
-    hipcub
-    rocprim
-    rocthrust
-  ];
 in
 runCommand name
   {
-    nativeBuildInputs = [
-      checkEnvironment
-      bash
-      cmake
-      gitMinimal
-      procps
-    ];
-    env = {
-      VLLM_GFX_DOWNLOADS = "${downloads}";
-      VLLM_GFX_LLVM_BIN = "${rocmPackages.clr}/llvm/bin";
-      VLLM_GFX_LLVM_LIB = "${lib.getLib rocmPackages.llvm.llvm}/lib";
-      VLLM_GFX_HIP_FLAGS = toString (map (package: "-isystem ${lib.getInclude package}/include") headers);
-      ROCM_PATH = "${rocmPackages.clr}";
-      HIP_DEVICE_LIB_PATH = "${rocmPackages.rocm-device-libs}/amdgcn/bitcode";
-      VLLM_NO_USAGE_STATS = "1";
-    };
+    nativeBuildInputs = [ checkEnvironment ] ++ checkTools.programs;
+    env = checkTools.variables;
   }
   ''
     export HOME=$NIX_BUILD_TOP
@@ -83,7 +46,7 @@ runCommand name
     cp -r ${tree} tree
     chmod -R u+w tree
     cd tree
-    patchShebangs --build scripts
+    if [ -d scripts ]; then patchShebangs --build scripts; fi
     PYTHONPATH=$PWD:$PWD/src:$PWD/kernels \
       pytest -m 'not network' --junitxml=$out/results.xml ${lib.escapeShellArgs arguments}
   ''

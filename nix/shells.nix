@@ -2,5 +2,6 @@
 stacks.named (target: target) "shell" stacks.cached
 // stacks.named (target: "bench-${target}") "benchShell" stacks.cached
 // {
+  contributing = (import ../checks/scope.nix { inherit stacks; }).callPackage ./contributing.nix { };
   default = stacks.cached.gfx906.shell;
 }

@@ -12,7 +12,7 @@ FOLDER = ROOT / "pkgs/vllm/cpu"
 RECIPE = [FOLDER / "configure.py", *sorted(FOLDER.glob("include/*/*.h"))]
 INPUTS = ("cmake", "csrc")
 LIBRARY = "_C_AVX2.abi3.so"
-BYTES_A_JOB = 2 * 2**30
+BYTES_A_JOB = 3 * 2**30
 
 
 def compiler() -> str:

@@ -1,37 +1,66 @@
-"""Programs from Debian's testing suite, unpacked into the cache. Needs apt, but not root."""
+"""Programs from Debian, unpacked into the cache. Needs apt, but not root."""
 
 import os
+import re
+import shutil
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from dev.setup import wheels
-from dev.setup.workspace import Failure, digest, run, step
+from dev.setup.workspace import Failure, Unavailable, digest, run, step
 
-SUITE = "forky"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 
 
-def mirror() -> str:
+@dataclass(frozen=True)
+class Archive:
+    suites: tuple[str, ...]
+    preferred: str = ""
+    """A package of this version is taken from whichever suite has it."""
+
+    def __repr__(self) -> str:
+        return repr(" ".join([*self.suites, self.preferred]).strip())
+
+
+TESTING = Archive(("forky",))
+
+
+def mirror() -> str | None:
     """$DEBIAN_MIRROR, or the one in this machine's apt settings."""
     found = os.environ.get("DEBIAN_MIRROR") or run(
         "apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"
     )
-    for address in found.split():
-        if address.rstrip("/").endswith("/debian") or address == found:
-            return address
-    raise Failure("apt's settings name no Debian mirror; set DEBIAN_MIRROR to one")
+    return next(
+        (each for each in found.split() if each.rstrip("/").endswith("/debian") or each == found), None
+    )
 
 
-def private_apt(scratch: Path) -> list[str]:
+def obstacle() -> str | None:
+    """Why this machine cannot take packages from Debian."""
+    if sysconfig.get_platform() != "linux-x86_64":
+        return "it is not x86-64 Linux"
+    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
+        return "it has no apt-get"
+    if not Path(KEYRING).is_file():
+        return "it lacks the package debian-archive-keyring"
+    return None if mirror() else "apt's settings name no Debian mirror, and DEBIAN_MIRROR is not set"
+
+
+def private_apt(scratch: Path, archive: Archive = TESTING) -> list[str]:
     """An apt-get command with a state of our own in `scratch`, up to date."""
+    if reason := obstacle():
+        raise Unavailable("Debian's archive", f"{reason}. `nix develop .#contributing` has most of the tools")
     for folder in ("lists/partial", "cache/archives/partial", "none"):
         (scratch / folder).mkdir(parents=True)
     (scratch / "status").touch()
-    line = f"deb [arch=amd64 signed-by={KEYRING}] {mirror()} {SUITE} main\n"
-    (scratch / "sources.list").write_text(line)
+    lines = (f"deb [arch=amd64 signed-by={KEYRING}] {mirror()} {suite} main\n" for suite in archive.suites)
+    (scratch / "sources.list").write_text("".join(lines))
+    pin = f"Package: /./\nPin: version {archive.preferred}*\nPin-Priority: 900\n"
+    (scratch / "preferences").write_text(pin if archive.preferred else "")
     places = {
         "State::Lists": "lists",
         "State::status": "status",
@@ -39,6 +68,7 @@ def private_apt(scratch: Path) -> list[str]:
         "Cache": "cache",
         "Etc::SourceList": "sources.list",
         "Etc::SourceParts": "none",
+        "Etc::Preferences": "preferences",
     }
     apt = [
         "apt-get",
@@ -49,9 +79,24 @@ def private_apt(scratch: Path) -> list[str]:
     return apt
 
 
-def download(packages: Sequence[str], alone: Sequence[str], scratch: Path) -> list[Path]:
+def dependency(package: str, pattern: str) -> str:
+    """The group of `pattern` in what a package depends on today. The answer is kept, as the packages are."""
+
+    def ask(out: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            listed = run("apt-cache", *private_apt(Path(scratch))[1:], "depends", "--important", package)
+        if not (found := re.search(rf"(?m)Depends: {pattern}$", listed)):
+            raise Failure(f"Debian's {package} no longer depends on {pattern}")
+        (out / "answer").write_text(found[1])
+
+    return (step("debian-versions", digest(TESTING, package, pattern), ask) / "answer").read_text()
+
+
+def download(
+    packages: Sequence[str], alone: Sequence[str], scratch: Path, archive: Archive = TESTING
+) -> list[Path]:
     """`packages` with all that they depend on, and `alone` without."""
-    apt = private_apt(scratch)
+    apt = private_apt(scratch, archive)
     run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
     if alone:
         run(*apt, "download", *alone, cwd=scratch / "cache/archives")
@@ -82,17 +127,21 @@ def relocate(root: Path, programs: Sequence[str]) -> None:
         )
 
 
-def unpack(name: str, packages: Sequence[str], programs: Sequence[str], alone: Sequence[str] = ()) -> Path:
+def unpack(
+    name: str,
+    packages: Sequence[str],
+    programs: Sequence[str],
+    alone: Sequence[str] = (),
+    archive: Archive = TESTING,
+) -> Path:
     """A root folder with these packages, in which the `programs` (glob patterns) run.
 
     The packages in `alone` come without their dependencies, which is enough for headers.
     """
 
     def make(root: Path) -> None:
-        if sysconfig.get_platform() != "linux-x86_64":
-            raise Failure(f"{name} can be set up only on x86-64 Linux")
         with tempfile.TemporaryDirectory() as scratch:
-            for package in download(packages, alone, Path(scratch)):
+            for package in download(packages, alone, Path(scratch), archive):
                 run("dpkg-deb", "--extract", package, root)
         for link in root.rglob("*"):
             if link.is_symlink() and (target := link.readlink()).is_absolute():
@@ -100,4 +149,4 @@ def unpack(name: str, packages: Sequence[str], programs: Sequence[str], alone: S
                 link.symlink_to(root / target.relative_to("/"))
         relocate(root, programs)
 
-    return step(name, digest(SUITE, packages, programs, *alone), make)
+    return step(name, digest(archive, packages, programs, *alone), make)

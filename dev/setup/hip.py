@@ -18,12 +18,13 @@ from pathlib import Path
 from dev.setup import debian
 from dev.setup.workspace import Failure, digest, run, step
 
-LLVM = "usr/lib/llvm-21"
+# {} is the version of LLVM that Debian's own HIP compiler uses.
+LLVM = "usr/lib/llvm-{}"
 TOOLS = ("clang", "lld", "llvm-objdump", "llvm-objcopy", "llvm-mc", "clang-offload-bundler")
 PROGRAMS = ("usr/bin/cmake", *(f"{LLVM}/bin/{name}" for name in TOOLS))
-PACKAGES = ("lld-21", "llvm-21", "libclang-cpp21", "libclang-common-21-dev", "libstdc++-15-dev", "cmake")
+PACKAGES = ("lld-{}", "llvm-{}", "libclang-cpp{}", "libclang-common-{}-dev", "libstdc++-15-dev", "cmake")
 PACKAGES_ALONE = (
-    *("clang-21", "clang-tools-21", "rocm-device-libs-21", "libamdhip64-dev", "libhsa-runtime-dev"),
+    *("clang-{}", "clang-tools-{}", "rocm-device-libs-{}", "libamdhip64-dev", "libhsa-runtime-dev"),
     *("libhipblas-dev", "libhipblas-common-dev", "libhipcub-dev", "librocprim-dev", "librocthrust-dev"),
 )
 
@@ -80,10 +81,18 @@ def toolchain() -> Toolchain:
             raise Failure(f"VLLM_GFX_LLVM_BIN is set, so {missing} must be too") from None
         flags = shlex.split(os.environ.get("VLLM_GFX_HIP_FLAGS", ""))
         return Toolchain(Path(folder), Path(rocm), Path(libraries), tuple(flags), Path("cmake"))
-    root = debian.unpack("hip", PACKAGES, PROGRAMS, PACKAGES_ALONE)
+    llvm = debian.dependency("hipcc", r"clang-(\d+)")
+    packages, programs, alone = (
+        tuple(name.format(llvm) for name in names) for names in (PACKAGES, PROGRAMS, PACKAGES_ALONE)
+    )
+    root = debian.unpack("hip", packages, programs, alone)
     libraries_found = next(root.rglob("ocml.bc")).parent
     return Toolchain(
-        root / LLVM / "bin", root / "usr", libraries_found, (f"--sysroot={root}",), root / "usr/bin/cmake"
+        root / LLVM.format(llvm) / "bin",
+        root / "usr",
+        libraries_found,
+        (f"--sysroot={root}",),
+        root / "usr/bin/cmake",
     )
 
 

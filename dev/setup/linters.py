@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from dev.setup.workspace import Failure, digest, run, step
+from dev.setup.workspace import Unavailable, digest, run, step
 
 VERSIONS = {"statix": "0.5.8", "deadnix": "1.3.1", "actionlint": "1.7"}
 
@@ -12,7 +12,7 @@ def find(name: str) -> Path:
     if program := shutil.which(name):
         return Path(program)
     if not shutil.which("micromamba"):
-        raise Failure(f"{name} is needed: install it, or micromamba to fetch it with")
+        raise Unavailable(name, "install it, or micromamba to fetch it with")
     wanted = f"{name}={VERSIONS[name]}"
 
     def install(out: Path) -> None:

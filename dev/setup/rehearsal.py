@@ -47,6 +47,7 @@ def host() -> dict[str, Any]:
         "libc": sorted(wheels.C_LIBRARY),
         "elftools": dependencies / SITE_PACKAGES,
         "extensions": engine.engine() / SITE_PACKAGES / "vllm",
+        "media": engine.media() / SITE_PACKAGES,
         "python": {"program": Path(sys.executable).resolve(), "version": platform.python_version()},
         "torch": {"folder": engine.torch() / SITE_PACKAGES, "version": PINS["torch"]["version"]},
         "programs": {

@@ -70,9 +70,9 @@ def uv(*arguments: str | Path, env: dict[str, str] | None = None, cwd: Path | No
 def create_venv(folder: Path, wanted: str = "", on_top_of: Collection[Path] = ()) -> None:
     """A virtual environment with `wanted` installed, which also sees the packages of others."""
     venv.create(folder, symlinks=True)
-    (folder / SITE_PACKAGES / "layers.pth").write_text(
-        "".join(f"{base / SITE_PACKAGES}\n" for base in on_top_of)
-    )
+    paths = [base / SITE_PACKAGES for base in on_top_of]
+    deeper = [file.read_text() for path in paths for file in path.glob("layers.pth")]
+    (folder / SITE_PACKAGES / "layers.pth").write_text("".join([*(f"{path}\n" for path in paths), *deeper]))
     if wanted:
         (folder / "requirements.txt").write_text(wanted)
         python = folder / "bin/python"

@@ -19,6 +19,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllm-gfx"
 PINS: dict[str, dict[str, str]] = tomllib.loads((ROOT / "pkgs/pins.toml").read_text())
+PROVIDED = "VLLM_GFX_PROVIDED"
+"""Names a folder in which the contributors' shell has the results of some steps."""
 STEP_SECONDS = 2 * 3600
 GRACE_SECONDS = 5
 # The kernel closes a pipe however its writer dies, and so ends the `read`.
@@ -27,6 +29,15 @@ GUARD = "trap '' TERM HUP; read -r _; kill -TERM 0; sleep 1; kill -KILL 0"
 
 class Failure(Exception):
     """A failure whose message is all that the user needs."""
+
+
+class Unavailable(Failure):
+    """This kind of machine cannot get a tool. The tests that need it are skipped."""
+
+    MARK = "is not available on this machine"
+
+    def __init__(self, tool: str, reason: str) -> None:
+        super().__init__(f"{tool} {self.MARK}: {reason}")
 
 
 def say(message: str) -> None:
@@ -97,6 +108,8 @@ def step(name: str, key: str, make: Callable[[Path], object]) -> Path:
 
     It is made once, by one process at a time. One that was left unfinished is made again from empty.
     """
+    if (provided := os.environ.get(PROVIDED)) and Path(provided, name).is_dir():
+        return Path(provided, name).resolve()
     folder = CACHE / name / key
     done = folder.with_name(f"{key}.done")
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -41,7 +41,7 @@ def extract(out: Path) -> None:
 
 
 def folder() -> Path:
-    return step("llama-cpp", digest(debian.SUITE, PACKAGE, MACHINES, KERNELS), extract)
+    return step("llama-cpp", digest(debian.TESTING, PACKAGE, MACHINES, KERNELS), extract)
 
 
 def version() -> str:
