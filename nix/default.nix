@@ -1,6 +1,6 @@
 # The flake's `lib`.
 {
-  inherit (import ./lib) targets gpuTargets;
+  inherit (import ./lib) targets gpuTargets patchNames;
   mkStack = import ./mkStack.nix;
   mkOverlay = import ./mkOverlay.nix;
 }

@@ -5,6 +5,10 @@
   profile ? "cached",
   extraPatches ? [ ],
   extraGroups ? [ ],
+  extraPythonPackages ? (_: [ ]),
+  vllmSrc ? null,
+  withoutPatches ? [ ],
+  aiterSrc ? null,
 }:
 let
   inherit (pkgs) lib;
@@ -21,6 +25,7 @@ let
         (lib.composeManyExtensions [
           (import ../overlays/rocm.nix)
           (import ../overlays/triton.nix)
+          (import ../overlays/source.nix)
           (import ../overlays/vllm.nix)
         ])
         (_: {
@@ -30,6 +35,10 @@ let
             profile
             extraPatches
             extraGroups
+            extraPythonPackages
+            vllmSrc
+            withoutPatches
+            aiterSrc
             ;
           targets = engineTargets;
           onGpu = engineTargets != [ "cpu" ];
@@ -45,4 +54,7 @@ assert lib.assertOneOf "vllm-gfx: profile" profile [
 assert lib.assertMsg (
   pkgs.stdenv.hostPlatform.system == "x86_64-linux"
 ) "vllm-gfx builds for x86_64-linux only";
+assert lib.assertMsg (
+  lib.isFunction extraPythonPackages
+) "vllm-gfx: extraPythonPackages must be a function, such as `ps: [ ps.peft ]`";
 builtins.seq names (scopeFor (if gpus == [ ] then names else gpus))

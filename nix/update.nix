@@ -2,6 +2,7 @@
 {
   lib,
   mkApp,
+  gitMinimal,
   gnupatch,
   gnutar,
   gzip,
@@ -20,6 +21,7 @@ let
     ];
   };
   programs = [
+    gitMinimal
     gnupatch
     gnutar
     gzip

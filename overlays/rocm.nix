@@ -58,5 +58,18 @@ in
 
   inherit (python3Packages) torchvision torchaudio amdsmi;
 
-  aiter = if final.anyTarget "aiter" then import ../pkgs/aiter python3Packages.amd-aiter else null;
+  aiter =
+    let
+      src = import ../pkgs/aiter/source.nix {
+        inherit lib gfx;
+        inherit (final) aiterSrc wheels;
+      };
+    in
+    if final.anyTarget "aiter" && src != null then
+      import ../pkgs/aiter {
+        inherit src;
+        aiter = python3Packages.amd-aiter;
+      }
+    else
+      null;
 }

@@ -1,7 +1,7 @@
 # vLLM, the environment that it runs in, and the commands around it.
 final: _prev:
 let
-  inherit (final) callPackage gfx;
+  inherit (final) callPackage;
 in
 {
   fetchPinned = callPackage ../pkgs/python/fetchPinned.nix { };
@@ -13,16 +13,7 @@ in
   installWheels = callPackage ../pkgs/wheels/install.nix { };
   wheels = import ../pkgs/wheels { inherit (final) gfx installWheels python; };
 
-  patches =
-    gfx.selectPatches { inherit (final) targets; }
-    ++ map (diff: {
-      inherit diff;
-      name = diff.name or (baseNameOf diff);
-    }) final.extraPatches;
-
-  patchSource = callPackage ../pkgs/vllm/source.nix { };
-  source = final.patchSource final.patches;
-  kernels = callPackage ../pkgs/vllm/kernels.nix { };
+  kernels = callPackage (if final.onGpu then ../pkgs/vllm/kernels.nix else ../pkgs/vllm/cpu) { };
   vllm = callPackage ../pkgs/vllm { };
   gfxExtension = callPackage ../pkgs/kernels/extension.nix { };
   gfxKernels = callPackage ../pkgs/kernels { };

@@ -22,7 +22,7 @@ FOLLOWERS = {
     "vllm-wheel": ("vllm", "the flake takes triton_kernels from it"),
 }
 # What nixpkgs had when the recipes were last evaluated. A build's manifest, if given, overrides it.
-SEEN_IN_NIXPKGS = {"rocm": "7.2.3", "aiter": "0.1.11.post1"}
+SEEN_IN_NIXPKGS = {"rocm": "7.2.3"}
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ def platform(tree: Path, files: Mapping[str, str]) -> list[Component]:
     ours = {
         **SEEN_IN_NIXPKGS,
         "torch": tomllib.loads(files[PINS])["torch"]["version"],
+        "aiter": tomllib.loads(files[PINS]).get("aiter", {}).get("version", "not pinned"),
         "triton": locked_versions(files[LOCK]).get("triton", "none"),
     }
     if manifest := os.environ.get("VLLM_GFX_MANIFEST"):
@@ -111,6 +112,11 @@ def left_behind(pins: str, version: str) -> Iterator[str]:
     for name, (_, use) in FOLLOWERS.items():
         if (kept := tomllib.loads(pins)[name]["version"]) != version:
             yield f"{name} has no {version} and stays at {kept}, which may not fit: {use}."
+
+
+def aiter_warnings(pins: str, tree: Path) -> Iterator[str]:
+    if (pin := tomllib.loads(pins).get("aiter")) and pin["version"] != release.expected(tree)["AITER"]:
+        yield f"AITER stays at {pin['version']}, which this release was not made for: run again with --aiter."
 
 
 def build_warnings(tree: Path) -> Iterator[str]:
@@ -144,7 +150,7 @@ def prepare(checkout: Path, version: str, *, write: bool) -> tuple[Report, edit.
         patches=verdicts,
         platform=platform(tree, new),
         wheels={name: pair for name, pair in pairs.items() if pair[0] != pair[1]},
-        warnings=[*left_behind(new[PINS], version), *build_warnings(tree)],
+        warnings=[*left_behind(new[PINS], version), *aiter_warnings(new[PINS], tree), *build_warnings(tree)],
         changed=change.changed,
         written=write,
     )

@@ -1,4 +1,7 @@
-"""The last step of a build: loads the named modules, in order. `NAME.*` is a package and all in it."""
+"""The last step of a build: loads the named modules, in order.
+
+`NAME.*` is a package and all in it, and `NAME?` a module that not every build has.
+"""
 
 import ctypes
 import importlib
@@ -29,5 +32,5 @@ if __name__ == "__main__":
         print(f"loading {name}", flush=True)
         if name.endswith(".*"):
             load_package(name.removesuffix(".*"))
-        else:
-            load(name)
+        elif not name.endswith("?") or importlib.util.find_spec(name.removesuffix("?")):
+            load(name.removesuffix("?"))

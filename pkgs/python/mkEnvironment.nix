@@ -13,6 +13,7 @@
 {
   name,
   layers,
+  optionalLayers ? [ ], # After the others. One with nothing for this Python is passed over.
   commands,
   loads, # The build ends by giving each of these lists of modules to load.py.
   variables ? { }, # Always set. One that is null is unset.
@@ -43,6 +44,9 @@ runCommand name { inherit passthru meta; } ''
 
   for layer in ${toString layers}; do
     test -d $layer/${python.sitePackages} || { echo "$layer has nothing for Python ${python.pythonVersion}"; exit 1; }
+  done
+  for layer in ${toString (layers ++ optionalLayers)}; do
+    test -d $layer/${python.sitePackages} || continue
     echo $layer/${python.sitePackages} >> $venv/${python.sitePackages}/layers.pth
     for script in $layer/bin/*; do
       copy=$venv/bin/''${script##*/}

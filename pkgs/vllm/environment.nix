@@ -5,13 +5,16 @@
   mkEnvironment,
   aiter,
   amdsmi,
+  anyTarget,
   cpu,
   extraGroups,
+  extraPythonPackages,
   flash-attn,
   gfx,
   gfxKernels,
   manifest,
   onGpu,
+  platform,
   runtime,
   targets,
   toolLayer,
@@ -34,23 +37,7 @@ let
     wheels.${name};
   label = if targets == gfx.gpuTargets then "rocm" else lib.concatStringsSep "-" targets;
 
-  # The other CPU extensions need AVX-512, which a builder may lack.
-  extensions = lib.subtractLists (
-    [ "triton_kernels" ]
-    ++ lib.optionals (!onGpu) [
-      "_C"
-      "_C_AVX512"
-    ]
-  ) (lib.importTOML ./components.toml).${if onGpu then "rocm" else "cpu"};
-in
-mkEnvironment rec {
-  name = "vllm-${label}-${vllm.version}";
-  inherit (runtime) programs setup;
-  variables = runtime.variables // {
-    VLLM_GFX_MANIFEST = "${manifest}";
-  };
-
-  layers = [
+  ours = [
     vllm
     wheels.engine
     torch
@@ -66,12 +53,27 @@ mkEnvironment rec {
     flash-attn
     amdsmi
   ]
-  ++ lib.optionals (aiter != null) [
-    wheels.aiter
-    aiter
-  ]
+  ++ lib.optional (anyTarget "aiter") wheels.aiter
+  ++ lib.optional (aiter != null) aiter
   ++ map group (lib.unique extraGroups)
   ++ lib.optional withTests wheels.test;
+
+  extras = gfx.selectExtras {
+    packages = extraPythonPackages platform.python3Packages;
+    provided = [ "triton" ] ++ lib.concatMap (layer: lib.attrNames layer.versions or { } ++ [ layer.pname or "" ]) ours;
+  };
+  ignored = "vllm-gfx: the engine has its own ${toString extras.ignored}, which extraPythonPackages cannot replace.";
+in
+mkEnvironment rec {
+  name = "vllm-${label}-${vllm.version}";
+  inherit (runtime) programs setup;
+  variables = runtime.variables // {
+    VLLM_GFX_MANIFEST = "${manifest}";
+  };
+
+  # The user's come last, so that ours are found first.
+  layers = ours ++ lib.warnIf (extras.ignored != [ ]) ignored extras.named;
+  optionalLayers = extras.dependencies;
 
   commands = [
     "vllm"
@@ -85,7 +87,7 @@ mkEnvironment rec {
   # vLLM only warns when an extension does not load. Of nixpkgs' packages we load what nixpkgs itself loads with no
   # GPU, which leaves out AITER and amdsmi.
   loads = [
-    (map (name: "vllm.${name}") extensions)
+    vllm.modules
     (
       [
         "vllm.entrypoints.cli.serve"
@@ -98,12 +100,15 @@ mkEnvironment rec {
         "vllm_gfx_kernels.dot_gemm.launch"
         "vllm_gfx_kernels.quantized.launch"
       ]
-      ++ lib.optional (aiter != null) "flydsl.compiler"
-      ++ lib.concatMap (layer: layer.pythonImportsCheck or [ ]) [
-        torch
-        torchvision
-        torchaudio
-      ]
+      ++ lib.optional (anyTarget "aiter") "flydsl.compiler"
+      ++ lib.concatMap (layer: layer.pythonImportsCheck or [ ]) (
+        [
+          torch
+          torchvision
+          torchaudio
+        ]
+        ++ extras.named
+      )
       ++ lib.intersectLists [ "lm_eval" "pytest" "ray" ] commands
     )
   ];

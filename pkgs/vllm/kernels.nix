@@ -1,4 +1,4 @@
-# vLLM's compiled extensions. CMake is called as setup.py calls it, but apart from the Python package, so
+# vLLM's compiled extensions for ROCm. CMake is called as setup.py calls it, but apart from the Python package, so
 # that neither a Python-only patch nor the wheel lock recompiles them.
 {
   lib,
@@ -7,12 +7,7 @@
   pkg-config,
   which,
   libdrm,
-  numactl,
-  onednn,
-  gfx,
-  onGpu,
-  patchSource,
-  patches,
+  kernelSource,
   python,
   rocmPackages,
   targets,
@@ -20,7 +15,16 @@
   triton-kernels,
 }:
 let
-  inherit (torch) stdenv;
+  inherit (lib.importTOML ./cmake.toml) components definitions environment optional;
+
+  values = {
+    "@build@" = "$PWD/build";
+    "@python@" = python.interpreter;
+    "@rocm@" = "${rocmPackages.clr}";
+    "@targets@" = lib.concatStringsSep ";" targets;
+    "@triton_kernels@" = "${triton-kernels}";
+  };
+  filled = lib.mapAttrs (_: lib.replaceStrings (lib.attrNames values) (lib.attrValues values));
 
   # The HIP compiler's own path does not have these.
   includes = lib.concatMapStringsSep " " (package: "-isystem ${lib.getInclude package}/include") [
@@ -28,71 +32,38 @@ let
     rocmPackages.rocprim
     rocmPackages.rocthrust
   ];
-
-  rocm = {
-    device = "rocm";
-    tools = [ rocmPackages.hipcc ];
-    # torch.cxxdev brings every ROCm library that torch's CMake files look for. clr has the set-up hook.
-    libraries = [
-      rocmPackages.clr
-      libdrm
-    ];
-    flags = [ "-DROCM_PATH=${rocmPackages.clr}" ];
-    env = {
-      PYTORCH_ROCM_ARCH = lib.concatStringsSep ";" targets;
-      ROCM_PATH = "${rocmPackages.clr}";
-      HIPFLAGS = includes;
-      CXXFLAGS = includes;
-      TRITON_KERNELS_SRC_DIR = "${triton-kernels}"; # Otherwise CMake clones Triton.
-    };
-  };
-
-  cpu = {
-    device = "cpu";
-    tools = [ ];
-    libraries = [
-      numactl
-      (lib.getLib stdenv.cc.cc) # CMake looks for libgomp by name.
-    ];
-    flags = [ ];
-    env.FETCHCONTENT_SOURCE_DIR_ONEDNN = "${onednn.src}"; # Otherwise CMake clones oneDNN.
-  };
-
-  build = if onGpu then rocm else cpu;
-  components = (lib.importTOML ./components.toml).${build.device};
 in
-stdenv.mkDerivation {
-  pname = "vllm-kernels-${lib.concatStringsSep "-" targets}";
-  inherit (gfx.pins.vllm) version;
-  src = patchSource (gfx.kernelPatches patches);
+torch.stdenv.mkDerivation {
+  name = "vllm-kernels-${lib.concatStringsSep "-" targets}";
+  src = kernelSource;
 
   nativeBuildInputs = [
     cmake
     ninja
     pkg-config
     python
+    rocmPackages.hipcc
     which
-  ]
-  ++ build.tools;
+  ];
 
-  # Python's set-up hook puts torch, and what it propagates, on PYTHONPATH.
-  buildInputs = build.libraries ++ [
+  # torch.cxxdev brings every ROCm library that torch's CMake files look for, and clr has the set-up hook. Python's
+  # set-up hook puts torch, and what it propagates, on PYTHONPATH.
+  buildInputs = [
+    rocmPackages.clr
+    libdrm
     torch
     torch.cxxdev
     python.pkgs.setuptools
   ];
 
-  inherit (build) env;
+  env = filled environment // {
+    HIPFLAGS = includes;
+    CXXFLAGS = includes;
+  };
 
   configurePhase = ''
     export HOME=$NIX_BUILD_TOP
-    cmake -S . -B build -G Ninja \
-      -DCMAKE_BUILD_TYPE=Release \
-      -DCMAKE_INSTALL_RPATH_USE_LINK_PATH=ON \
-      -DFETCHCONTENT_BASE_DIR="$PWD/.deps" \
-      -DVLLM_PYTHON_EXECUTABLE=${python.interpreter} \
-      -DVLLM_TARGET_DEVICE=${build.device} \
-      ${toString build.flags}
+    cmake -S . -B build -G Ninja ${toString (lib.mapAttrsToList (name: value: ''"-D${name}=${value}"'') (filled definitions))}
   '';
 
   buildPhase = ''
@@ -105,5 +76,6 @@ stdenv.mkDerivation {
     done
   '';
 
+  passthru.modules = map (name: "vllm.${name}") (lib.subtractLists optional components) ++ [ "vllm._C?" ];
   meta.license = lib.licenses.asl20;
 }

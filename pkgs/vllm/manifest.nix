@@ -3,11 +3,11 @@
   lib,
   writeText,
   aiter,
+  anyTarget,
   cpu,
   flash-attn,
-  gfx,
   onGpu,
-  patches,
+  origin,
   profile,
   python,
   rocmPackages,
@@ -24,7 +24,7 @@ let
     inherit profile;
 
     versions = {
-      vllm = gfx.pins.vllm.version;
+      vllm = origin.version;
       python = python.version;
       torch = torch.version;
     }
@@ -33,16 +33,12 @@ let
       triton = triton.version;
       flash-attn = flash-attn.version;
     }
-    // lib.optionalAttrs (aiter != null) {
-      aiter = aiter.version;
-      inherit (wheels.aiter.versions) flydsl;
-    };
+    // lib.optionalAttrs (anyTarget "aiter") { inherit (wheels.aiter.versions) flydsl; }
+    // lib.optionalAttrs (aiter != null) { aiter = aiter.version; };
 
-    patches = map (patch: {
-      inherit (patch) name;
-      sha256 = if builtins.isPath patch.diff then builtins.hashFile "sha256" patch.diff else null;
-    }) patches;
+    patches = map (patch: { inherit (patch) name sha256; }) origin.patches;
   }
+  // lib.optionalAttrs (origin.identity != null) { vllm_source = origin.identity; }
   // lib.optionalAttrs onGpu { triton_from = tritonFrom; };
 in
 writeText "vllm-gfx-manifest.json" (builtins.toJSON content) // { inherit content; }

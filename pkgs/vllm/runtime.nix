@@ -18,6 +18,22 @@ let
   inherit (rocmPackages) clr;
   inherit (torch.stdenv) cc;
 
+  # AITER compiles its kernels as they are first needed, against these.
+  aiterHeaders = [
+    "hipblas"
+    "hipblas-common"
+    "hipblaslt"
+    "hipcub"
+    "hipfft"
+    "hipsolver"
+    "hipsparse"
+    "rocblas"
+    "rocprim"
+    "rocsolver"
+    "rocsparse"
+    "rocthrust"
+  ];
+
   # Stands where /opt/rocm would: its version file, libamd_smi, hipcc, rocminfo, llvm/ and the device libraries.
   rocm = symlinkJoin {
     name = "rocm-${clr.version}";
@@ -25,7 +41,8 @@ let
       clr
       amdsmi
       rocmPackages.rocm-device-libs
-    ];
+    ]
+    ++ lib.optionals (aiter != null) (map (name: lib.getInclude rocmPackages.${name}) aiterHeaders);
   };
 in
 {

@@ -1,20 +1,36 @@
-# vLLM's sdist with some patches, applied with no fuzz.
+# vLLM's source, an archive or a folder, with some patches applied with no fuzz.
 {
   lib,
   runCommand,
-  fetchPinned,
-  gfx,
 }:
-patches:
+{
+  name,
+  src,
+  patches,
+  onlyCompiled ? false, # The tree is for CMake, and may lack the Python that a patch also changes.
+}:
 let
+  # The whole tree is built too, and fails there if a patch does not apply.
   apply = patch: ''
     echo applying ${lib.escapeShellArg patch.name}
-    patch -p1 --fuzz=0 --forward --no-backup-if-mismatch -i ${patch.diff}
+    patch -p${toString patch.strip} --fuzz=0 --force --no-backup-if-mismatch -i ${patch.diff} || ${
+      if onlyCompiled then "true" else "refuse ${lib.escapeShellArg patch.name}"
+    }
   '';
 in
-runCommand "vllm-${gfx.pins.vllm.version}-source" { } ''
+runCommand name { } ''
+  refuse() {
+    echo "vllm-gfx: the patch $1 does not apply. If it is one of ours, mkStack's withoutPatches leaves it out."
+    exit 1
+  }
   mkdir $out
   cd $out
-  tar -xf ${fetchPinned "vllm"} --no-same-owner --strip-components=1
+  if [ -d ${src} ]; then
+    cp -r ${src}/. .
+    chmod -R u+w .
+  else
+    tar -xf ${src} --no-same-owner --strip-components=1
+  fi
+  test -f CMakeLists.txt || { echo "vllm-gfx: ${src} has no CMakeLists.txt, so it is not vLLM's source."; exit 1; }
   ${lib.concatMapStrings apply patches}
 ''

@@ -1,4 +1,4 @@
-# Serve with VLLM_ROCM_USE_AITER=1. It needs AITER 0.1.24: nixpkgs' 0.1.11 lacks kernels that this model imports.
+# It needs AITER. Run `nix run .#update -- --aiter` once, which adds it to the build.
 model: deepseek-ai/DeepSeek-V4-Flash
 tensor-parallel-size: 4
 gpu-memory-utilization: 0.85

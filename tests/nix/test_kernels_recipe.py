@@ -1,11 +1,10 @@
 """pkgs/vllm/kernels.nix calls CMake itself, so what it repeats of setup.py is compared with setup.py."""
 
 import ast
-import tomllib
 
 import pytest
 
-from dev.setup import source
+from dev.setup import rocm_build, source
 from dev.setup.workspace import ROOT, run
 
 FOLDER = ROOT / "pkgs/vllm"
@@ -28,9 +27,8 @@ def extensions(device):
     return sorted(names["ext_modules"])
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [("rocm", "hip"), ("cpu", "cpu")])
-def test_the_components_are_setup_pys(ours, theirs):
-    assert tomllib.loads((FOLDER / "components.toml").read_text())[ours] == extensions(theirs)
+def test_the_components_are_setup_pys():
+    assert rocm_build.RECIPE["components"] == extensions("hip")
 
 
 @pytest.mark.parametrize(("cores", "gib", "jobs"), [(32, 16, 5), (4, 64, 4), (8, 2, 1)])

@@ -107,8 +107,8 @@ def test_the_manifest_and_aiter(evaluate):
     assert mi50["targets"] == ["gfx906"]
     assert mi50["versions"]["vllm"] == PINS["vllm"]["version"]
     assert mi50["versions"]["triton"].startswith("3.8.")
-    assert "skinny-gemm-kernels" in [patch["name"] for patch in mi50["patches"]]
-    assert set(mi300["versions"]) - set(mi50["versions"]) == {"aiter", "flydsl"}
+    assert "fp16-default" in [patch["name"] for patch in mi50["patches"]]
+    assert set(mi300["versions"]) - set(mi50["versions"]) == {"flydsl"}
     assert mixed["targets"] == ["cpu", "gfx1100"]
 
 

@@ -31,6 +31,17 @@ def test_a_change_rebuilds_only_what_it_must(evaluate, checkout, target, changed
     assert {name for name in before if before[name] != after[name]} == rebuilt
 
 
+@pytest.mark.parametrize(
+    ("changed", "reruns"),
+    [("src/vllm_gfx/launch/plan.py", False), ("kernels/vllm_gfx_kernels/device.h", True)],
+)
+def test_a_change_to_the_tool_reruns_no_audit(evaluate, checkout, changed, reruns):
+    (checkout / changed).write_text((checkout / changed).read_text() + "\n")
+    flakes = f"[ flake (flakeAt {json.dumps(str(checkout))}) ]"
+    before, after = evaluate(f"map (each: each.checks.x86_64-linux.audit-gfx906.drvPath) {flakes}")
+    assert (before != after) == reruns
+
+
 def test_the_manifest_tells_builds_apart_by_their_patches(evaluate):
     patches = series.select(["gfx906"])
     listed = evaluate(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dev.setup import series
-from dev.setup.workspace import PINS, ROOT, Failure
+from dev.setup.workspace import ROOT, Failure
 from vllm_gfx_hardware import targets
 
 LIB = f"(import {json.dumps(str(ROOT / 'nix/lib'))})"
@@ -30,6 +30,6 @@ def test_a_wrong_list_gets_the_valid_names(nix, typed, problem):
 
 
 def test_nix_and_python_select_the_same_patches(nix):
-    select = f'{LIB}.selectPatches {{ targets = [ name ]; version = "{PINS["vllm"]["version"]}"; }}'
+    select = f"{LIB}.selectPatches {{ targets = [ name ]; }}"
     chosen = nix.evaluate(f"builtins.mapAttrs (name: _: map (patch: patch.name) ({select})) {LIB}.targets")
     assert chosen == {name: [patch.name for patch in series.select([name])] for name in targets.table()}

@@ -1,4 +1,4 @@
-# Stand-ins for what cannot be built here: Python, torch, ROCm and vLLM's compiled extensions.
+# Stand-ins for what cannot be built here: Python, torch, ROCm and vLLM's compiled extensions for a GPU.
 host: final: _prev:
 let
   inherit (final) lib runCommand;
@@ -8,7 +8,7 @@ let
 
   standIn =
     pname: version: script:
-    runCommand "stand-in-${pname}" { inherit version; } "mkdir -p $out/${sitePackages}\n${script}";
+    runCommand "stand-in-${pname}" { inherit pname version; } "mkdir -p $out/${sitePackages}\n${script}";
   empty = pname: standIn pname "0" "";
 in
 {
@@ -21,7 +21,10 @@ in
   };
 
   python3Packages =
-    lib.genAttrs [ "amd-aiter" "amdsmi" "setuptools" "torchaudio" "torchvision" "triton" ] empty
+    lib.genAttrs [ "amdsmi" "setuptools" "triton" ] empty
+    // lib.genAttrs [ "torchaudio" "torchvision" ] (
+      name: standIn name "0" "ln -s ${host.media}/${name}* $out/${sitePackages}"
+    )
     // {
       # torch's CPU wheel with none of its dependencies, which the lock must then supply.
       torch =
@@ -52,18 +55,12 @@ in
       '';
     };
 
-  onednn.src = empty "onednn";
-
-  # In the kernels' recipe it compiles nothing, and installs the extensions that scripts/serve uses. For a GPU, those
-  # that only ROCm has become empty modules, and _C, which in the wheel needs AVX-512, one that can load anywhere.
+  # In the recipe of a GPU's kernels it compiles nothing: each module is empty, and beside them is the CPU's.
   cmake = final.writeShellScriptBin "cmake" ''
-    case "$pname $1" in
-      "vllm-kernels-cpu --install") install -Dt $out/vllm ${host.extensions}/$6.abi3.so ;;
+    case "$name $1" in
       "vllm-kernels-"*" --install")
-        install -Dt $out/vllm ${host.extensions}/{_C_AVX*,fs_io_C*,spinloop*}.so
-        [ -e $out/vllm/$6.abi3.so ] || touch $out/vllm/$6.py
-        echo 'import torch; torch.cpu._is_avx512_bf16_supported() and torch.ops.load_library("${host.extensions}/_C.abi3.so")' \
-          > $out/vllm/_C.py ;;
+        install -Dt $out/vllm ${host.extensions}/_C_AVX2.abi3.so
+        touch $out/vllm/$6.py ;;
       "vllm-kernels-"*) ;;
       *) exec ${host.hip.cmake} "$@" ;;
     esac

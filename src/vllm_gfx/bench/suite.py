@@ -214,7 +214,6 @@ def unmet(case: Case, manifest: Mapping[str, Any] | None) -> str | None:
         if manifest and release(have := manifest["versions"].get(package) or "none") < release(
             needed.version
         ):
-            return (
-                f"needs {package} {needed.version} or newer, and the build has {have}. {needed.why}".strip()
-            )
+            least = f" {needed.version} or newer" if any(release(needed.version)) else ""
+            return f"needs {package}{least}, and the build has {have}. {needed.why}".strip()
     return None

@@ -18,9 +18,6 @@ from vllm_gfx_hardware import targets
 MANIFEST = "VLLM_GFX_MANIFEST"
 PLANNED = "_VLLM_GFX_PLANNED"
 """Tells the `vllm` command of our builds that the launcher is its caller."""
-EXPECTED_AITER = "0.1.24.post1"
-"""What the ROCm image of this vLLM release holds."""
-EXPECTING_VLLM = "0.32.0"
 DISTRIBUTIONS = {name: name for name in ("vllm", "torch", "triton", "ray", "vllm-gguf-plugin")} | {
     "aiter": "amd-aiter"
 }
@@ -44,11 +41,6 @@ class Build:
     def is_foreign(self) -> bool:
         """An installed vLLM that this flake did not build."""
         return self.manifest is None and "vllm" in self.versions
-
-    @property
-    def has_old_aiter(self) -> bool:
-        expects = release(self.versions.get("vllm", EXPECTING_VLLM)) >= release(EXPECTING_VLLM)
-        return expects and release(self.versions.get("aiter", EXPECTED_AITER)) < release(EXPECTED_AITER)
 
     @property
     def lacks_aiter(self) -> bool:
@@ -119,14 +111,7 @@ def read(typed: tuple[str, ...] | None, environ: Mapping[str, str]) -> Build:
     return replace(build, targets=typed, source="--targets") if typed else build
 
 
-def findings(build: Build, in_use: str | None) -> Iterator[Finding]:
+def findings(build: Build) -> Iterator[Finding]:
     if build.source == "assumption":
         message = "There is no build manifest, so the engine is assumed to have code for every target."
         yield Finding("targets-assumed", "info", message, "# name what it was built for with --targets LIST")
-    if build.has_old_aiter and in_use and targets.chip(in_use).aiter:
-        message = (
-            f"AITER is {build.versions['aiter']}, older than the {EXPECTED_AITER} that vLLM expects, "
-            "so it stays off unless you set VLLM_ROCM_USE_AITER=1."
-        )
-        how = "override the stack's `aiter` (docs/flake.md) with" if build.manifest else "install AITER"
-        yield Finding("aiter-old", "warning", message, f"# {how} {EXPECTED_AITER} or newer")

@@ -162,7 +162,7 @@ def choose(host: Host, build: Build, demand: Demand, environ: Mapping[str, str])
     if chosen and demand.count and len(chosen) < demand.count:
         findings.append(shortage(chosen, demand.count, host, seen))
     findings += diagnosis.strix_halo(host, [each.gpu for each in chosen])
-    findings += builds.findings(build, chosen[0].runs_as if chosen else None)
+    findings += builds.findings(build)
     if chosen and build.is_foreign and chosen[0].runs_as != host.gpus[0].target:
         message = (
             f"The engine will run {chosen[0].runs_as} code, but a vLLM without this project's patches takes "

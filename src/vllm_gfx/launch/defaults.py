@@ -28,8 +28,8 @@ class Addition:
 def aiter(target: targets.Target, build: Build) -> Setting:
     if not target.aiter:
         return Setting(AITER, "0", f"AITER is not built for {target.name}")
-    if build.lacks_aiter or build.has_old_aiter:
-        return Setting(AITER, "0", "the build's AITER is missing or too old")
+    if build.lacks_aiter:
+        return Setting(AITER, "0", "the build has no AITER")
     return Setting(AITER, "1", f"AITER has kernels for {target.name}")
 
 
@@ -45,13 +45,14 @@ def gpu_settings(name: str, build: Build, world_size: int) -> Iterator[Setting]:
 
 
 def gpu_findings(name: str, build: Build, environ: Mapping[str, str]) -> Iterator[Finding]:
-    """The user's own variables that are known to fail on this target."""
-    if (target := targets.table().get(name)) is None:
-        return
+    """What the build lacks for this target, and the user's own variables that are known to fail on it."""
+    if build.manifest and build.lacks_aiter and name in targets.table() and targets.table()[name].aiter:
+        message = f"The build has no AITER, AMD's kernels for {name}, so it serves on Triton's."
+        yield Finding("aiter-missing", "warning", message, "nix run .#update -- --aiter")
     for setting in gpu_settings(name, build, world_size=1):
         given = environ.get(setting.name, setting.value).lower()
         is_opposite = (given in ("1", "true")) != (setting.value == "1")
-        if is_opposite and not (setting.name == AITER and target.aiter):
+        if is_opposite and not (setting.name == AITER and setting.value == "1"):
             message = f"You set {setting.name}={redaction.word(given)}, and it stays, but {setting.why}."
             yield Finding("variable-risky", "warning", message, f"unset {setting.name}")
 

@@ -32,6 +32,7 @@ let
     newScope = null;
     pkgsRocm = pkgs;
     runtimeShell = host.programs.bash;
+    gitMinimal = program "git";
     gnupatch = program "patch";
     gnutar = program "tar";
     gzip = program "gzip";
@@ -74,7 +75,7 @@ let
       } (link (map (wheel: wheel.name) wheels));
 
     # The CPU engine, with an empty module for each of a GPU's extensions.
-    vllm = runCommand "vllm" { passthru = { inherit (scope.gfx.pins.vllm) version; }; } ''
+    vllm = runCommand "vllm" { passthru = { inherit (scope.origin) version; modules = if scope.onGpu then map (name: "vllm.${name}") host.extensions else [ "vllm._C_AVX2" ]; }; } ''
       mkdir -p $out/bin $out/${sitePackages}/vllm
       ln -s ${host.engine}/bin/vllm $out/bin
       cd $out/${sitePackages}
@@ -89,8 +90,7 @@ let
     flash-attn = runCommand "flash-attn" { passthru.version = "0"; } ''
       install -D /dev/null $out/${sitePackages}/flash_attn.py
     '';
-    aiter = if scope.anyTarget "aiter" then empty "aiter" "0" else null;
-    source = runCommand "source" { } "mkdir -p $out/tests/kernels";
+    patchSource = _: runCommand "source" { } "mkdir -p $out/tests/kernels";
     smokeModel = runCommand "model" { } "mkdir $out";
     runtime = {
       programs = [ ];

@@ -6,11 +6,10 @@ import platform
 import shutil
 import subprocess
 import sys
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from dev.setup import engine, nix, wheels
+from dev.setup import engine, nix, rocm_build, wheels
 from dev.setup.workspace import PINS, ROOT, run
 
 HERE = Path(__file__).parent
@@ -28,7 +27,7 @@ def copy(folder: Path) -> Path:
 
 def host() -> dict[str, object]:
     programs = {
-        name: str(shutil.which(name)) for name in ("bash", "cp", "grep", "gzip", "patch", "sed", "tar")
+        name: str(shutil.which(name)) for name in ("bash", "cp", "git", "grep", "gzip", "patch", "sed", "tar")
     }
     return {
         "programs": programs | {"python": os.path.realpath(sys.executable)},
@@ -39,7 +38,7 @@ def host() -> dict[str, object]:
         "torch": PINS["torch"]["version"],
         "bootstrap": str(wheels.bootstrap()),
         "engine": str(engine.engine()),
-        "extensions": tomllib.loads((ROOT / "pkgs/vllm/components.toml").read_text())["rocm"],
+        "extensions": rocm_build.MODULES,
     }
 
 

@@ -106,13 +106,15 @@ def test_a_recipe_is_for_a_target_and_its_loads_fit_its_context(folder):
         assert case.entry.load.input_tokens + case.entry.load.output_tokens <= case.flags["max-model-len"]
 
 
-@pytest.mark.parametrize(
-    ("aiter", "starts"), [("0.1.11.post1", False), (None, False), ("0.1.24.post1", True)]
-)
-def test_deepseek_says_before_it_starts_that_aiter_is_too_old(aiter, starts):
+@pytest.mark.parametrize(("aiter", "starts"), [(None, False), ("0.1.31.post1", True), ("0+gabcdef0", True)])
+def test_deepseek_says_before_it_starts_how_to_get_aiter(aiter, starts):
     for case in suite.load(ROOT / "recipes/gfx942", {}):
         reason = suite.unmet(case, {"versions": {"aiter": aiter}})
-        assert reason is None if starts else "mhc_post" in reason
+        assert (
+            reason is None
+            if starts
+            else "needs aiter, and the build has none" in reason and "--aiter" in reason
+        )
 
 
 def test_the_data_sets_are_vllms_own_and_the_strix_halo_gate_sends_real_prompts():

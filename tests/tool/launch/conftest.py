@@ -113,7 +113,7 @@ def doctor(run):
 def manifest(tmp_path, monkeypatch):
     def install(targets, patches=(), name="manifest.json", **versions):
         content = {"format": 1, "targets": targets, "profile": "cached", "patches": list(patches)}
-        (tmp_path / name).write_text(json.dumps(content | {"versions": {"vllm": "0.32.0", **versions}}))
+        (tmp_path / name).write_text(json.dumps(content | {"versions": {"vllm": "0.36.0", **versions}}))
         monkeypatch.setenv("VLLM_GFX_MANIFEST", str(tmp_path / name))
         return str(tmp_path / name)
 

@@ -8,7 +8,7 @@ import pytest
 
 from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, Card, put
 from dev.setup import source
-from vllm_gfx.launch import build, memory
+from vllm_gfx.launch import memory
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 
@@ -186,4 +186,3 @@ def test_the_facts_taken_from_vllm_are_current(monkeypatch):
     assert set(ast.literal_eval(methods[1])) == formats.ROCM_METHODS
     share = re.search(r"DEFAULT_GPU_MEMORY_UTILIZATION.* = (.*)", (tree / "vllm/config/cache.py").read_text())
     assert float(share[1]) == memory.DEFAULT_SHARE
-    assert f'AITER_BRANCH="v{build.EXPECTED_AITER}"' in (tree / "docker/Dockerfile.rocm_base").read_text()

@@ -116,14 +116,12 @@ def test_a_bad_manifest(host, doctor, tmp_path, content):
     assert outcome.status == 2 and "bad.json" in outcome.text
 
 
-@pytest.mark.parametrize(
-    ("aiter", "switch"), [("0.1.11", "0"), ("0.1.24.post1", "1"), ("0.1.100", "1"), (None, "0")]
-)
-def test_aiter_is_on_only_where_it_is_recent(host, serve, doctor, manifest, aiter, switch):
+@pytest.mark.parametrize(("aiter", "switch"), [("0.1.31.post1", "1"), ("0+gabcdef0", "1"), (None, "0")])
+def test_aiter_is_on_where_the_build_has_it_and_else_the_plan_says_how(host, serve, manifest, aiter, switch):
     manifest(["gfx942"], aiter=aiter)
-    env = serve(host(MI300_PARTITION), None)["env"]
-    assert (env["VLLM_ROCM_USE_AITER"], env["VLLM_ROCM_USE_AITER_FP4BMM"]) == (switch, "0")
-    assert ("aiter-old" in doctor(host(MI300_PARTITION), None).ids("warning")) == (aiter == "0.1.11")
+    plan = serve(host(MI300_PARTITION), None)
+    assert (plan["env"]["VLLM_ROCM_USE_AITER"], plan["env"]["VLLM_ROCM_USE_AITER_FP4BMM"]) == (switch, "0")
+    assert ("nix run .#update -- --aiter" in plan.text) == (aiter is None)
 
 
 @pytest.mark.parametrize(
