@@ -32,6 +32,7 @@ HIP_NAMESPACES = ("_C", "_C_cache_ops", "_moe_C", "_rocm_C")
 # Qwen3.5's module and the warm-up import these, which need torchvision. No picture is processed here.
 PICTURE_PROCESSORS = (
     "vllm.model_executor.warmup.minimax_m3_msa_warmup",
+    "vllm.transformers_utils.processors.minimax_m3",
     "transformers.models.qwen2_vl.image_processing_qwen2_vl",
     "transformers.models.qwen2_vl.video_processing_qwen2_vl",
     "transformers.models.qwen3_vl.video_processing_qwen3_vl",
@@ -103,14 +104,16 @@ def prepare_process() -> None:
     """Stand in for the HIP operators, the streams and the process groups of a single GPU."""
     do_without_pictures()
     namespace_type = type("Idle", (), {"__getattr__": _hip_operator})
-    vllm("_custom_ops")
+    for module in ("_custom_ops", "_cpu_ops", "model_executor.layers.mamba.ops.hip_gdn_chunk"):
+        vllm(module)  # Each registers a fake for any operator that seems to exist.
     for namespace in HIP_NAMESPACES:
         setattr(torch.ops, namespace, namespace_type())
     vars(torch.accelerator).update(device_index=nullcontext, empty_cache=lambda: None)
+    vars(torch.cuda).update(is_current_stream_capturing=lambda: False)
     os.environ["VLLM_DISABLE_SHARED_EXPERTS_STREAM"] = "1"
     alone = SimpleNamespace(world_size=1, rank=0, rank_in_group=0, is_first_rank=True, is_last_rank=True)
     alone.device_group = SimpleNamespace(size=lambda: 1, rank=lambda: 0)
-    for group in ("_WORLD", "_TP", "_PP", "_DP", "_EP", "_DCP", "_PCP"):
+    for group in ("_WORLD", "_TP", "_ETP", "_PP", "_DP", "_EP", "_DCP", "_PCP"):
         setattr(vllm("distributed.parallel_state"), group, alone)
     vllm("v1.worker.workspace").init_workspace_manager(DEVICE)
 
@@ -136,14 +139,15 @@ class Model:
             loader.process_weights_after_loading(self.module, config.model_config, DEVICE)
         vllm("platforms").current_platform.update_block_size_for_backend(config)
 
-        vllm("v1.engine.core").register_all_kvcache_specs(config)
-        specs = attention.get_kv_cache_spec(config)
+        specs = attention.get_kv_cache_layer_configs(config)
         worker = SimpleNamespace(vllm_config=config)
         layouts = vllm("v1.worker.worker_base").WorkerBase.get_supported_kv_cache_layouts(worker)
-        backends = vllm("v1.attention.backends.utils")
+        backends, planning = vllm("v1.attention.backends.utils"), vllm("v1.core.kv_cache_planning")
         layout = backends.resolve_kv_cache_layout(config, [layouts], list(specs.values()))
         backends.record_kv_cache_layout(config.cache_config, layout.name)
-        [self.cache] = vllm("v1.core.kv_cache_utils").get_kv_cache_configs(config, [specs], [KV_CACHE_BYTES])
+        all_groups = planning.get_global_kv_cache_groups(config, [specs])
+        _, [self.cache] = planning.plan_kv_cache(config, [specs], [KV_CACHE_BYTES], all_groups)
+        config.cache_config.num_gpu_blocks = self.cache.num_blocks
         self.groups, _, self.block_sizes = attention.init_attn_backend(self.cache, config, DEVICE)
         layers = config.compilation_config.static_forward_context
         groups = [group for each in self.groups for group in each]
