@@ -98,7 +98,7 @@ def test_smoke_passes_and_explain_finds_nothing_in_the_log(served):
     url, log = served
     smoke = CliRunner().invoke(main, ["smoke", "--url", url, "--json"], catch_exceptions=False)
     statuses = {check["name"]: check["status"] for check in json.loads(smoke.stdout)["checks"]}
-    assert statuses == dict.fromkeys(["ready", *CHECKS, *statuses], "passed"), smoke.output
+    assert statuses == dict.fromkeys(["ready", *CHECKS, "tool-call"], "passed"), smoke.output
     assert "/v1/chat/completions" in log.read_text()
     explain = CliRunner().invoke(main, ["explain", str(log)], catch_exceptions=False)
     assert explain.exit_code == 0, explain.output

@@ -28,7 +28,7 @@ def curl(line, url):
 @pytest.mark.parametrize(
     ("model", "kind", "is_right"),
     [
-        ("openai/whisper-tiny", "transcribes", lambda reply: "weather is nice" in reply["text"]),
+        ("openai/whisper-tiny", "transcribes", lambda reply: "are you doing today" in reply["text"]),
         pytest.param(
             "sentence-transformers/all-MiniLM-L6-v2",
             "embeds",

@@ -18,7 +18,7 @@ from vllm_gfx.bench.suite import Load
 from vllm_gfx.smoke import kinds, other_checks
 from vllm_gfx.smoke.checks import together
 from vllm_gfx.smoke.client import Client, chunks
-from vllm_gfx.smoke.transport import Body, Failure
+from vllm_gfx.smoke.transport import MOST_BYTES, Body, Failure
 
 CASE = "server"
 WORDS = (
@@ -45,6 +45,8 @@ def read(body: Body) -> Answer:
     given, made = int(usage["prompt_tokens"]), int(usage["completion_tokens"])
     if made < 2:
         raise Failure("the answer was too short to time; the server must honour `ignore_eos`")
+    if made > MOST_BYTES:
+        raise Failure("the server counts more tokens than it can have sent")
     if times[-1] == times[0]:
         raise Failure("the whole answer came at once; a proxy may be holding back the stream")
     return Answer(times[0], (times[-1] - times[0]) / (made - 1), given, made)

@@ -66,7 +66,7 @@ def rows(results: Results) -> list[list[str]]:
 
 
 def printable(text: str) -> str:
-    return " ".join(redaction.text(text).split())
+    return "".join(each if each.isprintable() else " " for each in redaction.text(text))
 
 
 def show(table: Sequence[Sequence[str]], notes: Sequence[str]) -> None:

@@ -71,8 +71,9 @@ def unbundle(data: bytes, start: int) -> tuple[list[bytes], int]:
         name = piece(data, position + 24, name_size)
         position += 24 + name_size
         end = max(end, position, start + offset + size)
+        content = piece(data, start + offset, size)
         if b"-amdgcn-" in name:
-            found.append(piece(data, start + offset, size))
+            found.append(content)
     return found, end
 
 

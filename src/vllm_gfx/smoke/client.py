@@ -198,7 +198,7 @@ class Client(Transport):
         return await self.post("/pooling", lambda body: finite(first(body, "data")["data"]), input=text)
 
     async def transcribe(self) -> str:
-        """What the model hears in speech.wav, which says that the weather is nice today."""
+        """What the model hears in speech.wav. speech.txt has its words and its origin."""
         speech = ("speech.wav", Path(__file__).with_name("speech.wav").read_bytes(), "audio/wav")
         text = await self.call(
             "/v1/audio/transcriptions",

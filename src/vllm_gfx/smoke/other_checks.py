@@ -16,7 +16,7 @@ QUESTIONS, PASSAGES = list(ANSWERS), list(ANSWERS.values())
 LEAST_COSINE = 0.99
 SCORE_TOLERANCE = 0.05
 """Both leave room for the rounding of 16-bit types, which varies with the batch."""
-HEARD = ("weather", "nice", "today")
+HEARD = ("how", "are", "you", "today")
 LISTENERS = 3
 
 
@@ -67,7 +67,7 @@ async def transcript(client: Client) -> str:
     text = await client.transcribe()
     refuse_runs(text)
     if not set(HEARD) <= set(re.findall(r"\w+", text.lower())):
-        raise Failure(f"'The weather is nice today.' was heard as {text!r}")
+        raise Failure(f"'Hello, how are you doing today?' was heard as {text!r}")
     return repr(text)
 
 

@@ -1,7 +1,7 @@
 """Has a chat model call a tool, where the server has tools on."""
 
 import json
-from typing import Any
+from collections.abc import Callable
 
 from vllm_gfx.smoke.client import Client, first, generated
 from vllm_gfx.smoke.transport import Body, Failure, Refused
@@ -53,14 +53,15 @@ def read(body: Body) -> str:
     return f"{NAME}({json.dumps(arguments)})"
 
 
-async def demand(client: Client, choice: Any) -> str:
-    return await client.chat(QUESTION, read, tools=TOOLS, tool_choice=choice, max_tokens=MAX_TOKENS)
+async def demand(client: Client, name: str, read: Callable[[Body], str], tokens: int) -> str:
+    choice = {"type": "function", "function": {"name": name}}
+    return await client.chat(QUESTION, read, tools=TOOLS, tool_choice=choice, max_tokens=tokens)
 
 
-async def reads_tools(client: Client) -> bool:
-    """A server that knows of tools refuses a choice that makes no sense. Others pass over the field."""
+async def heeds_the_name(client: Client) -> bool:
+    """Such a server refuses the name of a tool that it was not given. llama.cpp leaves it all to the model."""
     try:
-        await client.chat(QUESTION, generated, tools=TOOLS, tool_choice="nonsense", max_tokens=1)
+        await demand(client, "no_such_tool", generated, 1)
     except Refused:
         return True
     return False
@@ -69,7 +70,7 @@ async def reads_tools(client: Client) -> bool:
 async def check(client: Client) -> str:
     """The server must enforce the schema, so this does not depend on how clever the model is."""
     try:
-        return await demand(client, {"type": "function", "function": {"name": NAME}})
+        return await demand(client, NAME, read, MAX_TOKENS)
     except Refused as refusal:
         if any(words in str(refusal) for words in OFF):
             raise NotTried("the server has tools off") from None
@@ -77,6 +78,6 @@ async def check(client: Client) -> str:
             raise NotTried("the model's context is too short") from None
         raise
     except NoCall as failure:
-        if NAME not in failure.text and not await reads_tools(client):
-            raise NotTried("the server takes no notice of tools") from None
+        if NAME not in failure.text and not await heeds_the_name(client):
+            raise NotTried("the server cannot be made to call a named tool") from None
         raise

@@ -106,7 +106,11 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(f"data: {event}\r\n\r\n".encode())
             time.sleep(0.005)
 
-    def call_tool(self):
+    def call_tool(self, name):
+        if self.server.fault == "tools-silent" and name != "get_weather":
+            return self.send("no such tool", 400)
+        if self.server.fault in ("tools-silent", "tools-optional"):
+            return self.send({"choices": [{"message": {"content": "I cannot."}}]})
         city = {"tools": "Paris", "tools-off-schema": "Lyon"}.get(self.server.fault)
         if self.server.fault == "tools-unparsed":
             return self.send({"choices": [{"message": {"content": "<tool_call>get_weather"}}]})
@@ -123,7 +127,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/v1/completions":
             return self.complete(request)
         if "tools" in request:
-            return self.call_tool()
+            return self.call_tool(request["tool_choice"]["function"]["name"])
         if fault == "dies-mid-request" and request["max_tokens"] > 1:
             crash()
         if fault == "hangs" and request["max_tokens"] > 1:

@@ -23,7 +23,7 @@ def with_status(result, status):
     return {check["name"]: check["detail"] for check in checks if check["status"] == status}
 
 
-@pytest.mark.parametrize("kind", [None, "mistral"])
+@pytest.mark.parametrize("kind", [None, "mistral", "tools-optional"])
 def test_a_healthy_server_passes_every_check(serve, kind):
     result = smoke("--url", serve(kind), "--json")
     assert result.exit_code == 0
@@ -52,6 +52,7 @@ def test_a_healthy_server_passes_every_check(serve, kind):
         ("one-at-a-time", "concurrency", "HTTP 503"),
         ("tools-off-schema", "tool-call", "does not follow the tool's schema"),
         ("tools-unparsed", "tool-call", "but the answer is '<tool_call>get_weather'"),
+        ("tools-silent", "tool-call", "but the answer is 'I cannot.'"),
         ("web-page", "ready", "not in the OpenAI format"),
     ],
 )

@@ -44,7 +44,7 @@ def pooler(output):
     return "/pooling", lambda request, _: {"data": [{"data": [output(request["input"])]}]}
 
 
-WEATHER = " The weather is nice, today."
+GREETING = " Hello. How are you doing, today?"
 SERVERS = {
     "embedder": (embedder(lambda text, _: [*topic(text), 1]), []),
     "embedder that sees nothing": (embedder(lambda *_: [1, 2]), ["meaning"]),
@@ -52,9 +52,9 @@ SERVERS = {
     "reranker": (reranker(lambda fits, _: float(fits)), []),
     "reranker upside down": (reranker(lambda fits, _: -float(fits)), ["ranking"]),
     "reranker that attends to padding": (reranker(lambda fits, count: fits + count), ["batching"]),
-    "Whisper": (listener(WEATHER), []),
+    "Whisper": (listener(GREETING), []),
     "Whisper that hears silence": (listener("Thank you."), ["transcript", "concurrency"]),
-    "Whisper that fails in a batch": (listener(WEATHER, WEATHER, WEATHER, "you"), ["concurrency"]),
+    "Whisper that fails in a batch": (listener(GREETING, GREETING, GREETING, "you"), ["concurrency"]),
     "base model": (writer(" Buddy."), []),
     "base model that forgets": (writer(" Felix."), ["continuation"]),
     "classifier": (pooler(len), []),
