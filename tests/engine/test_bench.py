@@ -65,6 +65,17 @@ def test_ngram_gives_an_acceptance_length_and_lm_eval_a_score(tool):
 
 
 @pytest.mark.slow
+def test_a_data_set_of_real_prompts_is_sent(tool, tmp_path):
+    (tmp_path / "mine.jsonl").write_text('{"prompt": "What is the capital of France?"}\n')
+    more = "load = { dataset = 'custom', dataset_path = 'mine.jsonl', prompts = 2, warmups = 0 }"
+    status, report = tool("bench", "--repeats", "1", more=more)
+    [run] = report["cases"][0]["runs"]
+    assert (status, run["error"]) == (0, None)
+    assert run["speed"]["input_tokens"] > 2 * 8, "the question in its template, and not 8 random tokens"
+    assert run["speed"]["output_tokens"] < 2 * 32, "the model ends its own answer"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("attempt", range(5))
 def test_a_against_a_raises_no_alarm(tool, preloaded, attempt):
     build = shlex.join([*preloaded["program"], "serve"])
