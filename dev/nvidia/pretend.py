@@ -8,7 +8,9 @@ import os
 import sys
 from collections import Counter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from unittest.mock import MagicMock
 
 import torch
 
@@ -58,7 +60,11 @@ def pretend(tree: Path, libraries: Path, target: str) -> None:
     )
     importlib.import_module("triton.backends.amd.driver").HIPDriver.is_active = staticmethod(lambda: False)
     modules: dict[str, Any] = sys.modules
-    modules["vllm.third_party.pynvml"] = None  # Its import now fails, so vLLM finds no CUDA platform.
+    modules["vllm.third_party.pynvml"] = MagicMock(
+        nvmlDeviceGetCount=lambda: 0
+    )  # So vLLM finds no CUDA platform.
+    modules["vllm.third_party"] = ModuleType("vllm.third_party")
+    modules["vllm.third_party"].__path__ = [str(tree / "vllm/third_party")]
     drop_amd_launch_options()
     operators.install(tree, "CUDA", IN_TORCH)
     for library in libraries.glob("*.so"):

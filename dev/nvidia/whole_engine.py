@@ -4,6 +4,7 @@ scripts/nvidia run DIR gfx906 python3 -m dev.nvidia.whole_engine MODEL REPORT.js
 """
 
 import importlib
+import inspect
 import json
 import os
 import sys
@@ -26,11 +27,20 @@ NEW_TOKENS = 24
 ONLY_IN_HIP = "RDNAHybridW4A16LinearKernel,RDNAW8A16LinearKernel"  # vLLM's own, which have no stand-in.
 
 
+def allow_an_older_torch() -> None:
+    """vLLM needs torch 2.12 to keep what it compiles, and for one argument. A machine with a GPU may have 2.11."""
+    splitting = importlib.import_module("torch.fx.passes.split_module")
+    if "tuple_return" not in inspect.signature(split := splitting.split_module).parameters:
+        vars(splitting)["split_module"] = lambda *given, tuple_return=False, **named: split(*given, **named)
+        os.environ.update(VLLM_DISABLE_COMPILE_CACHE="1", VLLM_USE_AOT_COMPILE="0", VLLM_USE_LAYERNAME="0")
+
+
 def run(name: str, folder: Path) -> dict[str, Any]:
     began = time.monotonic()
     os.environ.update(
         rocm_platform.ONE_PROCESS, VLLM_CACHE_ROOT=str(folder / "cache"), VLLM_DISABLED_KERNELS=ONLY_IN_HIP
     )
+    allow_an_older_torch()
     model, expected = checkpoints.save_tiny(name, folder)
     vllm = importlib.import_module("vllm")
     rocm_platform.inspect_models_here()

@@ -68,7 +68,7 @@ def linear_layers(form, dtype, ran):
 
 
 def moe_layer(form, dtype, ran):
-    checkpoint = (GptOss if form == MXFP4 else small)(form, hidden=128, experts=3, dtype=dtype)
+    checkpoint = (GptOss if form == MXFP4 else small)(form, hidden=256, experts=3, dtype=dtype)
     model = load(checkpoint, "cpu")
     steps = (checkpoint.tokens(tokens, size=3) for tokens in (3, 7))
     return [outcome(ran, partial(model.moe, x), checkpoint.moe(x)) for x in steps]

@@ -129,9 +129,9 @@ class GfxFp8Experts(GfxFloatExperts):
 
     def matrix(self, weights: Tensor, scales: Tensor, zeros: Tensor | None) -> Matrix:
         experts, rows, columns = weights.shape
-        if not (group := self.block_shape):
+        if not (group := self.quant_config._w1.shape):  # A scale for each expert, or for each row.
             scales = scales.view(experts, -1, 1)
-            group = rows // scales.size(1), columns
+            group = {1: rows, rows: 1}[scales.size(1)], columns
         return Matrix(weights.view(torch.uint8), scales.float(), None, Format.FP8, *group)
 
 
