@@ -1,0 +1,81 @@
+"""Launch parameters with which vLLM's own Triton kernels keep their values in registers.
+
+They were chosen by compiling, for no spills, and not by timing. tests/audit holds them to that.
+"""
+
+from dataclasses import dataclass
+
+from vllm_gfx_hardware.targets import Target
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Of attention: so many query rows meet so many keys at a time, in a workgroup of so many waves."""
+
+    rows: int
+    keys: int
+    waves: int
+
+
+# The kinds of chip, by how a dot's operands lie in registers. On gfx11, both halves of a wave hold them all.
+WIDE, NARROW = "no matrix unit, 64 lanes", "no matrix unit, 32 lanes"
+GFX11, GFX12, CDNA = "gfx11", "gfx12", "CDNA"
+
+# By the largest head size that each serves: the tile of a decode, and that of a prefill.
+TRITON_ATTN = {
+    WIDE: {512: (Tile(16, 16, 4), Tile(16, 16, 4))},
+    NARROW: {128: (Tile(16, 16, 8), Tile(16, 16, 8)), 512: (Tile(16, 16, 16), Tile(16, 16, 16))},
+    GFX11: {
+        64: (Tile(16, 32, 2), Tile(64, 32, 4)),
+        128: (Tile(16, 16, 4), Tile(64, 32, 4)),
+        256: (Tile(16, 16, 16), Tile(64, 16, 16)),
+        512: (Tile(16, 16, 16), Tile(16, 16, 16)),
+    },
+    GFX12: {
+        128: (Tile(16, 16, 2), Tile(64, 32, 4)),
+        256: (Tile(16, 16, 4), Tile(32, 32, 4)),
+        512: (Tile(16, 16, 16), Tile(32, 16, 16)),
+    },
+}
+# vLLM has tiles that were timed on a gfx1100 and a gfx1201. Up to these head sizes they are kept.
+TIMED_UPSTREAM = {GFX11: 128, GFX12: 256}
+ROCM_ATTN = {
+    **{chip: {512: Tile(16, 16, 4)} for chip in (WIDE, NARROW)},
+    **{chip: {128: Tile(64, 16, 4), 512: Tile(32, 16, 8)} for chip in (GFX11, GFX12)},
+}
+EXPERTS = {
+    chip: {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 32, "num_warps": waves}
+    for chip, waves in ((WIDE, 4), (NARROW, 8))
+}
+# For each kernel of a delta net's prefill: the names of its block sizes, and those with its waves on each chip.
+DELTA_NET: dict[str, tuple[tuple[str, ...], dict[str, tuple[int, ...]]]] = {
+    "chunk_local_cumsum_scalar_kernel": (
+        (),
+        {WIDE: (1,), NARROW: (2,), GFX11: (2,), GFX12: (2,), CDNA: (1,)},
+    ),
+    "chunk_scaled_dot_kkt_fwd_kernel": (
+        ("BK",),
+        {WIDE: (16, 4), NARROW: (16, 8), GFX11: (32, 4), GFX12: (32, 4), CDNA: (64, 4)},
+    ),
+    "merge_16x16_to_64x64_inverse_kernel": (
+        (),
+        {WIDE: (4,), NARROW: (8,), GFX11: (4,), GFX12: (4,), CDNA: (2,)},
+    ),
+    "recompute_w_u_fwd_kernel": ((), {WIDE: (4,), NARROW: (8,), GFX11: (8,), GFX12: (8,), CDNA: (4,)}),
+    "chunk_gated_delta_rule_fwd_kernel_h_blockdim64": (
+        ("BV",),
+        {WIDE: (16, 4), NARROW: (16, 16), GFX11: (32, 8), GFX12: (32, 8), CDNA: (32, 4)},
+    ),
+    "chunk_fwd_kernel_o": (
+        ("BK", "BV"),
+        {WIDE: (16, 32, 4), NARROW: (16, 32, 8), GFX11: (32, 32, 4), GFX12: (32, 32, 4), CDNA: (64, 64, 4)},
+    ),
+}
+
+
+def kind_of(gpu: Target) -> str:
+    if gpu.lacks_matrix_unit:
+        return WIDE if gpu.wave == 64 else NARROW
+    if gpu.matrix == "mfma":
+        return CDNA
+    return GFX11 if gpu.fp8 == "none" else GFX12

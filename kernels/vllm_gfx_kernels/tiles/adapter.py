@@ -1,0 +1,71 @@
+"""What the patches ask for the GPU that the engine is on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import triton
+from torch import Tensor
+
+from vllm_gfx_kernels import choice
+from vllm_gfx_kernels.adapter import gpu, is_on
+from vllm_gfx_kernels.tiles import (
+    CDNA,
+    DELTA_NET,
+    EXPERTS,
+    ROCM_ATTN,
+    TIMED_UPSTREAM,
+    TRITON_ATTN,
+    Tile,
+    kind_of,
+)
+
+T = TypeVar("T")
+
+
+def kind() -> str:
+    """Empty where vLLM's own settings are to stay."""
+    return kind_of(gpu()) if is_on(choice.TILES) else ""
+
+
+def for_head(table: Mapping[str, Mapping[int, T]], head_size: int) -> T | None:
+    return next((tile for size, tile in table.get(kind(), {}).items() if head_size <= size), None)
+
+
+def triton_attn(query: Tensor, heads_per_key: int, *, is_prefill: bool, is_timed: bool) -> Tile | None:
+    """None keeps vLLM's choice. A query in fp8 needs longer tiles than these, and one in fp32 is rare."""
+    if is_timed and query.size(2) <= TIMED_UPSTREAM.get(kind(), 0):
+        return None
+    tiles = for_head(TRITON_ATTN, query.size(2))
+    return tiles[is_prefill] if tiles and query.element_size() == 2 and heads_per_key <= 16 else None
+
+
+def rocm_attn(head_size: int) -> Tile | None:
+    return for_head(ROCM_ATTN, head_size)
+
+
+def experts(config: dict[str, int]) -> dict[str, int]:
+    """vLLM's default for fused_moe_kernel, with each setting cut to our limit."""
+    limits = EXPERTS.get(kind(), {})
+    return {name: min(value, limits.get(name, value)) for name, value in config.items()}
+
+
+def autotune(*, configs: list[Any], key: list[str], **others: Any) -> Callable[[Any], Any]:
+    """In place of `triton.autotune`, which compiles and times every configuration at the first start."""
+
+    def decorate(kernel: Any) -> Any:
+        if not (chip := kind()):
+            return triton.autotune(configs=configs, key=key, **others)(kernel)
+        names, by_chip = DELTA_NET[kernel.__name__]
+        *sizes, waves = by_chip[chip]
+        stages = (
+            2 if chip == CDNA else 1
+        )  # A second holds the next operands in registers, which CDNA can spare.
+        fixed = triton.Config(dict(zip(names, sizes, strict=True)), num_warps=waves, num_stages=stages)
+        return triton.autotune([fixed], key)(kernel)
+
+    return decorate
+
+
+def delta_net_block(stock: int) -> int:
+    """For recompute_w_u_fwd_kernel, whose launcher sets it."""
+    return stock if kind() in ("", CDNA) else 32

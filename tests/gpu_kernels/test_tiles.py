@@ -1,0 +1,128 @@
+"""vLLM's own Triton kernels with our launch parameters: they spill nothing, and still match float64."""
+
+import contextlib
+from functools import cache
+
+import pytest
+import torch
+
+from dev.emulator import interpreter, rocm_platform, triton_offline
+from dev.emulator.triton_launch import execute
+from dev.setup import source
+from vllm_gfx import codeobject
+from vllm_gfx_card import reference
+from vllm_gfx_card.quantized_models import vllm
+from vllm_gfx_card.unified import Batch
+from vllm_gfx_hardware import targets
+from vllm_gfx_kernels import choice, tiles
+
+FLA = "third_party.flash_linear_attention.ops"
+ONE_OF_EACH_KIND = ["gfx906", "gfx1030", "gfx1151", "gfx1200", "gfx908"]
+STEPS = {"decode": ((1, 70), (1, 3)), "prefill": ((21, 40), (1, 18))}
+
+
+def on(target, function, *arguments, env=None):
+    def offline():
+        triton_offline.install(target)
+        torch.accelerator.device_index = contextlib.nullcontext
+        return function(*arguments)
+
+    return rocm_platform.run(source.patched([target]), target, offline, env=env)
+
+
+def spills(launches):
+    return {each.name: codeobject.parse(each.code_object).kernels[0].vgpr_spills for each in launches}
+
+
+def variants():
+    modules = ("cumsum", "chunk_scaled_dot_kkt", "solve_tril", "wy_fast", "chunk_delta_h", "chunk_o")
+    kernels = [
+        getattr(vllm(f"{FLA}.{module}"), name) for module, name in zip(modules, tiles.DELTA_NET, strict=True)
+    ]
+    return [len(kernel.fn.configs) for kernel in kernels]
+
+
+def test_a_delta_net_has_one_variant_of_each_kernel():
+    assert on("gfx906", variants) == [1] * 6
+
+
+@pytest.mark.slow
+def test_the_switch_brings_autotuning_back():
+    assert min(on("gfx906", variants, env={choice.TILES.switch: "1"})) > 1
+
+
+def test_every_gpu_has_settings_for_each_delta_net_kernel():
+    kinds = {tiles.kind_of(gpu) for gpu in targets.table().values() if gpu.is_gpu}
+    assert kinds == {tiles.kind_of(targets.table()[name]) for name in ONE_OF_EACH_KIND}
+    for names, by_chip in tiles.DELTA_NET.values():
+        assert {kind: len(each) for kind, each in by_chip.items()} == dict.fromkeys(kinds, len(names) + 1)
+
+
+def delta_net(dtype, tokens=70, heads=2, size=128):
+    """Qwen3.5's heads, over a chunk and a part of one, against the recurrence itself."""
+    q, k = torch.nn.functional.normalize(reference.normal(2, 1, tokens, 1, size, seed=0), dim=-1).to(dtype)
+    v, state = (
+        reference.normal(1, tokens, heads, size, seed=1).to(dtype),
+        reference.normal(1, heads, size, size, seed=2),
+    )
+    g, beta = reference.normal(2, 1, tokens, heads, seed=3).sigmoid()
+    g, chunks = -g / 20, torch.tensor([[0, 0], [0, 1]]).int()
+    with triton_offline.capture(execute) as launches:
+        _, out, _, last, *_ = vllm(f"{FLA}.chunk").chunk_gated_delta_rule_fwd(
+            q,
+            k,
+            v,
+            g,
+            beta,
+            1.0,
+            state,
+            True,
+            reference.starts([tokens], "cpu"),
+            chunks,
+            reference.starts([2], "cpu"),
+        )
+    state, expected = state[0].double(), []
+    for query, key, value, decay, rate in zip(
+        *(each[0].double() for each in (q, k, v, g, beta)), strict=True
+    ):
+        state = state * decay.exp()[:, None, None]
+        state = state + (rate[:, None] * (value - state @ key[0]))[..., None] * key[0]
+        expected.append(state @ query[0])
+    return max(reference.error(out[0], torch.stack(expected)), reference.error(last[0], state)), spills(
+        launches
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", ONE_OF_EACH_KIND)
+def test_a_delta_net_matches_float64_and_spills_nothing(gpu):
+    dtype = torch.float16 if targets.table()[gpu].bf16 == "no" else torch.bfloat16
+    error, found = on(gpu, delta_net, dtype)
+    assert error < reference.limit(dtype)
+    assert found == dict.fromkeys(tiles.DELTA_NET, 0)
+
+
+def attention(size, step):
+    batch = Batch(STEPS[step], 4, 1, size, dtype=torch.bfloat16)
+    attend, out = batch.prepare("cpu")
+    with triton_offline.capture(execute) as launches:
+        attend()
+    return reference.error(out, batch.expected()), max(spills(launches).values())
+
+
+@cache
+def attention_on(gpu):
+    assert interpreter.models(gpu)
+    return on(gpu, lambda: {f"{size} {step}": attention(size, step) for size in (128, 256) for step in STEPS})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", ["gfx1151", "gfx1100", "gfx1200"])
+def test_nothing_spills(gpu):
+    assert {case: spilled for case, (_, spilled) in attention_on(gpu).items() if spilled} == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", ["gfx1151", "gfx1100", "gfx1200"])
+def test_attention_matches_float64(gpu):
+    assert all(error < reference.limit(torch.bfloat16) for error, _ in attention_on(gpu).values())
