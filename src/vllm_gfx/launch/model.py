@@ -12,9 +12,12 @@ from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models import formats
 from vllm_gfx.models.config import Config, Model
+from vllm_gfx.models.formats import Quantization
 from vllm_gfx_hardware import targets
 
 DTYPES = {"half": "float16", "float": "float32"}
+NEVER_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4", "shieldgemma2")
+"""vLLM's list."""
 PARSERS_SINCE = (0, 32)
 """An older vLLM may lack a parser or a flag, and would not start."""
 
@@ -30,87 +33,85 @@ def overridden(config: Config, overrides: Config) -> Config:
     return {**config, **overrides, **parts}
 
 
-def dtype(model: Model, request: Request, target: targets.Target) -> str | None:
-    """The type that our vLLM will choose."""
-    if (typed := (request.text("--dtype") or "auto").lower()) != "auto":
-        return DTYPES.get(typed, typed)
+def typed_dtype(request: Request) -> str | None:
+    typed = (request.text("--dtype") or "auto").lower()
+    return None if typed == "auto" else DTYPES.get(typed, typed)
+
+
+def default_dtype(model: Model, target: targets.Target) -> str | None:
+    """The type that our vLLM will choose on a GPU."""
     if target.bf16 == "no" and model.family and model.family.float16:
         return "float16"
-    if model.dtype == "float32" or (model.dtype and target.bf16 == "no" and not model.generates):
+    if model.dtype and model.config.get("model_type") in NEVER_IN_FLOAT16:
+        return "bfloat16"
+    if model.dtype == "float32":
         return "bfloat16" if model.generates or target.bf16 == "no" else "float16"
     return model.dtype
 
 
-def loaded_bytes(
-    checkpoint: Checkpoint, model: Model, found: formats.Quantization, runs_in: str | None
-) -> int | None:
+def loaded_bytes(checkpoint: Checkpoint, model: Model, found: Quantization, request: Request) -> int | None:
     """Plain weights are converted as they load. What quantising them then leaves is not known."""
     size = checkpoint.weights_bytes
     if size is None or checkpoint.is_gguf or formats.stated_in(checkpoint.config):
         return size
     if found.method:
         return None
-    return size * (2 if runs_in == "float32" else 1) // (2 if model.dtype == "float32" else 1)
+    return size * (2 if typed_dtype(request) == "float32" else 1) // (2 if model.dtype == "float32" else 1)
 
 
-def with_decisions(made: Plan, *decisions: Addition | Finding) -> Plan:
+def deciding(made: Plan, *decisions: Addition | Finding) -> Plan:
     additions = (each for each in decisions if isinstance(each, Addition))
     noted = made.noting(*(each for each in decisions if isinstance(each, Finding)))
     return replace(noted, additions=(*additions, *made.additions))
 
 
-def on_gpus(
-    made: Plan,
-    host: Host,
-    checkpoint: Checkpoint | None,
-    model: Model,
-    size: int | None,
-    found: formats.Quantization,
-) -> Plan:
-    request, gpus = made.request, made.choice.gpus
-    room, count = memory.budget(gpus, host, request), fit.sharers(model, request)
-    decisions: list[Addition | Finding] = [
-        *memory.additions(room, size and size // count, gpus, model, request)
-    ]
-    if checkpoint and not checkpoint.problem:
-        decisions += [
-            *fit.of_heads(model, request),
-            *fit.findings(size, model, found, request, made.choice, host),
-        ]
-    return replace(
-        with_decisions(made, *decisions), fit=replace(made.fit, memory_bytes=room and room.usable * count)
+def with_support(made: Plan, checkpoint: Checkpoint, model: Model, found: Quantization) -> Plan:
+    target = targets.chip(made.choice.runs_as or ("unknown" if made.build.gpu_targets else "cpu"))
+    cell = support.judge(model, found, target, made.build)
+    is_ours = made.choice.gpus and not made.build.is_foreign
+    summary = fit.Fit(
+        weights_bytes=loaded_bytes(checkpoint, model, found, made.request),
+        support=cell.support,
+        dtype=typed_dtype(made.request) or (default_dtype(model, target) if is_ours else None),
+        family=model.family.name if model.family else None,
+        format=None if checkpoint.problem else found.name,
+        checked_with=cell.model if cell.evidence else None,
     )
+    return replace(made, fit=summary).noting(*support.findings(cell, model, found, made.request))
+
+
+def with_parsers(made: Plan, checkpoint: Checkpoint, model: Model, environ: Mapping[str, str]) -> Plan:
+    version = build.release(made.build.versions.get("vllm", "")) or PARSERS_SINCE
+    if version < PARSERS_SINCE or made.request.is_worker or made.request.has("--headless"):
+        return made
+    return deciding(made, *chat.decisions(made.request, checkpoint, model, environ))
+
+
+def with_memory(made: Plan, host: Host, model: Model) -> Plan:
+    request, gpus, size = made.request, made.choice.gpus, made.fit.weights_bytes
+    if not gpus:
+        return made
+    room, count = memory.budget(gpus, host, request), fit.sharers(model, request)
+    made = replace(made, fit=replace(made.fit, memory_bytes=room.usable * count if room else None))
+    return deciding(made, *memory.additions(room, size and size // count, gpus, model, request))
 
 
 def fitted(made: Plan, host: Host, checkpoint: Checkpoint | None, environ: Mapping[str, str]) -> Plan:
     """With no checkpoint, nothing is judged, and the memory is still shared out."""
-    request, known = made.request, checkpoint or Checkpoint()
-    target = targets.chip(made.choice.runs_as or ("unknown" if made.build.gpu_targets else "cpu"))
-    model = Model(overridden(known.config, request.mapping("--hf-overrides")))
-    found = formats.quantization(
-        model.config, formats.GGUF if known.is_gguf else request.text("--quantization")
-    )
-    runs_in = dtype(model, request, target) if made.choice.gpus and not made.build.is_foreign else None
-    size = loaded_bytes(
-        known, model, found, runs_in or DTYPES.get(request.text("--dtype") or "", request.text("--dtype"))
-    )
-    if checkpoint:
-        cell = support.judge(model, found, target, made.build)
-        summary = fit.Fit(
-            weights_bytes=size,
-            support=cell.support,
-            dtype=runs_in,
-            family=model.family.name if model.family else None,
-            format=None if known.problem else found.name,
-            checked_with=cell.model if cell.evidence else None,
+    if checkpoint is None:
+        return with_memory(made, host, Model({}))
+    request = made.request
+    model = Model(overridden(checkpoint.config, request.mapping("--hf-overrides")))
+    method = formats.GGUF if checkpoint.is_gguf else request.text("--quantization")
+    found = formats.quantization(model.config, method)
+    made = with_support(made, checkpoint, model, found)
+    if checkpoint.problem:
+        message = (
+            f"The model was not checked, and no parser was chosen, because {checkpoint.problem}. Going on."
         )
-        made = replace(made, fit=summary).noting(*support.findings(cell, model, found, request))
-        version = build.release(made.build.versions.get("vllm", "")) or PARSERS_SINCE
-        if known.problem:
-            message = (
-                f"The model was not checked, and no parser was chosen, because {known.problem}. Going on."
-            )
-            made = made.noting(Finding("model-not-checked", "info", message))
-        elif version >= PARSERS_SINCE and not (request.is_worker or request.has("--headless")):
-            made = with_decisions(made, *chat.decisions(request, known, model, environ))
-    return on_gpus(made, host, checkpoint, model, size, found) if made.choice.gpus else made
+        return with_memory(made, host, model).noting(Finding("model-not-checked", "info", message))
+    made = with_memory(with_parsers(made, checkpoint, model, environ), host, model)
+    if not made.choice.gpus:
+        return made
+    too_large = fit.findings(made.fit.weights_bytes, model, found, request, made.choice, host)
+    return made.noting(*fit.of_heads(model, request), *too_large)

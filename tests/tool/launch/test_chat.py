@@ -15,7 +15,8 @@ TOOLS, REASONING, TEMPLATE = "--tool-call-parser", "--reasoning-parser", "--chat
 JSON = r"""{% if tools %}{{ '<tool_call>\n{"name": ' }}{% endif %}"""
 XML = r"{% if tools %}{{ '<tool_call>\n<function=' }}{% endif %}"
 SWITCH = "{% if enable_thinking is false %}<think></think>{% endif %}"
-PAST_THOUGHTS = "{{ message.split('<think>') }}{% if add_generation_prompt %}assistant{% endif %}"
+PAST_THOUGHTS = """{% set add_generation_prompt = true %}{{ message.split('<think>') }}
+{% if add_generation_prompt %}{{ 'assistant<think></think>' }}{% endif %}"""
 ALWAYS = r"{% if add_generation_prompt %}{{ 'assistant<think>\n' }}{% endif %}"
 TURNS = """{%- if messages[0].role != 'system' %}[system]Be brief.{% endif -%}
 {%- for message in messages -%}[{{ message.role }}]

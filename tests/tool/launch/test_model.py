@@ -8,7 +8,7 @@ import pytest
 
 from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, Card, put
 from dev.setup import source
-from vllm_gfx.launch import memory
+from vllm_gfx.launch import memory, model
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 
@@ -160,6 +160,7 @@ def test_gguf_is_refused_unless_the_build_has_the_plugin(host, serve, manifest, 
         (MI50, "gfx906", {"model_type": "gemma4", "text_config": {"dtype": "bfloat16"}}, [], "bfloat16"),
         (MI50, "gfx906", {"model_type": "gemma4", "dtype": "bfloat16"}, ["--dtype", "half"], "float16"),
         (MI50, "gfx906", {}, [], None),
+        (MI50, "gfx906", {"model_type": "gemma3", "dtype": "float16"}, [], "bfloat16"),
         (RX_7900, "gfx1100", {"model_type": "qwen3", "dtype": "bfloat16"}, [], "bfloat16"),
         (RX_7900, "gfx1100", {"architectures": ["BertModel"], "dtype": "float32"}, [], "float16"),
     ],
@@ -184,5 +185,9 @@ def test_the_facts_taken_from_vllm_are_current(monkeypatch):
         r"supported_quantization: .*? = (\[.*?\])", (tree / "vllm/platforms/rocm.py").read_text(), re.S
     )
     assert set(ast.literal_eval(methods[1])) == formats.ROCM_METHODS
+    unstable = re.search(
+        r"_FLOAT16_NOT_SUPPORTED_MODELS = (\{.*?\})", (tree / "vllm/config/model.py").read_text(), re.S
+    )
+    assert set(ast.literal_eval(unstable[1])) == set(model.NEVER_IN_FLOAT16)
     share = re.search(r"DEFAULT_GPU_MEMORY_UTILIZATION.* = (.*)", (tree / "vllm/config/cache.py").read_text())
     assert float(share[1]) == memory.DEFAULT_SHARE

@@ -1,0 +1,109 @@
+"""Tensors of any size that take no memory and no time.
+
+A small tensor, such as a batch's lengths, is real. A large one has its shape and strides over pages that nothing
+writes to, so it reads as zeros. An operator with a large operand only checks the shapes and makes its result.
+"""
+
+import math
+import mmap
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+LARGE = 2**17
+"""Elements. A picture's patches have fewer positions, and a layer's weights more values."""
+NO_RESERVE = 0x4000
+aten = torch.ops.aten
+READ_VALUES = {
+    aten._local_scalar_dense,
+    aten.nonzero,
+    aten.equal,
+    aten.all,
+    aten.any,
+    aten.set_,
+    aten.resize_,
+}
+
+
+def is_large(value: object) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.numel() > LARGE and not value.is_meta
+    is_size = isinstance(value, list | tuple) and all(type(each) is int for each in value)
+    return is_size and math.prod(value) > LARGE  # type: ignore[arg-type]
+
+
+def on_meta(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+class Hollow(TorchDispatchMode):
+    """It also counts the bytes that the large tensors would take, and notes the operators that are not torch's own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bytes = self.peak = 0
+        self.operators: set[str] = set()
+
+    def release(self, size: int) -> None:
+        self.bytes -= size
+
+    def allocate(self, like: torch.Tensor) -> torch.Tensor:
+        size = like.untyped_storage().nbytes()
+        if like.numel() <= LARGE:
+            return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="cpu").zero_()
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
+        self.bytes += size
+        self.peak = max(self.peak, self.bytes)
+        weakref.finalize(pages, self.release, size)
+        storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+        return torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, 0, like.shape, like.stride())
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        named = dict(kwargs or {})
+        if func.namespace != "aten":
+            return self.other_operator(func, args, named)
+        if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+            with self:
+                return func.decompose(*args, **named)
+        is_real = func.is_view or torch.Tag.inplace_view in func.tags or func.overloadpacket in READ_VALUES
+        is_real = is_real or str(named.get("device")) == "meta"
+        if is_real or not any(map(is_large, (*args, *tree_leaves((args, named))))):
+            out = func(*args, **named)
+            is_unwritten = "empty" in func.__name__ and not out.is_meta
+            return out.zero_() if is_unwritten else out
+        return self.skip(func, args, named)
+
+    def skip(self, func: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
+        if func.overloadpacket is aten.index and any(
+            each is not None and each.dtype == torch.bool for each in args[1]
+        ):
+            places = [part for each in args[1] for part in self.places(each)]
+            args = (args[0], places)
+        shapes, options = tree_map_only(torch.Tensor, on_meta, (args, named))
+        if any(each.name == "device" for each in func._schema.arguments):
+            options["device"] = "meta"
+        out = func(*shapes, **options)
+        given = dict(zip(map(id, tree_leaves((shapes, options))), tree_leaves((args, named)), strict=False))
+        return tree_map_only(
+            torch.Tensor, lambda each: given[id(each)] if id(each) in given else self.allocate(each), out
+        )
+
+    @staticmethod
+    def places(index: torch.Tensor | None) -> Sequence[torch.Tensor | None]:
+        return index.nonzero(as_tuple=True) if index is not None and index.dtype == torch.bool else [index]
+
+    def other_operator(self, func: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
+        """One that is written in Python makes tensors of its own, so this mode has to stay on inside it."""
+        self.operators.add(func.name())
+        has = torch._C._dispatch_has_kernel_for_dispatch_key
+        for key in ("CUDA", "CompositeExplicitAutograd", "CompositeImplicitAutograd"):
+            if func.namespace not in ("c10d", "profiler") and has(func.name(), key):
+                with self:
+                    return func._op_dk(getattr(torch.DispatchKey, key), *args, **named)
+        return func(*args, **named)
