@@ -1,0 +1,30 @@
+"""Run in a process of its own, since transformers looks for torchvision once. Writes a function's result as JSON."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from dev.models import check, checkpoints
+from dev.models.gpu import compile_nothing
+
+
+def sample(*pairs):
+    odd = checkpoints.config("Qwen3-8B", "16-bit") | {"quantization_config": {"quant_method": "made-up"}}
+    return [asdict(check.check(gpu, target, *pair)) for pair in pairs], check.run(gpu, odd, []).refusal
+
+
+def whole(*names):
+    """Every layer, in 32 GiB that vLLM measures: with the launcher's flags, and then with vLLM's own defaults."""
+    compile_nothing()
+    found = {}
+    for name in names:
+        settings = checkpoints.config(name, "w4a16", is_cut=False)
+        flags = check.planned(target, settings, [], 18 * 2**30).argv[3:]
+        found[name] = [asdict(check.run(gpu, settings, each)) for each in (flags, [])]
+    return found
+
+
+out, target, function, arguments = sys.argv[1:]
+gpu = check.pretend(target)
+Path(out).write_text(json.dumps(globals()[function](*json.loads(arguments))))
