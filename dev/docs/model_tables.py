@@ -31,7 +31,9 @@ def listed(words: Iterable[str]) -> str:
 def evidence(row: Sequence[Cell]) -> tuple[str, str]:
     facts: list[Any] = [cell.evidence for cell in row if cell.runs]
     ran = [
-        step for each in facts for step in (each["dtype"], *each["steps"], *map(ALSO.get, each["also with"]))
+        step
+        for each in facts
+        for step in (each["dtype"], *each["steps"], *map(ALSO.__getitem__, each["also with"]))
     ]
     spills = [int(entry.split()[1]) for each in facts for entry in each["spills"]]
     return listed(ran), str(max(spills, default=0)) if facts else ""

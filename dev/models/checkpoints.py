@@ -9,7 +9,14 @@ from vllm_gfx import models
 from vllm_gfx.models.config import Model
 
 # What published checkpoints leave in 16 bits: towers, routers, the narrow projections of a delta net, and MTP heads.
-PLAIN_PARTS = ("visual", "vision_tower", "embed_vision", "multi_modal_projector", "lm_head", "mtp")
+PLAIN_PARTS: tuple[str, ...] = (
+    "visual",
+    "vision_tower",
+    "embed_vision",
+    "multi_modal_projector",
+    "lm_head",
+    "mtp",
+)
 PLAIN_PARTS += ("in_proj_a", "in_proj_b", "shared_expert_gate", "router", "conv1d")
 PATTERNS = [*(f".*{part}.*" for part in PLAIN_PARTS), r".*\.gate$"]
 
@@ -134,7 +141,7 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
     special: Mapping[str, str] = {}
     if kind in ("qwen3_5", "qwen3_5_moe", "qwen3_vl"):
         special, picture = QWEN_TOKENS, "<|vision_start|><|image_pad|><|vision_end|>"
-        images = hf.Qwen2VLImageProcessor(patch_size=16)
+        images: Any = hf.Qwen2VLImageProcessor(patch_size=16)
         processor: Any = hf.Qwen3VLProcessor(images, made := tokenizer(special), hf.Qwen3VLVideoProcessor())
     elif kind == "gemma3":
         special, picture = GEMMA3_TOKENS, GEMMA3_TOKENS["boi_token"]

@@ -32,8 +32,9 @@ READ_VALUES = {
 def is_large(value: object) -> bool:
     if isinstance(value, torch.Tensor):
         return value.numel() > LARGE and not value.is_meta
-    is_size = isinstance(value, list | tuple) and all(type(each) is int for each in value)
-    return is_size and math.prod(value) > LARGE  # type: ignore[arg-type]
+    if isinstance(value, list | tuple) and all(type(each) is int for each in value):
+        return bool(math.prod(value) > LARGE)
+    return False
 
 
 def on_meta(tensor: torch.Tensor) -> torch.Tensor:
@@ -44,7 +45,7 @@ class Hollow(TorchDispatchMode):
     """It also counts the bytes that the large tensors would take, and notes the operators that are not torch's own."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.bytes = self.peak = 0
         self.operators: set[str] = set()
 
