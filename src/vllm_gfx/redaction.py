@@ -33,7 +33,7 @@ GIVEN = r"""\\?['"]?[ \t]*[=:][ \t]*"""
 PATTERNS = (
     # In an address: the user and the password, which may hold any mark, and the query.
     r"(://)(?:[^/\s\"]+|[^/\s\":@\[]*:(?!\d+/)[^\s\"]{1,200})(?=@)",
-    r"((?:^|[\s='\"(]))[\w.-]+:[^\s/@'\"]+(?=@[\w.-]+:\d)",
+    r"((?:^|[\s='\"(]))[\w.-]+:[^\s/@'\"]{1,1000}(?=@[\w.-]+:\d)",
     r"(\w\?|/\?)[\w.%-]+=[^\s\"']+",
     # In a header.
     rf"((?:authorization|cookie){GIVEN})(?:(?=b?\\?['\"\[]){VALUE}|[^\n'\"]+)",

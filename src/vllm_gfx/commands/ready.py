@@ -38,10 +38,9 @@ async def wait(client: Client, timeout: float, pid: int | None) -> None:
 
     answer = asyncio.create_task(kinds.patiently(lambda: ask(client), timeout, say, if_away=True))
     try:
-        while not answer.done():
+        while not (await asyncio.wait([answer], timeout=kinds.POLL_SECONDS / 2))[0]:
             if pid and not is_running(pid):
                 raise Failure(f"process {pid} ended before the server answered")
-            await asyncio.wait([answer], timeout=kinds.POLL_SECONDS)
         done = answer.result()
     except Failure as failure:
         raise click.ClickException(client.shown(f"{client.url}: {failure}")) from None

@@ -15,6 +15,8 @@ from vllm_gfx.smoke.transport import Body, Failure, Refused, Transport
 T = TypeVar("T")
 MAX_TOKENS = 48
 ALTERNATIVES = 5
+READ_CHARACTERS = 1 << 14
+"""Of a message. Far less is shown, and no time limit could interrupt the search for secrets in megabytes."""
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 Turn = str | list[dict[str, Any]]
@@ -112,7 +114,7 @@ class Client(Transport):
 
     def shown(self, text: str) -> str:
         """What the server said, fit for a terminal even if it echoes the key."""
-        return quote(redaction.text(text, self.api_key))
+        return quote(redaction.text(text[:READ_CHARACTERS], self.api_key))
 
     async def call(self, path: str, read: Callable[[Body], T], **content: Any) -> T:
         body = await self.fetch(path, **content)

@@ -92,8 +92,9 @@ def test_the_time_limit_bounds_an_answer_that_never_ends(routed):
         (b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\nplain", "the connection failed"),
         (b"HTTP/1.0 302 Found\r\nLocation: /login\r\n\r\n", "it redirects to /login"),
         (b"HTTP/1.0 200 OK\r\n\r\n" + b" " * (17 << 20), "is over 16 MiB"),
+        (b"HTTP/1.0 500 Error\r\n\r\n" + b"=a:" * (5 << 20), "HTTP 500 from /v1/models: =a:"),
     ],
-    ids=["not HTTP", "cut short", "not gzip", "a redirect", "huge"],
+    ids=["not HTTP", "cut short", "not gzip", "a redirect", "huge", "a long error"],
 )
 def test_a_failure_of_the_transport_is_named_without_waiting(routed, sent, message):
     routed.routes["/v1/models"] = lambda _, handler: handler.wfile.write(sent) and None
