@@ -34,7 +34,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames and "target" not in parametrized(metafunc):
-        metafunc.parametrize("target", chosen_targets(metafunc.config), scope="session")
+        more = [name for mark in metafunc.definition.iter_markers("also_for") for name in mark.args]
+        metafunc.parametrize("target", dict.fromkeys(chosen_targets(metafunc.config) + more), scope="session")
 
 
 def parametrized(metafunc):

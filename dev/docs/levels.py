@@ -20,7 +20,9 @@ class Level:
     rests_on: tuple[str, ...]
     """Glob patterns; a folder stands for all that is in it. The target's facts and patches are added."""
     only_for: str | None = None
-    """The target that all its tests are about. With none, each test names one among its parameters."""
+    """The target that its tests are about. With none, each test names one among its parameters."""
+    for_named: tuple[str, ...] = ()
+    """The tests that are about the target that they name, all the same. These follow `tests`."""
 
 
 VERSIONS = ("pkgs/pins.toml", "pkgs/wheels/wheels.json")
@@ -55,6 +57,7 @@ LEVELS = (
         "tests.gpu_kernels.",
         ("tests/gpu_kernels", "dev/counts", *KERNEL_TOOLS),
         only_for="gfx906",
+        for_named=("test_dot_gemm.", "test_quantized.", "test_tuned_attention.test_matches"),
     ),
     Level(
         "served",
@@ -71,7 +74,8 @@ def reached_by(test: str) -> Iterator[tuple[Level, str]]:
     named = [word for word in re.split(r"\W+", test.partition("[")[2]) if word in targets.table()]
     for level in LEVELS:
         if test.startswith(level.tests) and (level.only_for or named):
-            yield level, level.only_for or named[0]
+            is_named = named and test.removeprefix(level.tests).startswith(level.for_named)
+            yield level, named[0] if is_named else level.only_for or named[0]
 
 
 def files(patterns: Iterable[str], root: Path = ROOT) -> list[Path]:

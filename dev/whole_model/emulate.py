@@ -17,7 +17,7 @@ from dev.setup.workspace import Failure
 from vllm_gfx_hardware import targets
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TARGETS = ("gfx906",)
+TARGETS = tuple(name for name, gpu in targets.table().items() if gpu.lacks_matrix_unit)
 TOLERANCE = 0.1
 LIKELIEST = 20  # The tokens whose log-probabilities are compared at each step.
 PROGRESS_SECONDS = 10

@@ -39,8 +39,9 @@ def start(
     tally: Tally,
     on_launch: Callable[[], object] = lambda: None,
     tokenizer: str | None = None,
+    **options: object,
 ) -> Iterator[Any]:
-    """An engine for one request at a time, with up to `length` tokens in a step."""
+    """An engine for one request at a time, with up to `length` tokens in a step. `options` are those of `LLM`."""
     tree = source.patched([target])
     gpu = memory.GpuIsHost(tally.in_torch)
 
@@ -75,6 +76,7 @@ def start(
             max_num_seqs=1,
             max_num_batched_tokens=length,
             kv_cache_memory_bytes=KV_CACHE_BYTES,
+            **options,
         )
 
 

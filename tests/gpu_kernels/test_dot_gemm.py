@@ -55,8 +55,9 @@ def test_any_size_and_padded_rows(rows, chunks, batch, padding):
 
 @each_dtype
 @pytest.mark.parametrize("shape", [(1,), (1, 21), (11, 1), (11, 21)], ids=str)
-def test_a_bias_is_broadcast(shape, dtype):
-    check(*operands(21, 264, 11, dtype), normal(*shape, seed=3).to(dtype))
+@pytest.mark.also_for("gfx1030")
+def test_a_bias_is_broadcast(chip, shape, dtype):
+    check(*operands(21, 264, 11, dtype), normal(*shape, seed=3).to(dtype), chip)
 
 
 @each_dtype

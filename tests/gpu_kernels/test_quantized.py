@@ -135,6 +135,7 @@ def test_dense_at_any_size(quads, groups, group, kind, data):
     )
 
 
+@pytest.mark.also_for("gfx1030")
 def test_an_fp8_block_may_end_early(chip):
     weights = matrix(136, 352, group=128, kind=Kind.FP8)
     for tiled in (False, True):
@@ -142,6 +143,7 @@ def test_an_fp8_block_may_end_early(chip):
 
 
 @pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.also_for("gfx1030")
 def test_sums_that_pass_fp16s_range_on_the_way(chip, tiled):
     """Each row's halves are equal, and the activations' nearly opposite."""
     half = matrix(16, 1024, group=32)
@@ -179,6 +181,7 @@ def test_a_token_of_nans_stays_so_and_leaves_the_others_alone(chip, tiled, dtype
 @pytest.mark.parametrize(
     ("tiled", "dtype"), [(False, torch.float16), (False, torch.bfloat16), (True, torch.bfloat16)]
 )
+@pytest.mark.also_for("gfx1030")
 def test_moe(chip, kind, tiled, dtype):
     weights, choices = matrix(4, 24, 384, **kind, dtype=dtype), integers([[3, 0], [2, 3]])
     bias = normal(4, 24, seed=3).to(dtype)
@@ -196,6 +199,7 @@ def test_moe_gives_zeros_for_an_expert_that_it_does_not_hold(chip, expert_map, i
     check_moe(chip, weights, x, choices, normal(2, 3, seed=2), expert_map and integers(expert_map), bias)
 
 
+@pytest.mark.also_for("gfx1030")
 def test_an_expert_fills_several_tiles_and_one_that_is_elsewhere_gives_zeros(chip):
     choices, weights = integers([[1, 0], [2, 1]] * 10), matrix(2, 40, 384, group=32, zeros=True)
     x, bias = normal(20, 384, seed=1).half(), normal(2, 40, seed=3).half()
@@ -231,6 +235,7 @@ def test_the_moe_launch_does_not_depend_on_the_routing():
         *((inputs, {"group": group, "zeros": True}) for inputs, group in [(8, 8), (288, 96), (2056, -1)]),
     ],
 )
+@pytest.mark.also_for("gfx1030")
 def test_dequantize(chip, inputs, kind, dtype):
     weights = matrix(40, inputs, **kind, dtype=dtype)
     call = hip_host.call("dequantize", *weights.on().operands(), dtype == torch.bfloat16, target=chip)

@@ -16,6 +16,8 @@ from dev.emulator.triton_launch import execute
 from dev.setup import source
 from vllm_gfx_card import reference
 from vllm_gfx_card.unified import Batch
+from vllm_gfx_hardware import targets
+from vllm_gfx_kernels import choice
 
 TUNED = ("gfx906", "gfx1030")
 STOCK_KERNEL = "kernel_unified_attention"
@@ -78,6 +80,15 @@ def error(batch, **options):
     return reference.error(out, batch.expected())
 
 
+def all_errors():
+    errors = {name: error(batch) for name, batch in CASES.items()}
+    with patch("vllm_gfx_kernels.attention.launch.DECODE_WAVES", 2):
+        errors["many-tiles-a-segment"] = error(replace(MIXED, lengths=((1, 400),)))
+    errors["many-segments"] = error(replace(MIXED, lengths=((1, 64 * 70),)))
+    errors["numpy-length"] = error(replace(MIXED, lengths=((1, 9),)), max_seqlen_q=np.int32(1))
+    return errors
+
+
 def launches_of(batch):
     with triton_offline.capture() as launches:
         batch.prepare("cpu")[0]()
@@ -120,17 +131,12 @@ def gfx906():
     """One process for all, since importing vLLM takes longer than any case."""
 
     def observe():
-        errors = {name: error(batch) for name, batch in CASES.items()}
-        with patch("vllm_gfx_kernels.attention.launch.DECODE_WAVES", 2):
-            errors["many-tiles-a-segment"] = error(replace(MIXED, lengths=((1, 400),)))
-        errors["many-segments"] = error(replace(MIXED, lengths=((1, 64 * 70),)))
-        errors["numpy-length"] = error(replace(MIXED, lengths=((1, 9),)), max_seqlen_q=np.int32(1))
         stock = {name: goes_to_stock(MIXED, **options) for name, options in UNSUPPORTED.items()}
         stock["head 96"] = goes_to_stock(replace(MIXED, head_size=96))
         stock["fp32"] = goes_to_stock(replace(MIXED, dtype=torch.float32))
         stock["block 8"] = goes_to_stock(replace(MIXED, block_size=8))
         return {
-            "errors": errors,
+            "errors": all_errors(),
             "stock": stock,
             "switch": switch(),
             "without keys": without_keys(),
@@ -146,6 +152,20 @@ def gfx906():
 @pytest.mark.parametrize("case", [*CASES, "many-tiles-a-segment", "many-segments", "numpy-length"])
 def test_matches_float64(gfx906, case):
     assert gfx906["errors"][case] < reference.limit(CASES.get(case, MIXED).dtype)
+
+
+@pytest.mark.also_for("gfx1030")
+def test_matches_float64_in_waves_of_32(target, request):
+    """One case, or all of them for a target that --targets names."""
+    gpu = targets.table()[target]
+    if gpu.wave != 32 or not choice.ATTENTION.is_for(gpu):
+        pytest.skip(f"{target} does not run these kernels in waves of 32")
+    named = request.config.getoption("--targets").lower()
+    errors = on(
+        target, all_errors if named == "all" or target in named else lambda: {"head-128": error(MIXED)}
+    )
+    limits = {case: reference.limit(CASES.get(case, MIXED).dtype) for case in errors}
+    assert {case: found for case, found in errors.items() if not found < limits[case]} == {}
 
 
 def test_a_graphs_padding_token_gets_zeros(gfx906):

@@ -5,12 +5,14 @@ import math
 import re
 import struct
 import subprocess
+import sys
 from dataclasses import asdict
 
 import pytest
 import torch
 
 from dev.emulator import interpreter, rocm_platform
+from dev.setup import flash_attn
 from dev.setup.workspace import ROOT
 from dev.whole_model import checkpoints, comparison, engine
 from vllm_gfx_kernels.quantized import launch as quantized
@@ -100,6 +102,26 @@ def test_a_fault_in_a_kernel_is_caught(one_layer, kernel):
     assert one_layer[kernel]["worst"] > TOLERANCE
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["gfx906", "gfx908", "gfx1030", "gfx1151", "gfx1201"])
+def test_flash_attn_matches_transformers(target, tmp_path):
+    """The prompt is longer than a step, a page and the model's window."""
+
+    def run():
+        settings = checkpoints.SHAPE | {"model_type": "mistral", "sliding_window": 12}
+        model = checkpoints.save_random(settings, tmp_path)
+        expected, tally = checkpoints.reference(model), engine.Tally()
+        sys.path.insert(0, str(flash_attn.patched()))
+        with engine.start(model, target, 24, tally, attention_backend="FLASH_ATTN") as llm:
+            tally.clear()
+            result = engine.answer(llm, torch.randint(checkpoints.VOCABULARY, [37]).tolist(), 3, 20)
+        return tally.launches, asdict(comparison.compare(expected, [result]))
+
+    launches, errors = rocm_platform.forked(run)
+    assert launches["attn_fwd"] >= 2 * 4 and not [name for name in launches if "attention" in name]
+    assert errors["compared"] >= 60 and errors["worst"] < TOLERANCE
+
+
 def emulate(*arguments):
     return subprocess.run([ROOT / "scripts/emulate", *arguments], capture_output=True, text=True)
 
@@ -110,8 +132,9 @@ def emulate(*arguments):
     ("flags", "kernel"),
     [([], "wvSplitK_dot"), (["--int4"], "gfx_quantized_dense"), (["--fp8"], "gfx_quantized_dense")],
 )
-def test_smollm2_knows_the_capital_of_france(flags, kernel):
-    done = emulate("--prompt", "The capital of France is", "--json", *flags)
+@pytest.mark.parametrize("target", ["gfx906", "gfx1030"])
+def test_smollm2_knows_the_capital_of_france(target, flags, kernel):
+    done = emulate("--prompt", "The capital of France is", "--json", "--target", target, *flags)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
     assert report["text"].startswith(" Paris") and report["text"] != " Paris"
