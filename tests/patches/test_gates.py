@@ -93,8 +93,12 @@ def dtypes():
 def observe():
     import torch
     from vllm.platforms import current_platform, rocm
+    from vllm.v1.attention.backends.rocm_octave_attn import RocmOctaveAttentionBackend
+    from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
     return {
+        "octave": RocmOctaveAttentionBackend.supports_compute_capability(None),
+        "fp8 queries": TritonAttentionImpl(8, 128, 1.0, 8, None, None, "fp8").supports_quant_query_input,
         "fp8": current_platform.supports_fp8(),
         "blackwell": [
             current_platform.is_device_capability_family(100),
@@ -135,6 +139,16 @@ def test_gfx90a_is_kept_off_fp8_matrix_instructions():
 def test_fp8_is_claimed_where_the_hardware_has_it(target):
     """And on CDNA 2 and RDNA 3, where upstream chooses to emulate it."""
     assert facts(target)["fp8"] == (GPUS[target].bf16 == "yes")
+
+
+@every_gpu
+def test_queries_are_rounded_to_fp8_only_where_the_hardware_has_it(target):
+    assert facts(target)["fp8 queries"] == (GPUS[target].fp8 != "none")
+
+
+@every_gpu
+def test_the_octave_cache_is_accepted_only_where_it_is_built(target):
+    assert facts(target)["octave"] == (target in ("gfx942", "gfx1100", "gfx1151", "gfx1200", "gfx1201"))
 
 
 @every_gpu

@@ -75,6 +75,11 @@ REFUSED = {
     "ALiBi's root on ROCM_ATTN": (Case({"alibi_slopes": SLOPES, "use_alibi_sqrt": True}), "use_alibi_sqrt"),
     "causal by sequence on ROCM_ATTN": (Case(causal=(True, False)), "Use --attention-backend TRITON_ATTN"),
     "e5m2": (Case(cache_type="fp8_e5m2"), "use fp8"),
+    "a soft cap in TurboQuant": (
+        Case({"logits_soft_cap": 1.5}, cache_type="turboquant_4bit_nc"),
+        "a soft cap",
+    ),
+    "ALiBi in TurboQuant": (Case({"alibi_slopes": SLOPES}, cache_type="turboquant_4bit_nc"), "ALiBi"),
     "chunks of a packed cache": (Case(CHUNKS, cache_type=PACKED), "chunks"),
     "a picture in a packed cache": (Case(CLAMPED, picture=True, cache_type=PACKED), PACKED),
     "a reference window in a packed cache": (Case(reference_window=WINDOW, cache_type=PACKED), PACKED),

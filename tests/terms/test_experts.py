@@ -1,6 +1,8 @@
 """4-bit experts with biases, adapters and the rest, from vLLM's loader to gfx906's machine code, against float64."""
 
+from dataclasses import replace
 from functools import cache, partial
+from unittest import mock
 
 import pytest
 import torch
@@ -163,11 +165,35 @@ def on_gfx1100():
     return {"chosen": chosen, "weighted": weighted}
 
 
+def prefills_on_gfx1100():
+    """Whether 256 tokens take the kernel that applies SiLU itself, with no limit and with one."""
+    rdna3 = vllm("model_executor.layers.fused_moe.experts.rdna3_moe")
+    checkpoint, fused = Checkpoint(TENSORS, hidden=SIZE, experts=EXPERTS), []
+    with (
+        mock.patch.object(rdna3, "rdna3_moe_kernel_available", lambda: True),
+        mock.patch.object(rdna3, "rdna3_moe_wmma_available", lambda: True),
+        mock.patch.multiple(rdna3.ops, moe_gptq_gemm_rdna3=mock.DEFAULT, gptq_shuffle=mock.DEFAULT),
+    ):
+        model = load(checkpoint, "cpu")
+        layer, method = experts_method(model.layer)
+        experts = method.moe_kernel.fused_experts
+        routing = torch.ones(256, 1), torch.zeros(256, 1).int()
+        operands = checkpoint.tokens(256), layer.w13_weight, layer.w2_weight, *routing
+        for limit in (None, 7.0):
+            experts.activation_config = replace(experts.activation_config, clamp_limit=limit)
+            with mock.patch.object(rdna3.ops, "moe_q4_wmma_gemm_rdna3") as kernel, model.stepping(256):
+                experts.activation = mock.Mock()
+                method.moe_kernel.apply(*operands, layer.activation, EXPERTS, None, False)
+            fused.append([kernel.called, experts.activation.called])
+    return fused
+
+
 @cache
 def results(kernel):
     cases = {name: partial(case, TOKENS[kernel]) for name, case in CASES.items()}
     if kernel == DECODE:
         cases |= {"fp8": partial(an_adapter, 2, form=FP8_BLOCKS), "refusals": refusals, "gfx1100": on_gfx1100}
+        cases |= {"gfx1100's prefills": prefills_on_gfx1100}
     told = {name: lambda ran, case=case: (case(), list(ran)) for name, case in cases.items()}
     return run_cases("gfx906", told, {"VLLM_GFX_STOCK_INT4": str(int(kernel == TRITON))})
 
@@ -201,3 +227,8 @@ def test_a_bias_that_a_format_cannot_load_is_refused_unless_it_is_zero():
 def test_gfx1100s_kernel_gets_no_biases_and_no_second_router_weight():
     found, _ = result("gfx1100")
     assert found == {"chosen": ["Rdna3WNA16Experts", "GfxIntegerExperts"], "weighted": [False, False]}
+
+
+def test_gfx1100s_prefill_kernel_gets_no_clamped_activation():
+    found, _ = result("gfx1100's prefills")
+    assert found == [[True, False], [False, True]]

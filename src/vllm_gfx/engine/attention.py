@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 ROCM, TRITON = "ROCM_ATTN", "TRITON_ATTN"
+ROTATED = ("TURBOQUANT", "ULTRAQUANT")
+"""Each reads a cache of its own, so no other backend can take its place."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,9 @@ class Layer:
 
 
 def dropped(backend: str, layer: Layer) -> list[str]:
+    if backend in ROTATED:
+        lacked = {"a soft cap": layer.soft_cap, "ALiBi": layer.alibi, "attention in chunks": layer.chunks}
+        return [f"{term} with --kv-cache-dtype {layer.cache_type}" for term, has in lacked.items() if has]
     if backend not in (ROCM, TRITON):
         return []
     packed = layer.cache_type == "int4_per_token_head"
@@ -38,7 +43,7 @@ def dropped(backend: str, layer: Layer) -> list[str]:
 
 def backend_for(chosen: str, layer: Layer, can_change: bool) -> str:
     """The chosen backend, or TRITON_ATTN where only that applies every term."""
-    for backend in (chosen, TRITON) if can_change else (chosen,):
+    for backend in (chosen, TRITON) if can_change and chosen not in ROTATED else (chosen,):
         if not (missing := dropped(backend, layer)):
             return backend
     raise NotImplementedError(f"The attention backend {backend} cannot apply {' or '.join(missing)}.")
