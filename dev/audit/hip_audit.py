@@ -4,66 +4,18 @@ import filecmp
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from dev.audit import hip_dispatch
+from dev.audit.hip_launches import ALWAYS_USED, CUTS, LAUNCHES, Launch
+from dev.emulator import our_hip
 from dev.setup import hip_build
 from dev.setup.series import Patch
 from dev.setup.source import sdist
 from vllm_gfx import codeobject
 from vllm_gfx.codeobject import Kernel
 from vllm_gfx_hardware import targets
-
-PAGED_ATTENTION, SKINNY_GEMMS = "csrc/rocm/attention.cu", "csrc/rocm/skinny_gemms.cu"
-ATTENTION_SOURCES = (PAGED_ATTENTION, "csrc/attention/merge_attn_states.cu", "csrc/cache_kernels.cu")
-FP8_MATRIX = "MFMAType1"  # How MFMAType::Fp8 is mangled.
-# Whole, these are too slow. Where no patch has changed one, the launches that match are left out: no guard
-# depends on their parameters. What stays has the largest batch or head ratio, and no ALiBi.
-LEFT_OUT = {
-    PAGED_ATTENTION: r"LAUNCH_CUSTOM_ATTENTION_MFMA(4\([123]\)|16\((?!16)\d+\));"
-    r"|CALL_CUSTOM_LAUNCHER\([^;]*true, MFMA_TYPE\);",
-    SKINNY_GEMMS: r"WVSPLIT_TILE\(sYT, [1-4]\)",
-    "csrc/rocm/skinny_gemms_int4.cu": r"WVSPLIT_INT4G_TILE\(sYT, [1-4], _HAS_ZP\)",
-}
-
-
-@dataclass(frozen=True)
-class Launch:
-    """Kernels that an operator's host code launches: those of a source whose mangled names match."""
-
-    operator: str
-    source: str
-    pattern: str = ""
-    wave: int | None = None
-    """Set where the host code launches them only on chips of this wave size."""
-
-
-LAUNCHES = (
-    Launch("LLMM1", SKINNY_GEMMS, "LLGemm1_kernel"),
-    Launch("wvSplitK", SKINNY_GEMMS, "wvSplitK_hf_"),
-    Launch("wvSplitKrc", SKINNY_GEMMS, "wvSplitKrc_"),
-    Launch("wvSplitKQ", SKINNY_GEMMS, "wvSplitKQ_"),
-    Launch("wvSplitK_int4_g", "csrc/rocm/skinny_gemms_int4.cu"),
-    Launch("gptq_gemm_rdna3", "csrc/rocm/q_gemm_rdna3.cu"),
-    Launch("gptq_gemm_rdna3", "csrc/rocm/q_gemm_rdna3_wmma.cu"),
-    Launch("gptq_gemm_rdna3_wmma", "csrc/rocm/q_gemm_rdna3_wmma.cu"),
-    Launch("moe_gptq_gemm_rdna3", "csrc/rocm/moe_q_gemm_rdna3.cu"),
-    Launch("paged_attention", PAGED_ATTENTION, f"_reduce_kernel|_mfma16_kernel(?!.*{FP8_MATRIX})"),
-    Launch("paged_attention", PAGED_ATTENTION, "_mfma4_kernel", wave=64),
-    Launch("paged_attention/fp8", PAGED_ATTENTION, FP8_MATRIX),
-)
-
-
-def launches(tree: Path) -> list[Launch]:
-    """LAUNCHES, and for an operator that a source registers for itself, all the kernels of that source."""
-    own = [
-        Launch(operator, str(file.relative_to(tree)))
-        for file in sorted(tree.glob("csrc/rocm/*.cu"))
-        for operator in hip_dispatch.defined_in(file)
-    ]
-    return [*LAUNCHES, *own]
+from vllm_gfx_kernels import build as our_build
 
 
 def touched_files(patches: Iterable[Patch]) -> set[str]:
@@ -82,21 +34,34 @@ def inputs(tree: Path, source: str) -> set[str]:
     return {str(path.relative_to(tree.resolve())) for path in found}
 
 
-def sources(tree: Path, patches: Iterable[Patch], reached: Collection[str]) -> list[str]:
-    """The attention sources, those that the patches touch, and those that dispatch reaches."""
-    touched = touched_files(patches)
-    changed = [name for name in hip_build.configure(tree).sources if touched & inputs(tree, name)]
-    launched = [launch.source for launch in launches(tree) if launch.operator in reached]
-    return sorted({*ATTENTION_SOURCES, *changed, *launched})
+def build(tree: Path) -> hip_build.Build:
+    """The build, less the variants that CUTS leaves out of each file that no patch has changed."""
+    unchanged = (cut for cut in CUTS if filecmp.cmp(tree / cut.file, sdist() / cut.file, shallow=False))
+    return hip_build.configure(tree, tuple(unchanged))
+
+
+def launches(target: str, reached: Collection[str]) -> list[Launch]:
+    wave = targets.table()[target].wave
+    return [launch for launch in LAUNCHES if launch.operator in reached and launch.wave in (None, wave)]
+
+
+def sources(tree: Path, target: str, patches: Iterable[Patch], reached: Collection[str]) -> list[str]:
+    """The sources that every model uses, those that the patches touch, and those that dispatch reaches."""
+    touched = {name for name in touched_files(patches) if name.startswith("csrc/")}
+    changed = [name for name in build(tree).sources if touched and touched & inputs(tree, name)]
+    return sorted({*ALWAYS_USED, *changed, *(launch.source for launch in launches(target, reached))})
 
 
 @cache
 def kernels(tree: Path, target: str, source: str) -> tuple[Kernel, ...]:
-    build = hip_build.configure(tree)
-    if source in LEFT_OUT and filecmp.cmp(tree / source, sdist() / source, shallow=False):
-        build = build.without(source, LEFT_OUT[source])
-    (code,) = codeobject.read(build.code_object(source, target))
+    (code,) = codeobject.read(build(tree).code_object(source, target))
     return code.kernels
+
+
+def our_kernels(target: str) -> dict[str, tuple[Kernel, ...]]:
+    """The kernels of our own extension, by their folder."""
+    read = {name: codeobject.read(our_hip.code_object(name, target)) for name in our_build.sources()}
+    return {name: code.kernels for name, (code,) in read.items()}
 
 
 def stubs_among(found: Collection[Kernel]) -> list[str]:
@@ -108,15 +73,14 @@ def stubs_among(found: Collection[Kernel]) -> list[str]:
 
 def reachable_stubs(tree: Path, target: str, reached: Collection[str]) -> Iterator[str]:
     """A message for each function with stubs that one of these operators launches."""
-    for operator in sorted(set(reached) - {launch.operator for launch in launches(tree)}):
-        yield f"{operator} is reached, and LAUNCHES in {Path(__file__).name} does not say what it launches"
-    for launch in launches(tree):
-        if launch.operator in reached and launch.wave in (None, targets.table()[target].wave):
-            in_source = kernels(tree, target, launch.source)
-            launched = [kernel for kernel in in_source if re.search(launch.pattern, kernel.name)]
-            if not launched:
-                yield f"{launch.operator} is reached, and {launch.source} has none of its kernels"
-            yield from (f"{launch.operator} reaches a stub: {text}" for text in stubs_among(launched))
+    for operator in sorted(set(reached) - {launch.operator for launch in LAUNCHES}):
+        yield f"{operator} is reached, and hip_launches.py does not say what it launches"
+    for launch in launches(target, reached):
+        in_source = kernels(tree, target, launch.source)
+        launched = [kernel for kernel in in_source if re.search(launch.pattern, kernel.name)]
+        if not launched:
+            yield f"{launch.operator} is reached, and {launch.source} has none of its kernels"
+        yield from (f"{launch.operator} reaches a stub: {text}" for text in stubs_among(launched))
 
 
 def ungated_stubs(tree: Path, target: str, source: str) -> list[str]:

@@ -11,8 +11,8 @@ from dev.setup.workspace import ROOT
 from vllm_gfx.codeobject import Kernel
 
 BUDGETS = ROOT / "dev/audit/hip_budgets.json"
-# Another compiler allocates registers differently. Its worst variant may spill this multiple, plus this many.
-SLACK_FACTOR, SLACK_VGPRS = 2, 64
+# Another compiler allocates registers differently. It may spill this multiple of a budget, and this many more.
+SLACK_FACTOR, SLACK_WORST, SLACK_TOTAL = 2, 64, 256
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def breaches(found: Budget, budget: Budget) -> Iterator[str]:
     for name, spills in sorted(found.spills.items()):
         allowed = budget.spills.get(name, Spills())
         if found.compiler != budget.compiler:
-            allowed = Spills(SLACK_FACTOR * allowed.worst + SLACK_VGPRS, spills.total)
+            allowed = Spills(
+                SLACK_FACTOR * allowed.worst + SLACK_WORST, SLACK_FACTOR * allowed.total + SLACK_TOTAL
+            )
         if spills.worst > allowed.worst:
             yield f"{name} spills {spills.worst} VGPRs in its worst variant; {allowed.worst} are allowed"
         elif spills.total > allowed.total:

@@ -3,9 +3,9 @@
 The operators are defined from the tree's own bindings, with bodies that only say that they were called.
 """
 
-import importlib.util
+import importlib
 import inspect
-import os
+import pkgutil
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
@@ -15,15 +15,26 @@ from typing import Any, NoReturn
 from unittest import mock
 
 from dev.emulator import rocm_platform
+from vllm_gfx_kernels import choice
 
 LINEAR = "vllm.model_executor.kernels.linear"
-# Modules that call operators, each with the function that says whether it is used. A tree may lack one.
-GATED_MODULES = {
-    "vllm.model_executor.layers.fused_moe.experts.rdna3_moe": "rdna3_moe_kernel_available",
-    "vllm.model_executor.layers.quantization.utils.gfx_int4_utils": "enabled",
+EXPERTS = "vllm.model_executor.layers.fused_moe.experts"
+# Operators that only a loaded model calls, by the function that says whether this GPU gets them.
+GATES = {
+    f"{EXPERTS}.rdna3_moe:rdna3_moe_kernel_available": ["moe_gptq_gemm_rdna3"],
+    f"{EXPERTS}.rdna3_moe:rdna3_moe_wmma_available": ["moe_q4_wmma_gemm_rdna3"],
+    f"{EXPERTS}.rdna3_int4_int8_moe:rdna3_int4_int8_moe_kernel_available": ["moe_w4a8_decode_rdna3"],
+    f"{EXPERTS}.rdna_hybrid_w4a16_moe:rdna_hybrid_w4a16_moe_kernel_available": [
+        "fused_moe_wvSplitK_int4_gemm"
+    ],
+    "vllm.model_executor.layers.mamba.ops.hip_gdn_chunk:is_hip_gdn_available": ["rdna35_gdn_chunked"],
 }
+# The same for attention backends that a user can ask for.
+BACKENDS = {"ROCM_RDNA_ATTN": ["rdna_decode_attn", "rdna_prefill_attn"], "ROCM_OCTAVE": ["octave"]}
 # Switches that open more paths, and that vLLM reads as it is imported.
 SWITCHES = {"VLLM_ROCM_FP8_MFMA_PAGE_ATTN": "1", "VLLM_ROCM_USE_SKINNY_GEMM": "1"}
+SWITCHES |= dict.fromkeys(choice.SWITCHES, "1")  # Our kernels only take calls away from vLLM's.
+NARROW_BATCH = 5  # kInt4NarrowMaxN, above which wvSplitK_int4_g has kernels for fewer chips.
 
 
 class Called(Exception):
@@ -38,8 +49,8 @@ def defined_in(file: Path) -> dict[str, str]:
 
 
 def schemas(tree: Path) -> dict[str, str]:
-    """The operators of _rocm_C: those in its bindings, and those that a source registers for itself."""
-    files = [tree / "csrc/rocm/torch_bindings.cpp", *tree.glob("csrc/rocm/*.cu")]
+    """The operators of _rocm_C, as a build for every target has them."""
+    files = sorted(tree.glob("csrc/rocm/torch_bindings*.cpp"))
     return {name: schema for file in files for name, schema in defined_in(file).items()}
 
 
@@ -89,10 +100,24 @@ def quantised_layers(torch: Any) -> Iterator[Any]:
     for kernel in linear._POSSIBLE_KERNELS[rocm]:
         if any(kernel.can_implement(layer)[0] for layer in layers):
             yield kernel
-    yield from (kernel for kernel in linear._POSSIBLE_FP8_KERNELS[rocm] if kernel.is_supported()[0])
-    for name, gate in GATED_MODULES.items():
-        if importlib.util.find_spec(name) and getattr(module := importlib.import_module(name), gate)():
-            yield module
+    for kernels in (linear._POSSIBLE_FP8_KERNELS, linear._POSSIBLE_MXFP4_KERNELS):
+        yield from (kernel for kernel in kernels[rocm] if kernel.is_supported()[0])
+
+
+def behind_gates() -> Iterator[str]:
+    for gate, operators in GATES.items():
+        if pkgutil.resolve_name(gate)():
+            yield from operators
+    capability = pkgutil.resolve_name("vllm.platforms:current_platform").get_device_capability()
+    registry = pkgutil.resolve_name("vllm.v1.attention.backends.registry:AttentionBackendEnum")
+    for name, operators in BACKENDS.items():
+        backend = registry[name].get_class()
+        # RDNA 4 has an implementation of its own, whose sources are compiled for no other chip.
+        if backend.supports_compute_capability(capability) and "Rdna4" not in backend.get_impl_cls().__name__:
+            yield from operators
+    hybrid = importlib.import_module(f"{LINEAR}.mixed_precision.rdna_hybrid_w4a16")
+    if hybrid._max_skinny_batch_size() > NARROW_BATCH:
+        yield "wvSplitK_int4_g/wide"
 
 
 def sweep(torch: Any, operators: Collection[str]) -> Iterator[str]:
@@ -105,24 +130,19 @@ def sweep(torch: Any, operators: Collection[str]) -> Iterator[str]:
     for implementation in quantised_layers(torch):
         text = Path(inspect.getfile(implementation)).read_text()
         yield from set(operators).intersection(re.findall(r"\.(\w+)", text))
+    yield from behind_gates()
 
 
 def probe(operators: dict[str, str]) -> list[str]:
     torch = importlib.import_module("torch")
     library = torch.library.Library("_rocm_C", "FRAGMENT")
     for name, schema in operators.items():
-        if not hasattr(torch.ops._rocm_C, name):  # An earlier test may have loaded a source's host code.
-            library.define(schema)
+        library.define(schema)
         library.impl(name, partial(called, name), "CPU")
-    variables = importlib.import_module("vllm.envs").environment_variables
-    found: set[str] = set()
-    for value in ("0", "1"):  # With our own kernels, and with the switches that go back to vLLM's.
-        os.environ.update({name: value for name in variables if name.startswith("VLLM_GFX_STOCK_")})
-        found.update(sweep(torch, operators))
-    return sorted(found)
+    return sorted(set(sweep(torch, operators)))
 
 
 @cache
 def reached(tree: Path, target: str) -> frozenset[str]:
-    """The operators' names. paged_attention/fp8 is paged_attention with fp8 matrix instructions."""
+    """The operators' names, as the table of launches has them."""
     return frozenset(rocm_platform.run(tree, target, probe, schemas(tree), env=SWITCHES))

@@ -47,7 +47,7 @@ LEVELS = (
     ),
     Level(
         "compiled",
-        "It passes the audits of its [HIP](audit.md) and [Triton](audit-triton.md) kernels.",
+        "It passes the [audits](../dev/audit/README.md) of its HIP and Triton kernels.",
         "tests.audit.",
         ("tests/audit", "dev/audit", "pkgs/flash-attn", *KERNEL_TOOLS),
     ),

@@ -33,6 +33,21 @@ hipify(os.getcwd(), output_directory=os.getcwd(), extensions=(".h", ".cuh"), hip
 
 
 @dataclass(frozen=True)
+class Cut:
+    """An edit that leaves variants of a kernel out of one file, by `re.sub`."""
+
+    file: str
+    pattern: str
+    replacement: str = ""
+
+    def apply(self, tree: Path) -> None:
+        text, count = re.subn(self.pattern, self.replacement, (tree / self.file).read_text())
+        if not count:
+            raise Failure(f"{self.file} has nothing like {self.pattern}")
+        (tree / self.file).write_text(text)
+
+
+@dataclass(frozen=True)
 class Source:
     """A hipified file and CMake's flags for it, less the targets. Paths start at the build's folder."""
 
@@ -42,7 +57,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Build:
-    """A configured build. Its sources go by their names in vLLM's tree, such as csrc/rocm/attention.cu."""
+    """A configured build. Its sources go by their names in vLLM's tree, such as csrc/cache_kernels.cu.
+
+    One that CMake writes goes by its name in the build's folder, such as rdna_attn/decode_d64_bf16.hip.
+    """
 
     folder: Path
     sources: dict[str, Source]
@@ -50,15 +68,6 @@ class Build:
     def command(self, name: str, target: str) -> list[str]:
         source = self.sources[name]
         return [*hip.toolchain().device_command(target), *source.flags, source.file]
-
-    def without(self, name: str, pattern: str) -> "Build":
-        """This build with the matching text cut out of one source."""
-        source = self.sources[name]
-        file = Path(source.file)
-        text = re.sub(pattern, "", (self.folder / file).read_text())
-        copy = step("hip-excerpts", digest(text), lambda out: (out / file.name).write_text(text)) / file.name
-        excerpt = Source(str(copy), (*source.flags, f"-iquote{file.parent}"))
-        return Build(self.folder, {**self.sources, name: excerpt})
 
     def content_key(self, name: str, target: str) -> str:
         """A key for all that reaches the compiler, so that two builds share what they have in common."""
@@ -106,11 +115,17 @@ def torch_includes() -> list[Path]:
     return [converted, converted / "aten/src", include, include / "torch/csrc/api/include"]
 
 
+def stand_ins() -> Path:
+    """A copy in the cache, so that checkouts share a build."""
+    key = digest(*contents(STAND_INS, ("cmake", "include")))
+    return step("hip-stand-ins", key, lambda out: run("cp", "-rT", "--no-preserve=mode", STAND_INS, out))
+
+
 def cmake_settings() -> dict[str, object]:
     toolchain = hip.toolchain()
     return {
         "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_PROJECT_INCLUDE_BEFORE": STAND_INS / "cmake/Prelude.cmake",
+        "CMAKE_PROJECT_INCLUDE_BEFORE": stand_ins() / "cmake/Prelude.cmake",
         "CMAKE_CXX_COMPILER": toolchain.clang,
         "CMAKE_HIP_COMPILER": toolchain.clang,
         "CMAKE_HIP_FLAGS": shlex.join(toolchain.flags),
@@ -121,7 +136,7 @@ def cmake_settings() -> dict[str, object]:
         "Python_VERSION_MINOR": sys.version_info.minor,
         "Torch_VERSION": importlib.metadata.version("torch").partition("+")[0],
         "TORCH_HIP_VERSION": "{}{:02}".format(*hip.hip_version()),
-        "TORCH_INCLUDE_DIRS": ";".join(map(str, [*torch_includes(), STAND_INS / "include"])),
+        "TORCH_INCLUDE_DIRS": ";".join(map(str, [*torch_includes(), stand_ins() / "include"])),
     }
 
 
@@ -135,11 +150,11 @@ def read_sources(folder: Path) -> Iterator[tuple[str, Source]]:
         words = [word.replace(f"{folder}/", "") for word in shlex.split(entry["command"])]
         if words[-1].endswith(".hip"):
             flags = [word for word in words[1 : words.index("-o")] if not word.startswith("--offload-arch=")]
-            yield originals[words[-1]], Source(words[-1], tuple(flags))
+            yield originals.get(words[-1], words[-1].removeprefix("tree/")), Source(words[-1], tuple(flags))
 
 
 @cache
-def configure(tree: Path) -> Build:
+def configure(tree: Path, cuts: tuple[Cut, ...] = ()) -> Build:
     """The build of a source tree for every GPU target at once, which has each source that any target has."""
     every_target = ";".join(name for name, target in targets.table().items() if target.is_gpu)
     settings = [f"-D{name}={value}" for name, value in cmake_settings().items()]
@@ -147,6 +162,8 @@ def configure(tree: Path) -> Build:
     def make(out: Path) -> None:
         (out / "tree").mkdir()
         run("cp", "-rL", "--no-preserve=mode", *(tree / name for name in BUILD_INPUTS), out / "tree")
+        for cut in cuts:
+            cut.apply(out / "tree")
         toolchain = hip.toolchain()
         variables = {
             "PYTORCH_ROCM_ARCH": every_target,
@@ -159,8 +176,5 @@ def configure(tree: Path) -> Build:
             )
         run(toolchain.cmake, "--build", out, "--target", "hipify_all")
 
-    key = digest(
-        every_target, settings, *contents(tree, BUILD_INPUTS), *contents(STAND_INS, ("cmake", "include"))
-    )
-    folder = step("hip-builds", key, make)
+    folder = step("hip-builds", digest(every_target, settings, cuts, *contents(tree, BUILD_INPUTS)), make)
     return Build(folder, dict(read_sources(folder)))

@@ -34,7 +34,9 @@ def folder() -> Path:
     """Stands where the package `torch` would, with its include, lib and share."""
     torch = installed()
     if (torch / "lib/libtorch_cuda.so").exists():
-        raise Failure("this needs a CPU build of torch, and pip installed one for CUDA; see docs/audit.md")
+        raise Failure(
+            "this needs a CPU build of torch, and pip installed one for CUDA; see dev/audit/README.md"
+        )
 
     def make(out: Path) -> None:
         converted = hip_build.torch_includes()[0]

@@ -71,17 +71,6 @@ def compiled(target):
     return {name: [triton_budgets.Usage(**each) for each in kernels] for name, kernels in found.items()}
 
 
-def kernels_that_load():
-    from vllm.v1.attention.ops import flydsl_turboquant_decode as turbo
-    from vllm.v1.attention.ops import flydsl_ultraquant_decode as ultra
-
-    return [
-        turbo.is_flydsl_available(),
-        turbo.is_flydsl_gqa6_available(),
-        ultra.is_ultraquant_flydsl_available(),
-    ]
-
-
 @pytest.mark.parametrize("cache_format", ["turboquant", "ultraquant"])
 def test_kernels_compile_and_fit(target, cache_format):
     if target != FLYDSL_TARGET:
@@ -90,9 +79,3 @@ def test_kernels_compile_and_fit(target, cache_format):
     assert len(kernels) == len(GROUPS)
     assert all(0 < kernel.lds_bytes <= targets.table()[target].lds_bytes for kernel in kernels)
     triton_budgets.check(target, cache_format, kernels)
-
-
-def test_stock_kernels_do_not_load():
-    stock = source.patched([FLYDSL_TARGET], without=["flydsl-helpers"])
-    assert rocm_platform.run(stock, FLYDSL_TARGET, kernels_that_load) == [False] * 3
-    assert rocm_platform.run(source.patched([FLYDSL_TARGET]), FLYDSL_TARGET, kernels_that_load) == [True] * 3

@@ -22,11 +22,11 @@ BACKENDS = (None, "TRITON_ATTN", "ROCM_ATTN")  # vLLM's own choice, and what use
 STEPS = ([(4096, 1)], [(4096, 1)] * 256, [(4096, 1)] * 16 + [(512, 127)] * 16)
 
 
-def run_model(name):
+def run_model(name, backends=BACKENDS, **options):
     from dev.emulator import triton_dry_run
 
-    for backend in BACKENDS:
-        with triton_dry_run.load(MODELS[name], attention_backend=backend) as model:
+    for backend in backends:
+        with triton_dry_run.load(MODELS[name], attention_backend=backend, **options) as model:
             for step in STEPS:
                 model.step([triton_dry_run.Request(*request) for request in step])
 
@@ -60,7 +60,11 @@ def run_encoders():
         context_attention_fwd(*tensors, starts, lengths, 512, is_causal=False)
 
 
-CASES = {name: partial(run_model, name) for name in MODELS} | {VISION: run_towers, "encoders": run_encoders}
+CASES = {name: partial(run_model, name) for name in MODELS} | {
+    "fp8-cache": partial(run_model, "Llama-3.1-8B", [None], kv_cache_dtype="fp8"),
+    VISION: run_towers,
+    "encoders": run_encoders,
+}
 
 
 def outcome(case):
@@ -80,6 +84,7 @@ def compile_all(target):
     from dev.emulator import triton_dry_run
 
     triton_dry_run.prepare_process()
+    triton_offline.compile_only_what_runs()
     return {name: outcome(case) for name, case in CASES.items()}
 
 
@@ -114,4 +119,6 @@ def test_kernels_compile_and_fit(target, case):
     ],
 )
 def test_each_family_is_reached(target, case, kernel):
+    if (target, kernel) == ("gfx1151", "chunk_gated_delta_rule"):
+        pytest.skip("vLLM has a HIP kernel for this on gfx1151")
     assert any(kernel in each.kernel for each in kernels(target, case))

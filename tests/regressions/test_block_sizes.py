@@ -12,8 +12,8 @@ TRITON_WRITE = "reshape_and_cache_kernel_flash"
 ANY_BLOCK_IS_WRITTEN_NATIVELY = [
     Revert(
         "vllm.v1.attention.backends.rocm_attn:RocmAttentionImpl.do_kv_cache_update",
-        "block_size in (16, 32) and ",
-        "",
+        "block_size in (16, 32)",
+        "True",
     )
 ]
 ANY_BLOCK_IS_READ_NATIVELY = [
