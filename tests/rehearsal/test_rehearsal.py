@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from dev.emulator import made_up_host
-from dev.setup import rehearsal, series
+from dev.setup import rehearsal, series, source
 from dev.setup.workspace import PINS, ROOT
 from vllm_gfx.launch.exposure import GUARD
 from vllm_gfx.smoke import server
@@ -199,6 +200,47 @@ def test_check_gfx906_is_built_with_its_suite_loaded_and_finds_no_card(nix, mode
     hidden = variables(nix) | {"ROCR_VISIBLE_DEVICES": ""}  # This machine may have a card.
     done = subprocess.run(argv, cwd=tmp_path, env=hidden, capture_output=True, text=True)
     assert "no-card" in [finding["id"] for finding in json.loads(done.stdout)["findings"]]
+
+
+def test_a_fork_a_patch_and_a_plugin_reach_the_engine(nix, tmp_path):
+    """The fork is a folder with no metadata, as from git. The plugin brings a transformers of its own."""
+    fork = tmp_path / "fork"
+    shutil.copytree(
+        source.sdist(), fork, ignore=shutil.ignore_patterns("PKG-INFO", "*.egg-info", "_version.py")
+    )
+    (fork / "vllm/forked.txt").write_text("data")
+    (tmp_path / "mine.diff").write_text(
+        "--- /dev/null\n+++ /src/new/vllm/mine.py\n@@ -0,0 +1 @@\n+PATCHED = True\n"
+    )
+    stack = f"""pkgs: (import {json.dumps(str(ROOT / "nix/mkStack.nix"))} {{
+        inherit pkgs;
+        targets = "gfx906";
+        vllmSrc = {fork};
+        withoutPatches = [ "bench-api-key" ];
+        extraPatches = [ {tmp_path}/mine.diff ];
+        extraPythonPackages = _: [ (pkgs.runCommand "plugin" {{ }} ''
+          install -D /dev/null $out/${{pkgs.python3.sitePackages}}/plugin.py
+          install -D /dev/null $out/${{pkgs.python3.sitePackages}}/transformers/__init__.py
+        '') ];
+    }}).package.drvPath"""
+    nixpkgs = f"{nix.flags[-1]}#legacyPackages.x86_64-linux"
+    package = nix.nix("eval", "--raw", "--impure", nixpkgs, "--apply", stack) + "^out"
+    manifest = json.loads((build(nix, package) / "share/vllm-gfx/manifest.json").read_text())
+    program = (
+        "import pathlib, plugin, transformers, vllm.mine\n"
+        "assert transformers.AutoModel and pathlib.Path(vllm.__file__).with_name('forked.txt').exists()\n"
+        "print(vllm.__version__)"
+    )
+    version = output(nix, "shell", package, "-c", "python", "-c", program).splitlines()[-1]
+    assert "+src." in version and version.startswith(manifest["versions"]["vllm"])
+
+
+def test_the_contributors_shell_runs_tests_with_the_checks_tools(nix, tmp_path):
+    build(nix, ".#devShells.x86_64-linux.contributing")
+    shell = ["develop", ".#contributing", "-c", "env", f"XDG_CACHE_HOME={tmp_path}"]
+    said = output(nix, *shell, "scripts/test", "-n0", "--require-tools", "tests/interpreter/test_faults.py")
+    assert " passed" in said
+    assert not {"torch", "dependencies", "tests", "hip"} & {path.name for path in tmp_path.glob("vllm-gfx/*")}
 
 
 def test_the_tool_has_its_completions(nix):
