@@ -30,7 +30,11 @@ let
 in
 mkApp {
   name = "vllm-gfx-update";
-  description = "Move this checkout to another vLLM release";
-  setup = "export PATH=${lib.makeBinPath programs}:$PATH VLLM_GFX_BOOTSTRAP=${wheels.bootstrap} VLLM_GFX_MANIFEST=${manifest}";
+  description = "Move this checkout to another vLLM release, or pin its AITER";
+  setup = ''
+    export PATH=${lib.makeBinPath programs}:$PATH PYTHONPATH=${tree}:${tree}/src:${wheels.build}/${python.sitePackages}
+    export VLLM_GFX_BOOTSTRAP=${wheels.bootstrap} VLLM_GFX_MANIFEST=${manifest}
+  '';
+  loads = [ "dev.upgrade.*" ];
   command = "${python.interpreter} ${tree}/scripts/update";
 }
