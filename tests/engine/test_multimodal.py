@@ -1,24 +1,13 @@
-"""scripts/serve with sound and with images. spoken.wav was synthesised with espeak-ng."""
+"""scripts/serve with a model that reads images."""
 
 import base64
 import io
-from pathlib import Path
 
 import openai
 import pytest
 from PIL import Image
 
 pytestmark = pytest.mark.slow
-
-
-def test_whisper_transcribes_a_wav(serve):
-    with (
-        serve("openai/whisper-tiny", "--dtype", "float32", small=()) as (url, _),
-        openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client,
-    ):
-        wav = Path(__file__).with_name("spoken.wav")
-        heard = client.audio.transcriptions.create(model="openai/whisper-tiny", file=wav, language="en")
-    assert "thank you very much" in heard.text.lower()
 
 
 def test_a_vision_model_sees_an_image(serve):

@@ -32,7 +32,8 @@ in
           ln -s ${host.torch.folder}/{functorch,torch,torchgen,torch-*.dist-info} $out/${sitePackages}
         ''
         // {
-          inherit (final) stdenv;
+          # GCC 12 lacks this flag.
+          stdenv = final.addAttrsToDerivation { hardeningDisable = [ "strictflexarrays1" ]; } final.stdenv;
           cxxdev = empty "cxxdev";
         };
     };
