@@ -49,10 +49,10 @@ in
     below = "8";
   } final.platform.rocmPackages.clr) final.platform.rocmPackages;
 
-  # vLLM's extensions use the stable ABI of torch 2.11.
+  # vLLM compiles models with an argument that torch has from 2.12.
   torch = gfx.requireVersion {
     name = "torch";
-    from = "2.11";
+    from = "2.12";
     below = "3";
   } (lib.warnIf (!lib.elem (lib.versions.majorMinor version) checked) unchecked python3Packages.torch);
 

@@ -102,8 +102,11 @@ def table(name: str) -> str:
     return markdown.table(headings, rows, markdown.marked_up) + "\n"
 
 
+PAGES = ("*.md", "docs/*.md", "dev/**/*.md", "kernels/**/*.md")
+
+
 def pages() -> list[Path]:
-    return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    return sorted(page for pattern in PAGES for page in ROOT.glob(pattern))
 
 
 def rewrite(names: Collection[str]) -> None:

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import os
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
@@ -13,6 +14,7 @@ from dev.setup.workspace import ROOT, Failure, run
 from vllm_gfx_hardware import targets as target_table
 
 SERIES = ROOT / "pkgs/vllm/patches/series.toml"
+LEAVE_OUT = "VLLM_GFX_WITHOUT_PATCH"  # For the test that each patch is needed.
 KINDS = ("cpu", "gpu")
 FIELDS = ("name", "targets", "reason", "upstream", "test")
 
@@ -81,7 +83,7 @@ def select(targets: Collection[str]) -> list[Patch]:
         raise Failure(
             f"{SERIES} lists {', '.join(lost)}, which is not beside it; scripts/save-patch writes one"
         )
-    return chosen
+    return [patch for patch in chosen if patch.name != os.environ.get(LEAVE_OUT)]
 
 
 def apply(patches: Iterable[Patch], tree: Path, *, reverse: bool = False) -> None:

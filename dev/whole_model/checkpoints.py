@@ -83,6 +83,10 @@ def save_random(settings: Mapping[str, Any], folder: Path, dtype: torch.dtype = 
     for name, weight in model.named_parameters():
         if "norm" in name or name.endswith(("_bias", "sinks")):
             weight += torch.rand_like(weight) / 2 - 0.25
+        if name.endswith("q_norm.weight") and config.model_type == "gemma4_text":
+            weight *= (
+                len(weight) ** -0.5
+            )  # It has no other scale, and such sharp attention would magnify every rounding.
     model.to(dtype).save_pretrained(folder)
     return folder
 

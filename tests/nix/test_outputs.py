@@ -112,9 +112,7 @@ def test_the_manifest_and_aiter(evaluate):
     assert mixed["targets"] == ["cpu", "gfx1100"]
 
 
-@pytest.mark.parametrize(
-    ("version", "warns"), [("2.11.0", True), (PINS["torch"]["version"], False), ("2.15.0", True)]
-)
+@pytest.mark.parametrize(("version", "warns"), [(PINS["torch"]["version"], False), ("2.15.0", True)])
 def test_a_torch_that_was_not_checked_is_warned_of(evaluate, version, warns):
     made = f"""((stack {{ targets = [ "gfx906" ]; }}).overrideScope (_: _: {{
         platform.python3Packages.torch.version = "{version}";
@@ -130,3 +128,21 @@ def test_a_torch_that_was_not_checked_is_warned_of(evaluate, version, warns):
 def test_a_wrong_argument_names_what_is_allowed(evaluate, argument, message):
     with pytest.raises(Failure, match=message):
         evaluate(f'(stack {{ targets = [ "cpu" ]; {argument} }}).package.drvPath')
+
+
+def test_a_new_gpu_is_one_entry(evaluate, checkout):
+    table = checkout / "src/vllm_gfx_hardware/targets.toml"
+    entry = table.read_text().partition("[targets.gfx1030]")[2].partition("\n\n")[0]
+    table.write_text(f"{table.read_text()}\n[targets.gfx1039]{entry}\n")
+    twin, new = evaluate(f"""
+        let
+          made = flakeAt "{checkout}";
+          names = lib.concatMap (kind: lib.attrNames made.${{kind}}.x86_64-linux) [ "packages" "apps" "devShells" "checks" ];
+          of = target: {{
+            outputs = map (lib.replaceStrings [ target ] [ "" ]) (lib.filter (lib.hasInfix target) names);
+            built = removeAttrs made.packages.x86_64-linux."vllm-${{target}}".manifest.content [ "targets" ];
+            evaluates = lib.isString made.apps.x86_64-linux."serve-${{target}}".program;
+          }};
+        in map of [ "gfx1030" "gfx1039" ]""")
+    assert new == twin
+    assert "serve-" in new["outputs"]

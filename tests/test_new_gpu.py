@@ -1,0 +1,33 @@
+"""A made-up target with gfx1030's facts gets all that gfx1030 does. tests/nix has the flake's half."""
+
+from dataclasses import replace
+
+import pytest
+
+from dev.emulator import rocm_platform
+from dev.setup import series, source
+from patches.test_gates import facts, observe
+from vllm_gfx_hardware import targets
+from vllm_gfx_kernels import choice
+
+TWIN, NEW = "gfx1030", "gfx1039"
+
+
+@pytest.fixture(autouse=True)
+def new_entry(monkeypatch):
+    for table in (targets.table(), targets.chips()):
+        monkeypatch.setitem(table, NEW, replace(table[TWIN], name=NEW))
+
+
+def test_it_gets_the_same_patches():
+    assert series.select([NEW]) == series.select([TWIN])
+
+
+def test_it_gets_the_same_kernels():
+    kernels = [each for each in vars(choice).values() if isinstance(each, choice.Tuned)]
+    assert [each.is_for(targets.facts(NEW)) for each in kernels] == [True] * len(kernels) != []
+    assert all(each.is_for(targets.facts(TWIN)) for each in kernels)
+
+
+def test_the_engine_gives_it_the_same_defaults():
+    assert rocm_platform.run(source.patched([NEW]), NEW, observe) == facts(TWIN)
