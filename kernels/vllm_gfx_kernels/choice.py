@@ -3,8 +3,13 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from vllm_gfx_hardware.targets import Target
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
 
 
 @dataclass(frozen=True)
@@ -13,7 +18,7 @@ class Tuned:
     is_for: Callable[[Target], bool]
 
     def is_switched_off(self) -> bool:
-        return os.environ.get(self.switch, "").strip().lower() in ("1", "true", "yes", "on")
+        return is_set(self.switch)
 
 
 def is_not_cdna(gpu: Target) -> bool:
@@ -30,7 +35,8 @@ ATTENTION = Tuned("VLLM_GFX_STOCK_ATTENTION", lambda gpu: gpu.lacks_matrix_unit)
 TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: bool(gpu.wave))
 
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)
-SWITCHES = {each.switch: each.is_switched_off for each in (*IN_HIP, ATTENTION, TILES)}
+ROUNDING = "VLLM_GFX_ROUND_TO_INT8"
+SWITCHES = {name: partial(is_set, name) for name in (ROUNDING, *(each.switch for each in (*IN_HIP, ATTENTION, TILES)))}
 """As vLLM's table of variables takes them, which puts them in the key of torch.compile's cache."""
 
 

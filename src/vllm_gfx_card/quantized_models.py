@@ -147,6 +147,7 @@ class GptOss(Checkpoint):
             "architectures": ["GptOssForCausalLM"],
             "model_type": "gpt_oss",
             "num_local_experts": self.experts,
+            "tie_word_embeddings": False,
             "quantization_config": self.format.config() | ignored,
         }
 

@@ -1,0 +1,25 @@
+"""Rounds a 16-bit matrix to the 8-bit integers that our kernels read."""
+
+import torch
+from torch import Tensor
+
+from vllm_gfx_kernels.quantized.launch import Format, Matrix
+
+GROUPS = (128, 64, 32)
+ROWS_AT_ONCE = 4096  # A whole lm_head in float32 would take several GB.
+
+
+def to_int8(weight: Tensor) -> Matrix | None:
+    """None for a shape that the kernels do not take."""
+    rows, columns = weight.shape
+    group = next((size for size in GROUPS if columns % size == 0), None)
+    if group is None or rows % 4:
+        return None
+    values, scales = weight.new_empty(rows, columns, dtype=torch.uint8), weight.new_empty(rows, columns // group)
+    for start in range(0, rows, ROWS_AT_ONCE):
+        part = slice(start, start + ROWS_AT_ONCE)
+        groups = weight[part].float().unflatten(1, (-1, group))
+        # A smaller scale would lose bits in float16.
+        scales[part] = (groups.abs().amax(-1) / 127).clamp(min=2**-17)
+        values[part] = (groups / scales[part, :, None]).round().clamp(-128, 127).add(128).flatten(1)
+    return Matrix(values, scales, None, Format.INT8, 1, group)

@@ -1,0 +1,68 @@
+"""VLLM_GFX_ROUND_TO_INT8, and what it costs."""
+
+import pytest
+import torch
+
+from dev.setup.workspace import ROOT
+from dev.whole_model.layers import run_cases
+from vllm_gfx_card import reference
+from vllm_gfx_card.quantized_models import LAYER, GptOss, load
+from vllm_gfx_card.quantized_weights import MXFP4
+from vllm_gfx_kernels import choice
+from vllm_gfx_kernels.quantized import rounding
+
+
+def restored(matrix):
+    return (matrix.weights.double() - 128) * matrix.scales.double().repeat_interleave(matrix.group_columns, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("columns", "group"), [(256, 128), (576, 64), (96, 32)])
+def test_each_weight_is_within_half_a_step(columns, group, dtype, monkeypatch):
+    monkeypatch.setattr(rounding, "ROWS_AT_ONCE", 8)
+    weight = (reference.normal(20, columns, seed=0) * torch.logspace(-6, 2, 20)[:, None]).to(dtype)
+    weight[3] = 0
+    matrix = rounding.to_int8(weight)
+    steps = matrix.scales.double().repeat_interleave(group, 1)
+    assert ((restored(matrix) - weight.double()).abs() <= 0.51 * steps).all()
+    assert matrix.can_multiply
+
+
+def test_a_shape_that_the_kernels_do_not_take_is_left():
+    assert [rounding.to_int8(torch.ones(shape).half()) for shape in ((6, 128), (8, 72))] == [None, None]
+
+
+def gpt_oss(ran):
+    checkpoint = GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16)
+    weight, x = reference.normal(128, 128, seed=0).bfloat16() / 11, reference.normal(2, 128, seed=1).bfloat16()
+    given = {"lm_head.weight": weight[:64].clone(), f"{LAYER}.self_attn.o_proj.weight": weight}
+    given[f"{LAYER}.self_attn.o_proj.bias"] = torch.ones(128).bfloat16()
+    model = load(checkpoint, "cpu", tensors=checkpoint.tensors() | given)
+    exact = x.double() @ weight.double().T
+    errors = reference.error(model.layer.attn.o_proj(x)[0], exact + 1), reference.error(model.whole.compute_logits(x), exact[:, :64])
+    rounded = [name.rpartition(".")[2] for name, each in model.whole.named_modules() if hasattr(each, "rounded_weight")]
+    return {"rounded": sorted(rounded), "error": max(errors), "ran": ran.count("gfx_quantized_dense")}
+
+
+def test_the_switch_rounds_what_is_left_in_16_bits():
+    found = run_cases("gfx906", {"": gpt_oss}, {choice.ROUNDING: " True"})[""]
+    assert not isinstance(found, str), found
+    assert (found["rounded"], found["ran"]) == (["lm_head", "o_proj", "qkv_proj"], 2)
+    assert found["error"] < reference.limit(torch.bfloat16)
+
+
+@pytest.mark.slow
+@pytest.mark.network
+def test_smollm2s_perplexity_hardly_moves():
+    import transformers
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
+    tokens = torch.tensor([transformers.AutoTokenizer.from_pretrained(name).encode((ROOT / "LICENSE").read_text())[:1024]])
+    before = float(model(tokens, labels=tokens).loss.exp())
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.weight = torch.nn.Parameter(restored(rounding.to_int8(layer.weight.half())).float(), False)
+    after = float(model(tokens, labels=tokens).loss.exp())
+    print(f"perplexity {before:.3f}, and {after:.3f} when rounded")
+    assert before != after < 1.01 * before
