@@ -84,9 +84,8 @@ def save_random(settings: Mapping[str, Any], folder: Path, dtype: torch.dtype = 
         if "norm" in name or name.endswith(("_bias", "sinks")):
             weight += torch.rand_like(weight) / 2 - 0.25
         if name.endswith("q_norm.weight") and config.model_type == "gemma4_text":
-            weight *= (
-                len(weight) ** -0.5
-            )  # It has no other scale, and such sharp attention would magnify every rounding.
+            # It has no other scale, and such sharp attention would magnify every rounding.
+            weight *= len(weight) ** -0.5
     model.to(dtype).save_pretrained(folder)
     return folder
 

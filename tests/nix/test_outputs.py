@@ -137,7 +137,8 @@ def test_a_new_gpu_is_one_entry(evaluate, checkout):
     twin, new = evaluate(f"""
         let
           made = flakeAt "{checkout}";
-          names = lib.concatMap (kind: lib.attrNames made.${{kind}}.x86_64-linux) [ "packages" "apps" "devShells" "checks" ];
+          kinds = [ "packages" "apps" "devShells" "checks" ];
+          names = lib.concatMap (kind: lib.attrNames made.${{kind}}.x86_64-linux) kinds;
           of = target: {{
             outputs = map (lib.replaceStrings [ target ] [ "" ]) (lib.filter (lib.hasInfix target) names);
             built = removeAttrs made.packages.x86_64-linux."vllm-${{target}}".manifest.content [ "targets" ];
