@@ -9,7 +9,8 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from vllm_gfx_card.quantized_weights import E2M1, FP8_BLOCKS, FP8_CHANNELS, MXFP4, W8A16, Format, Kind, Matrix
+from vllm_gfx_card.quantized_weights import E2M1, FP8_BLOCKS, FP8_CHANNELS, MXFP4, W8A16, Format, Matrix
+from vllm_gfx_kernels.quantized.launch import Format as Kind
 
 FORMATS = {
     "int4": Format("awq", group=32, zeros=True),

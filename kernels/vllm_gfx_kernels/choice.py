@@ -36,7 +36,9 @@ TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: bool(gpu.wave))
 
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)
 ROUNDING = "VLLM_GFX_ROUND_TO_INT8"
-SWITCHES = {name: partial(is_set, name) for name in (ROUNDING, *(each.switch for each in (*IN_HIP, ATTENTION, TILES)))}
+SWITCHES = {
+    name: partial(is_set, name) for name in (ROUNDING, *(each.switch for each in (*IN_HIP, ATTENTION, TILES)))
+}
 """As vLLM's table of variables takes them, which puts them in the key of torch.compile's cache."""
 
 

@@ -34,13 +34,23 @@ def test_a_shape_that_the_kernels_do_not_take_is_left():
 
 def gpt_oss(ran):
     checkpoint = GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16)
-    weight, x = reference.normal(128, 128, seed=0).bfloat16() / 11, reference.normal(2, 128, seed=1).bfloat16()
+    weight, x = (
+        reference.normal(128, 128, seed=0).bfloat16() / 11,
+        reference.normal(2, 128, seed=1).bfloat16(),
+    )
     given = {"lm_head.weight": weight[:64].clone(), f"{LAYER}.self_attn.o_proj.weight": weight}
     given[f"{LAYER}.self_attn.o_proj.bias"] = torch.ones(128).bfloat16()
     model = load(checkpoint, "cpu", tensors=checkpoint.tensors() | given)
     exact = x.double() @ weight.double().T
-    errors = reference.error(model.layer.attn.o_proj(x)[0], exact + 1), reference.error(model.whole.compute_logits(x), exact[:, :64])
-    rounded = [name.rpartition(".")[2] for name, each in model.whole.named_modules() if hasattr(each, "rounded_weight")]
+    errors = (
+        reference.error(model.layer.attn.o_proj(x)[0], exact + 1),
+        reference.error(model.whole.compute_logits(x), exact[:, :64]),
+    )
+    rounded = [
+        name.rpartition(".")[2]
+        for name, each in model.whole.named_modules()
+        if hasattr(each, "rounded_weight")
+    ]
     return {"rounded": sorted(rounded), "error": max(errors), "ran": ran.count("gfx_quantized_dense")}
 
 
@@ -58,7 +68,9 @@ def test_smollm2s_perplexity_hardly_moves():
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
-    tokens = torch.tensor([transformers.AutoTokenizer.from_pretrained(name).encode((ROOT / "LICENSE").read_text())[:1024]])
+    tokens = torch.tensor(
+        [transformers.AutoTokenizer.from_pretrained(name).encode((ROOT / "LICENSE").read_text())[:1024]]
+    )
     before = float(model(tokens, labels=tokens).loss.exp())
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):

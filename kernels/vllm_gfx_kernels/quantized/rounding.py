@@ -15,7 +15,10 @@ def to_int8(weight: Tensor) -> Matrix | None:
     group = next((size for size in GROUPS if columns % size == 0), None)
     if group is None or rows % 4:
         return None
-    values, scales = weight.new_empty(rows, columns, dtype=torch.uint8), weight.new_empty(rows, columns // group)
+    values, scales = (
+        weight.new_empty(rows, columns, dtype=torch.uint8),
+        weight.new_empty(rows, columns // group),
+    )
     for start in range(0, rows, ROWS_AT_ONCE):
         part = slice(start, start + ROWS_AT_ONCE)
         groups = weight[part].float().unflatten(1, (-1, group))

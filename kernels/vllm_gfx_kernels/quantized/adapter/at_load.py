@@ -31,7 +31,9 @@ def round_layers(model: torch.nn.Module) -> None:
     if not choice.is_set(choice.ROUNDING):
         return
     if not is_on(choice.INTEGER_LINEAR):
-        raise ValueError(f"{choice.ROUNDING} needs our integer kernels, which this GPU does not use. Unset it.")
+        raise ValueError(
+            f"{choice.ROUNDING} needs our integer kernels, which this GPU does not use. Unset it."
+        )
     layers: list[Any] = [each for each in model.modules() if isinstance(each, LAYERS)]
     for layer in (each for each in layers if type(each.quant_method) in PLAIN):
         weight = layer.weight.data
