@@ -6,7 +6,7 @@ import io
 import json
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -149,8 +149,12 @@ def answer(data: bytes) -> None:
             return Body([(1, data)])
 
     async def ask() -> None:
-        tried = [*kinds.TRIALS.values(), checks.logprobs, checks.streaming, tool_call.check, Client.models]
-        for check in (*tried, partial(running.speed, load=suite.Load(1, prompts=1, warmups=0))):
+        tried: list[Callable[[Client], Awaitable[object]]] = [
+            *kinds.TRIALS.values(),
+            *(checks.logprobs, checks.streaming, tool_call.check, Client.models),
+            partial(running.speed, load=suite.Load(1, prompts=1, warmups=0)),
+        ]
+        for check in tried:
             with contextlib.suppress(Failure, tool_call.NotTried):
                 await check(Canned("", None, None))
 

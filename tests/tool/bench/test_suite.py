@@ -101,7 +101,8 @@ def test_cases_are_chosen_by_name():
 def test_a_recipe_is_for_a_target_and_its_loads_fit_its_context(folder):
     assert folder.name in targets.table()
     cases = suite.load(folder, {})
-    assert {case.entry.config for case in cases} == {file.name for file in folder.glob("*.yaml")}
+    benchmarks = {file.name for file in folder.glob("*.yaml") if not file.name.startswith("daily")}
+    assert {case.entry.config for case in cases} == benchmarks
     for case in cases:
         assert case.entry.load.input_tokens + case.entry.load.output_tokens <= case.flags["max-model-len"]
 
