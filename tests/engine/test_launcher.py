@@ -83,13 +83,17 @@ def start(tmp_path, env):
         leader.wait()
 
 
-def complete(server, port, prompt):
+def wait_for_health(server, port):
     def is_healthy():
         assert server.poll() is None, server.log.read_text()
         with contextlib.suppress(httpx.TransportError):
             return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
 
     wait_until(is_healthy, server.log)
+
+
+def complete(server, port, prompt):
+    wait_for_health(server, port)
     body = {"prompt": prompt, "temperature": 0, "max_tokens": 16, "ignore_eos": True}
     url = f"http://127.0.0.1:{port}/v1/completions"
     return httpx.post(url, json=body, timeout=PATIENCE_SECONDS, trust_env=False).raise_for_status().json()
@@ -163,6 +167,11 @@ def test_every_socket_is_on_loopback(start, tmp_path, parallel):
     moe = {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", **experts}
     (tmp_path / "config.json").write_text(json.dumps(TINY | (moe if "-dp" in parallel else {})))
     with private_network(named="192.0.2.77"):
-        server = start(tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", *parallel)
-        assert complete(server, 8000, [1, 2, 3])["usage"]["completion_tokens"] == 16
+        # With this variable set at all, the CPU engine lets data-parallel ranks share a NUMA node.
+        words = [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", *parallel]
+        words += ["--data-parallel-coordinator-startup-timeout-seconds", PATIENCE_SECONDS]
+        server = start(*words, VLLM_CPU_SIM_MULTI_NUMA="0")
+        wait_for_health(
+            server, 8000
+        )  # The CPU engine starts experts over several ranks, but cannot run them.
         assert listening() == {"127.0.0.1"}
