@@ -21,7 +21,7 @@ OWN_FLAGS = re.compile(
     r"|allowed-.*|profiler-config|(kv|ec)-events-config|model|distributed-executor-backend)"
 )
 SHARED_VARIABLES = re.compile(
-    r"NCCL_(ALGO|PROTO)|VLLM_(BATCH_INVARIANT|PP_LAYER_PARTITION|USE_V2_MODEL_RUNNER|ROCM_(USE|QUICK)_.*)"
+    r"NCCL_(ALGO|PROTO)|VLLM_(BATCH_INVARIANT|PP_LAYER_PARTITION|ROCM_(USE|QUICK)_.*)"
 )
 
 
