@@ -49,7 +49,7 @@ def load_modules(folder: Path) -> list[str]:
     for name in names:
         importlib.import_module(name)
     for extension in folder.glob("extension.so"):
-        torch.ops.load_library(extension)  # type: ignore[no-untyped-call]
+        torch.ops.load_library(extension)
     return names
 
 
