@@ -64,7 +64,8 @@ def operators(
     rocm: Rocm, target: str, tree: Path, modules: Iterable[Path], folder: Path
 ) -> dict[str, list[str]]:
     """What rocm_operators finds, in a copy of the patched source that has the modules in it."""
-    shutil.copytree(tree / "vllm", folder / "vllm", copy_function=os.link)
+    for name in ("vllm", "vllm.egg-info"):
+        shutil.copytree(tree / name, folder / name, copy_function=os.link)
     for module in modules:
         (folder / "vllm" / module.name).symlink_to(module)
     run(
