@@ -51,7 +51,7 @@ def _code_objects(module_text: str) -> list[bytes]:
 def capture() -> Iterator[list[bytes]]:
     """The code objects of the `flyc.jit` functions called inside the block, filled in as it ends."""
     jit_function = importlib.import_module("flydsl.compiler.jit_function").JitFunction
-    call, called = jit_function.__call__, {}
+    call, called = jit_function._compile_or_execute, {}
 
     def noting(function: Any, *args: Any, **kwargs: Any) -> Any:
         called[id(function)] = function
@@ -60,7 +60,7 @@ def capture() -> Iterator[list[bytes]]:
     found: list[bytes] = []
     no_stream = importlib.import_module("flydsl.expr").Stream(None)
     with (
-        patch.object(jit_function, "__call__", noting),
+        patch.object(jit_function, "_compile_or_execute", noting),
         patch("torch.cuda.current_stream", lambda: no_stream),
     ):
         yield found
