@@ -1,1 +1,1 @@
-"""What scripts/counts prints. Each tuned path is a module with a TITLE, a NOTE and a function `rows`."""
+"""What scripts/counts prints. Each section is a module with a function `text`, and an entry in page.py."""

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 from unittest.mock import patch
 
+from dev.counts import table
 from dev.counts.figures import Figures, Row, compiled, executed
 from dev.emulator import interpreter, rocm_platform, triton_offline
 from dev.emulator.triton_launch import execute
@@ -13,10 +14,9 @@ from dev.setup import source
 from vllm_gfx import codeobject
 from vllm_gfx_card.unified import Batch
 
-TITLE = "Attention"
 NOTE = (
-    "TRITON_ATTN in fp16, for one KV head of one sequence: a decode with 2,048 keys, and a prefill of 32 "
-    "tokens with 256 keys. Stock is `VLLM_GFX_STOCK_ATTENTION=1`. The KiB are those of K and V, and a "
+    "This is TRITON_ATTN in fp16, for one KV head of one sequence: a decode with 2,048 keys, and a prefill of 32 "
+    "tokens with 256 keys. Stock is vLLM's kernel with its own tiles. The KiB are those of K and V, and a "
     "decode's instructions include the merging of its segments. In a prefill, each workgroup reads the keys."
 )
 SWITCH = "VLLM_GFX_STOCK_ATTENTION"
@@ -42,8 +42,6 @@ def measure(batch: Batch, target: str) -> Figures:
     with triton_offline.capture() as launches:
         attend()
     figures = of_launch(launches[0])
-    if target != "gfx906":
-        return figures
     total, read = interpreter.Counts(), 0
     for launch in launches:
         counts = execute(launch)
@@ -60,7 +58,7 @@ def measure_all(target: str) -> dict[str, list[dict[str, Any]]]:
     for step, lengths in STEPS.items():
         for model, (size, group, block_size) in MODELS.items():
             for stock in ("1", "0"):
-                with patch.dict(os.environ, {SWITCH: stock}):
+                with patch.dict(os.environ, {SWITCH: stock, "VLLM_GFX_STOCK_TILES": stock}):
                     figures = measure(Batch((lengths,), group, 1, size, block_size), target)
                 found.setdefault(f"{step}, {model} (head {size})", []).append(asdict(figures))
     return found
@@ -72,3 +70,7 @@ def rows() -> Iterator[Row]:
             source.patched([target]), target, measure_all, target
         ).items():
             yield Row(case, target, Figures(**stock), Figures(**ours))
+
+
+def text() -> str:
+    return table.section(NOTE, rows())

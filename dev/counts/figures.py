@@ -1,4 +1,4 @@
-"""What one launch costs: read from its code object and, on gfx906, counted in the interpreter."""
+"""What one launch costs: read from its code object and counted in the interpreter."""
 
 from dataclasses import dataclass, replace
 
@@ -28,7 +28,7 @@ SGPR_GRANULE = 16
 
 @dataclass(frozen=True)
 class Figures:
-    """The last two are None for a launch that was not run."""
+    """The last two are None until the launch has been run."""
 
     spills: int
     waves: float

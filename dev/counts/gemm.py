@@ -5,16 +5,17 @@ from collections.abc import Iterator
 
 import torch
 
+from dev.counts import table
 from dev.counts.figures import Figures, Row, compiled, executed
 from dev.emulator import hip_host, our_hip
 from vllm_gfx import codeobject
 from vllm_gfx_card.layers import LAYERS
 
-TITLE = "Unquantised linear layers"
 NOTE = (
     "These are in fp16. The first workgroup of each launch is run, against the weights of the outputs that it "
     "writes. Stock calls rocBLAS, which is not counted."
 )
+CASES = ("Qwen3-4B qkv", "Qwen3-4B down", "Qwen3-30B-A3B router")
 
 
 def measure(target: str, shape: tuple[int, int], batch: int) -> Figures:
@@ -28,6 +29,11 @@ def measure(target: str, shape: tuple[int, int], batch: int) -> Figures:
 
 
 def rows() -> Iterator[Row]:
-    for layer, shape in LAYERS.items():
-        for batch in (1, 5, 8):
-            yield Row(f"{layer}, batch {batch}", "gfx906", None, measure("gfx906", shape, batch))
+    for target in ("gfx906", "gfx1030"):
+        for layer in CASES:
+            for batch in (1, 8):
+                yield Row(f"{layer}, batch {batch}", target, None, measure(target, LAYERS[layer], batch))
+
+
+def text() -> str:
+    return table.section(NOTE, rows())

@@ -8,19 +8,18 @@ from typing import Any
 
 import torch
 
-from dev.counts import int4_launches
+from dev.counts import int4_launches, table
 from dev.counts.figures import Figures, Row
 from dev.emulator import rocm_platform, triton_offline
 from dev.setup import source
 from vllm_gfx_card.layers import QUANTISABLE
 from vllm_gfx_card.quantized_models import vllm
 
-TITLE = "4-bit linear layers"
 NOTE = (
-    "fp16, one token, groups of 128. Stock is `awq_gemm_kernel` for AWQ, and `triton_w4a16_gemm_kernel` for "
-    "GPTQ and compressed-tensors. The first workgroup of each launch is run, against its share of the "
-    "weights, scales and zero points. Several of stock's lanes ask for the same bytes, so its bytes read "
-    "are more than memory has to deliver."
+    "This is one token in fp16, with groups of 128. Stock is `awq_gemm_kernel` for AWQ, and "
+    "`triton_w4a16_gemm_kernel` for GPTQ and compressed-tensors. The first workgroup of each launch is run, "
+    "against its share of the weights, scales and zero points. Several of stock's lanes ask for the same "
+    "bytes, so its bytes read are more than memory has to deliver."
 )
 GROUP = 128
 CASES = {
@@ -33,7 +32,7 @@ CASES = {
 }
 
 
-def stock(target: str, method: str, layer: str) -> dict[str, Any]:
+def stock(method: str, layer: str) -> dict[str, Any]:
     outputs, inputs = QUANTISABLE[layer]
     x = torch.zeros(1, inputs, dtype=torch.float16)
     weights, zeros = (
@@ -46,12 +45,12 @@ def stock(target: str, method: str, layer: str) -> dict[str, Any]:
     else:
         module = vllm("model_executor.kernels.linear.mixed_precision.triton_w4a16")
         start = partial(module._triton_w4a16_gemm_impl, x, *stored, GROUP)
-    return asdict(int4_launches.tritons(target, stored, start, lambda launch: 1 / math.prod(launch.grid)))
+    return asdict(int4_launches.tritons(stored, start, lambda launch: 1 / math.prod(launch.grid)))
 
 
 def all_stock(target: str) -> list[dict[str, Any]]:
     triton_offline.install(target)
-    return [stock(target, *case) for case in CASES[target]]
+    return [stock(*case) for case in CASES[target]]
 
 
 def rows() -> Iterator[Row]:
@@ -62,3 +61,7 @@ def rows() -> Iterator[Row]:
             x = torch.zeros(1, QUANTISABLE[layer][1], dtype=torch.float16)
             ours = int4_launches.ours(target, "quantized_gemm", x, stored, False)
             yield Row(f"{method}, {layer}", target, Figures(**figures), ours)
+
+
+def text() -> str:
+    return table.section(NOTE, rows())

@@ -32,19 +32,21 @@ def bytes_of_a_matrix(stored: Stored) -> int:
     return sum(each.nbytes for each in present(stored)) // (len(stored[0]) if stored[0].dim() == 3 else 1)
 
 
-def ours(target: str, operator: str, x: torch.Tensor, stored: Stored, *others: object) -> Figures:
+def first(target: str, operator: str, x: torch.Tensor, stored: Stored, *others: object) -> hip_host.Call:
     matrix = *stored, 0, 1, x.size(1) // stored[1].size(-1)
-    call = hip_host.call(operator, x, None, *matrix, None, *others, groups=slice(1))
+    return hip_host.call(operator, x, None, *matrix, None, *others, target=target, groups=slice(1))
+
+
+def ours(target: str, operator: str, x: torch.Tensor, stored: Stored, *others: object) -> Figures:
+    call = first(target, operator, x, stored, *others)
     code = codeobject.parse(our_hip.code_object("quantized", target).read_bytes())
     figures = compiled(code, call.launch.name, math.prod(call.launch.block), call.launch.dynamic_lds)
-    if target != "gfx906":
-        return figures
     read = sum(call.traffic(each).read for each in present(stored))
     return executed(figures, call.counts, read=read, needed=bytes_of_a_matrix(stored) / call.launch.grid[1])
 
 
 def tritons(
-    target: str, stored: Stored, start: Callable[[], object], share: Callable[[triton_offline.Launch], float]
+    stored: Stored, start: Callable[[], object], share: Callable[[triton_offline.Launch], float]
 ) -> Figures:
     """`share` is how much of a matrix the first workgroup needs."""
     with triton_offline.capture() as launches:
@@ -52,8 +54,6 @@ def tritons(
     (launch,) = launches
     code = codeobject.parse(launch.code_object)
     figures = compiled(code, launch.name, launch.workgroup_size, launch.metadata.shared)
-    if target != "gfx906":
-        return figures
     counts, addresses = execute(launch, groups=slice(1)), {each.data_ptr() for each in present(stored)}
     read = sum(
         counts.buffers[f"argument {index}"].read

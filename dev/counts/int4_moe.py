@@ -8,16 +8,15 @@ from typing import Any
 
 import torch
 
-from dev.counts import int4_launches
+from dev.counts import int4_launches, table
 from dev.counts.figures import Figures, Row
 from dev.emulator import rocm_platform, triton_offline
 from dev.setup import source
 from dev.whole_model.operators import moe_align_block_size
 from vllm_gfx_card.quantized_models import vllm
 
-TITLE = "4-bit MoE decode"
 NOTE = (
-    "fp16, one token of Qwen3-30B-A3B, which chooses 8 experts. Stock is `fused_moe_kernel_gptq_awq`. "
+    "This is one token of Qwen3-30B-A3B in fp16, which chooses 8 experts. Stock is `fused_moe_kernel_gptq_awq`. "
     "The first workgroup of each launch is run, against its share of an expert's weights, scales and zeros."
 )
 EXPERTS, TOP_K = 128, 8
@@ -46,7 +45,7 @@ CASES = {
 }
 
 
-def stock(target: str, case: Case) -> dict[str, Any]:
+def stock(case: Case) -> dict[str, Any]:
     """With the arguments that TritonWNA16Experts gives its launcher."""
     module = vllm("model_executor.layers.fused_moe.fused_moe")
     (x, stored, factors), rows, blocks = case.operands(), SHAPES[case.layer][0], [0, case.group]
@@ -64,13 +63,13 @@ def stock(target: str, case: Case) -> dict[str, Any]:
         block_shape=blocks,
     )
     return asdict(
-        int4_launches.tritons(target, stored, start, lambda launch: launch.constants["BLOCK_SIZE_N"] / rows)
+        int4_launches.tritons(stored, start, lambda launch: launch.constants["BLOCK_SIZE_N"] / rows)
     )
 
 
 def all_stock(target: str) -> list[dict[str, Any]]:
     triton_offline.install(target)
-    return [stock(target, case) for case in CASES[target]]
+    return [stock(case) for case in CASES[target]]
 
 
 def rows() -> Iterator[Row]:
@@ -82,3 +81,7 @@ def rows() -> Iterator[Row]:
             yield Row(
                 f"{case.method} in groups of {case.group}, {case.layer}", target, Figures(**figures), ours
             )
+
+
+def text() -> str:
+    return table.section(NOTE, rows())

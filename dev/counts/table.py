@@ -27,6 +27,6 @@ def cells(row: Row) -> list[str]:
     ]
 
 
-def section(title: str, note: str, rows: Iterable[Row]) -> str:
+def section(note: str, rows: Iterable[Row]) -> str:
     header = ["case", "target", *(heading for heading, _ in COLUMNS.values())]
-    return markdown.joined(f"### {title}", note, markdown.table(header, map(cells, rows)))
+    return markdown.joined(note, markdown.table(header, map(cells, rows)))

@@ -2,12 +2,16 @@
 
 import re
 
+import numpy as np
 import pytest
 
-from dev.counts import figures, table
+from dev.counts import figures, page, table
 from dev.counts.figures import Figures, Row
+from dev.counts.step import sample
+from dev.emulator import interpreter
 from dev.setup import hip
 from dev.setup.workspace import run
+from interpreter import small_kernels
 from vllm_gfx import codeobject
 
 # The highest VGPR and SGPR that a kernel uses, its bytes of LDS, and its threads.
@@ -37,7 +41,37 @@ def test_the_table_has_stock_beside_ours():
         Row("run", "gfx906", Figures(12, 4.0, 61.27, 1.2), Figures(0, 2.5, 9.0, 1.0)),
         Row("only compiled", "gfx1030", None, Figures(0, 16.0)),
     ]
-    assert table.section("A path", "A note.", rows).splitlines()[-2:] == [
+    assert table.section("A note.", rows).splitlines()[-2:] == [
         "| run | gfx906 | 61.3 → 9.0 | 12 → 0 | 4 → 2.5 | 1.20 → 1.00 |",
         "| only compiled | gfx1030 | - → - | - → 0 | - → 16 | - → - |",
     ]
+
+
+def test_the_page_is_current():
+    assert page.stale(page.PAGE.read_text()) == [], "run: scripts/counts --write"
+
+
+def test_a_section_goes_stale_with_what_it_rests_on(monkeypatch):
+    empty = "".join(f"Before.\n<!-- counts: {name} 0 -->\nOld.\n<!-- end -->\n" for name in page.RESTS_ON)
+    text = page.renewed(empty, "gemm", page.current_hash("gemm"), r"New \1.")
+    assert set(page.RESTS_ON) - set(page.stale(text)) == {"gemm"}
+    assert (text.count(r"New \1."), text.count("Old.")) == (1, len(page.RESTS_ON) - 1)
+    monkeypatch.setitem(page.RESTS_ON, "gemm", page.RESTS_ON["gemm"][1:])
+    assert "gemm" in page.stale(text)
+
+
+def test_every_pattern_that_a_section_rests_on_finds_a_file():
+    assert [each for patterns in page.RESTS_ON.values() for each in patterns if not page.files([each])] == []
+
+
+def test_a_sample_is_close_to_the_whole_launch_and_writes_nothing():
+    """The work grows along x, as in causal attention, and every workgroup reads the same weights."""
+    program = small_kernels.build("""KERNEL sums(const f32* weights, f32* out) {
+      for (u32 i = 0; i <= GROUP; i++) out[THREAD] = out[THREAD] * 2 + weights[64 * i + THREAD];
+    }""")
+    weights, out = np.ones((32, 64), np.float32), np.zeros(64, np.float32)
+    cost = sample.cost(program, "sums", (32, 32), [64], [weights, out], 0)
+    assert not out.any()
+    counts = interpreter.launch(program, "sums", grid=(32, 32), block=64, arguments=[weights, out])
+    assert cost.instructions == pytest.approx(counts.vector_instructions, rel=0.05)
+    assert cost.read == weights.nbytes + out.nbytes

@@ -1,0 +1,70 @@
+"""Takes each model through its three steps."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from dev.counts.step import CONTEXT, MODELS, STEPS, STREAMS, TARGET, Costs
+from dev.counts.step.sample import Cost
+from dev.counts.step.tally import Tally
+from dev.emulator import rocm_platform, triton_offline
+from dev.models import check, checkpoints, engine
+from dev.models.gpu import Gpu
+from dev.setup.workspace import Failure
+from dev.whole_model import memory
+
+OPTIONS = {
+    "compilation_config": {"mode": 0, "cudagraph_mode": "NONE"},
+    "async_scheduling": False,  # So that one call is one step.
+    "enable_prefix_caching": False,
+    "max_model_len": 2 * CONTEXT,
+    "max_num_seqs": STREAMS,
+    "max_num_batched_tokens": STREAMS * CONTEXT,
+    "kv_cache_memory_bytes": check.CACHE_BYTES,
+}
+
+
+def count(gpu: Gpu, name: str) -> dict[str, Any]:
+    format, plain = MODELS[name]
+    settings = checkpoints.config(name, format, is_cut=False)
+    if plain:
+        settings["quantization_config"]["modules_to_not_convert"] += plain
+    gpu.tensors = tally = Tally(TARGET)
+    vars(gpu).update(launched=tally.triton)
+    found = {}
+    with engine.start(gpu, settings, ["--language-model-only"], **OPTIONS) as started:
+        modes = torch.overrides._get_current_function_mode_stack()
+        tally.host = next(mode for mode in modes if isinstance(mode, memory.GpuIsHost))
+
+        def step(kind: str, requests: int) -> None:
+            with tally.step() as costs:
+                answered = [each for each in started.llm.step() if not each.finished]
+            if len(answered) != requests:
+                raise Failure(
+                    f"{name}'s step of {kind} answered {len(answered)} requests, and not {requests}"
+                )
+            found[kind] = {kernel: asdict(cost) for kernel, cost in costs.items()}
+
+        one, several, prefill = STEPS
+        started.add("0", started.prompt(CONTEXT, 7))
+        step(prefill, 1)
+        step(one, 1)
+        for number in range(1, STREAMS):
+            started.add(str(number), started.prompt(CONTEXT, 7))
+        started.answer(str(STREAMS - 1))
+        step(several, STREAMS)
+    return found
+
+
+def count_all() -> dict[str, dict[str, Costs]]:
+    """It takes over the process."""
+    gpu = check.pretend(TARGET)
+    triton_offline.compile_only_what_runs()
+    return {
+        name: {
+            step: {kernel: Cost(**cost) for kernel, cost in costs.items()}
+            for step, costs in rocm_platform.forked(count, gpu, name).items()
+        }
+        for name in MODELS
+    }
