@@ -1,6 +1,9 @@
 """Takes each model through its three steps."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +13,6 @@ from dev.counts.step.sample import Cost
 from dev.counts.step.tally import Tally
 from dev.emulator import rocm_platform, triton_offline
 from dev.models import check, checkpoints, engine
-from dev.models.gpu import Gpu
 from dev.setup.workspace import Failure
 from dev.whole_model import memory
 
@@ -21,11 +23,14 @@ OPTIONS = {
     "max_model_len": 2 * CONTEXT,
     "max_num_seqs": STREAMS,
     "max_num_batched_tokens": STREAMS * CONTEXT,
-    "kv_cache_memory_bytes": check.CACHE_BYTES,
+    "kv_cache_memory_bytes": 8 * 2**30,
 }
 
 
-def count(gpu: Gpu, name: str) -> dict[str, Any]:
+def count(name: str) -> dict[str, Any]:
+    """It takes over the process."""
+    gpu = check.pretend(TARGET)
+    triton_offline.compile_only_what_runs()
     format, plain = MODELS[name]
     settings = checkpoints.config(name, format, is_cut=False)
     if plain:
@@ -58,13 +63,11 @@ def count(gpu: Gpu, name: str) -> dict[str, Any]:
 
 
 def count_all() -> dict[str, dict[str, Costs]]:
-    """It takes over the process."""
-    gpu = check.pretend(TARGET)
-    triton_offline.compile_only_what_runs()
+    with ProcessPoolExecutor(len(MODELS), multiprocessing.get_context("fork")) as processes:
+        found = processes.map(partial(rocm_platform.forked, count), MODELS)
     return {
         name: {
-            step: {kernel: Cost(**cost) for kernel, cost in costs.items()}
-            for step, costs in rocm_platform.forked(count, gpu, name).items()
+            step: {kernel: Cost(**cost) for kernel, cost in costs.items()} for step, costs in steps.items()
         }
-        for name in MODELS
+        for name, steps in zip(MODELS, found, strict=True)
     }
