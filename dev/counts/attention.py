@@ -25,9 +25,9 @@ STEPS = {"decode": (1, 2048), "prefill": (32, 256)}
 MODELS = {
     "Llama-3.2-1B": (64, 4, 16),
     "Qwen3-4B": (128, 4, 16),
-    "Qwen3-30B-A3B": (128, 8, 16),
     "Qwen3.5-35B-A3B": (256, 8, 1056),
 }
+CASES = {"gfx906": list(MODELS), "gfx1030": ["Qwen3-4B"]}
 CACHES = ("key_cache", "value_cache")
 
 
@@ -56,7 +56,8 @@ def measure_all(target: str) -> dict[str, list[dict[str, Any]]]:
     triton_offline.compile_only_what_runs()
     found: dict[str, list[dict[str, Any]]] = {}
     for step, lengths in STEPS.items():
-        for model, (size, group, block_size) in MODELS.items():
+        for model in CASES[target]:
+            size, group, block_size = MODELS[model]
             for stock in ("1", "0"):
                 with patch.dict(os.environ, {SWITCH: stock, "VLLM_GFX_STOCK_TILES": stock}):
                     figures = measure(Batch((lengths,), group, 1, size, block_size), target)
@@ -65,7 +66,7 @@ def measure_all(target: str) -> dict[str, list[dict[str, Any]]]:
 
 
 def rows() -> Iterator[Row]:
-    for target in ("gfx906", "gfx1030"):
+    for target in CASES:
         for case, (stock, ours) in rocm_platform.run(
             source.patched([target]), target, measure_all, target
         ).items():
