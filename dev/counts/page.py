@@ -16,8 +16,12 @@ DOT, QUANTISED = (
     (f"{KERNELS}/*.h", f"{KERNELS}/quantized/*.h*"),
 )
 ATTENTION = (f"{KERNELS}/attention/[kl]*.py",)
+LAUNCHERS = tuple(
+    f"{KERNELS}/{each}.py"
+    for each in ("*/launch", "*/adapter", "*/adapter/experts", "*/adapter/linear", "tiles/__init__")
+)
 RESTS_ON = {
-    "step": (f"{KERNELS}/**/*.py", *DOT, *QUANTISED, "dev/counts/step"),
+    "step": (*LAUNCHERS, *ATTENTION, *DOT, *QUANTISED, "dev/counts/step/*.py"),
     "peer": (*DOT, *QUANTISED, *ATTENTION, "dev/counts/peer.py", "dev/counts/llama_cpp"),
     "gemm": (*DOT, "dev/counts/gemm.py"),
     "attention": (*ATTENTION, "dev/counts/attention.py"),

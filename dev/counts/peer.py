@@ -15,7 +15,7 @@ from vllm_gfx_hardware import targets
 TARGETS = ("gfx906", "gfx1030")
 ROWS, GROUP = 4096, 128
 FEW_TOKENS = ((1, 768), (1, 2048), (1, 4096), (1, 9728), (8, 2048), (8, 4096))
-PREFILLS = (2048, 4096)
+PREFILLS = (2048,)
 ATTENTION = (
     (4, 1, 2048),
     (8, 1, 2048),

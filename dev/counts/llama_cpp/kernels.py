@@ -17,8 +17,8 @@ from vllm_gfx_hardware import targets
 NO_FUSION = bytes(80)
 TILE_ROWS, TILE_TOKENS, TILE_BLOCK = 128, 64, 128  # Of mul_mat_q.
 HEAD = 128
-# The errors allowed, as a share of the largest value. The second is for sums that are kept in fp16.
-EXACT, IN_HALVES = 1e-6, 1e-2
+# The errors allowed, as a share of the largest value. That of a sum in fp16 grows with the root of its length.
+EXACT, IN_HALVES = 1e-6, 2**-10
 
 
 @dataclass(frozen=True)
@@ -139,5 +139,5 @@ def attention(target: str, group: int, queries: int, keys: int) -> Run:
     name = f"15flash_attn_tileILi128ELi128ELi{tile}ELi{group}ELb0E"
     counts = launch(name, target, arguments, grid=queries // tile, width=32)
     weights = np.exp(q @ k.T.astype(float) * HEAD**-0.5 + mask[:, None])
-    check("flash_attn_tile", out, weights @ v / weights.sum(-1, keepdims=True), IN_HALVES)
+    check("flash_attn_tile", out, weights @ v / weights.sum(-1, keepdims=True), IN_HALVES * keys**0.5)
     return Run(counts, k.nbytes + v.nbytes, 2 * q.size * keys)

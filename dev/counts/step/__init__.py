@@ -48,7 +48,7 @@ def text() -> str:
         "depth, with no weights. The router chooses experts at random.",
         "A cell is **launches / megabytes read / millions of vector instructions**. A launch is scaled up from "
         f"about {WORKGROUPS} of its workgroups. The bytes read from an array are those that the lanes load, up to "
-        "the array's size.",
+        "the array's size. The KV cache is large, so a prefill's keys count each time that they are loaded.",
         "The interpreter does not have rocBLAS, vLLM's HIP operators or torch's own kernels. Those rows have `-` "
         "for their instructions, one launch for each call, and the size of their inputs for the bytes. The model "
         "is not compiled here, so a server launches fewer: Inductor fuses many norms and small operators.",

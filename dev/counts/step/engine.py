@@ -3,7 +3,7 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from dev.counts.step.sample import Cost
 from dev.counts.step.tally import Tally
 from dev.emulator import rocm_platform, triton_offline
 from dev.models import check, checkpoints, engine
+from dev.models.gpu import Gpu
 from dev.setup.workspace import Failure
 from dev.whole_model import memory
 
@@ -27,10 +28,16 @@ OPTIONS = {
 }
 
 
-def count(name: str) -> dict[str, Any]:
-    """It takes over the process."""
+@cache
+def pretend_gpu() -> Gpu:
+    """It takes over the process, and forks inherit it."""
     gpu = check.pretend(TARGET)
     triton_offline.compile_only_what_runs()
+    return gpu
+
+
+def count(name: str) -> dict[str, Any]:
+    gpu = pretend_gpu()
     format, plain = MODELS[name]
     settings = checkpoints.config(name, format, is_cut=False)
     if plain:
@@ -63,6 +70,7 @@ def count(name: str) -> dict[str, Any]:
 
 
 def count_all() -> dict[str, dict[str, Costs]]:
+    pretend_gpu()
     with ProcessPoolExecutor(len(MODELS), multiprocessing.get_context("fork")) as processes:
         found = processes.map(partial(rocm_platform.forked, count), MODELS)
     return {

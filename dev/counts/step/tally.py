@@ -126,14 +126,14 @@ class Tally(Hollow):
         )
 
     def triton(self, launch: triton_offline.Launch) -> None:
-        """Outside the model a kernel keeps the books of the batch, or samples, so it really runs."""
+        """Outside the model a kernel prepares the batch, or samples, so it really runs."""
         if self.host is None or not min(launch.grid):
             return
         with plainly():
             if not is_in_model():
                 counts = triton_launch.execute(launch, reachable=self.host.reachable())
                 if self.costs is not None:
-                    self.costs["the batch's books, and sampling"] += Cost(
+                    self.costs["preparing the batch, and sampling"] += Cost(
                         1, counts.memory.read, counts.vector_instructions
                     )
             elif self.costs is not None:
