@@ -73,7 +73,8 @@ def version(root: Path) -> str:
 
 def complete(root: Path) -> None:
     """Add the links that Debian's installer makes, and an empty file for each library that was left out."""
-    for name in ("lib", "lib64"):
+    # Ninja looks for libstdc++ under include, and would compile everything again on not finding it.
+    for name in ("include", "lib", "lib64"):
         if not (root / name).exists():
             (root / name).symlink_to(f"usr/{name}")
     for file in (root / debian.LIBRARIES).glob("cmake/*/*.cmake"):
