@@ -18,11 +18,13 @@ from dev.emulator.interpreter.wave import Action, Wave
 
 # The numbers in a lane's registers.
 ELEMENTS: dict[str, Callable[[Array], Array]] = {
+    "f32": lambda words: words.view(np.float32),
     "f16": lambda words: words.view(np.float16),
     "bf16": lambda words: from_bf16(words.view(np.uint16)),
     "i8": lambda words: words.view(np.int8),
     "u8": lambda words: words.view(np.uint8),
 }
+BYTES = {"f32": 4, "f16": 2, "bf16": 2, "iu8": 1}
 
 
 def words(operands: Operands, count: int) -> Reader:
@@ -43,7 +45,7 @@ def product(size: int, depth: int, element: str, operands: Operands) -> Action:
     """D = A B + C, where D is `size` by `size`. Every lane takes part, whatever EXEC says."""
     chip, is_integer = operands.chip, element == "iu8"
     is_doubled = chip.generation == 11  # Both halves of the wave hold the whole of A and B.
-    inputs = size * depth * (1 if is_integer else 2) // 4 // (size if is_doubled else chip.lanes)
+    inputs = size * depth * BYTES[element] // 4 // (size if is_doubled else chip.lanes)
     outputs, dtype = size * size // chip.lanes, np.int32 if is_integer else np.float32
     first = operands.use(operands.take(), outputs, vector=True, write=True)
     a, b, c = (words(operands, count) for count in (inputs, inputs, outputs))
@@ -93,5 +95,6 @@ BUILDERS: dict[str, Callable[[Operands], Action]] = {
         f"v_mfma_f32_{size}x{size}x{depth}{element}": partial(product, size, depth, element)
         for size, depth, element in ((32, 8, "f16"), (16, 16, "f16"), (32, 4, "bf16"), (16, 8, "bf16"))
     },
+    **{f"v_mfma_f32_{n}x{n}x{64 // n}f32": partial(product, n, 64 // n, "f32") for n in (16, 32)},
     "v_dot4_i32_iu8": dot4,
 }
