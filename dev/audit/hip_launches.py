@@ -23,6 +23,7 @@ class Launch:
 ALWAYS_USED = ("csrc/attention/merge_attn_states.cu", "csrc/cache_kernels.cu")
 PAGED = "csrc/rocm/attention_paged_attn_h128_{}.cu"
 SKINNY = "csrc/rocm/skinny_gemms_{}.cu"
+SKINNY_HEADER = "csrc/rocm/skinny_gemms.cuh"
 INT4 = "csrc/rocm/skinny_gemms_int4.cuh"
 
 LAUNCHES = (
@@ -72,4 +73,7 @@ CUTS = (
     ),
     Cut(INT4, r"\A", '#pragma clang diagnostic ignored "-Wunused-variable"\n'),  # Those that chose a tile.
     Cut("csrc/rocm/rdna_attn_instances.cuh", r"std::size\(k\w+Configs\)", "3"),
+    # Debian's HIP 6.4 has no __syncwarp, and its clang stores no float in this way.
+    Cut(SKINNY_HEADER, r"__syncwarp\(\)", "__builtin_amdgcn_wave_barrier()"),
+    Cut(SKINNY_HEADER, r"__scoped_atomic_store_n\(&glbl", "__scoped_atomic_store_n((int*)&glbl"),
 )

@@ -57,7 +57,7 @@ def test_ngram_gives_an_acceptance_length_and_lm_eval_a_score(tool):
     more = f"accuracy = {{ task = 'capitals', folder = '{RECIPES / 'tasks'}' }}"
     status, report = tool("bench", "--repeats", "1", config="smollm2-ngram.yaml", more=more)
     [run] = report["cases"][0]["runs"]
-    assert (status, run["error"], run["runner"]) == (0, None, "V1")
+    assert (status, run["error"], run["runner"]) == (0, None, None)
     assert (run["speed"]["input_tokens"], run["speed"]["output_tokens"]) == (64, 256)
     assert 1 < run["speed"]["acceptance_length"] <= 4
     assert (run["accuracy"]["samples"], run["accuracy"]["value"] > 0.4) == (24, True)

@@ -26,8 +26,6 @@ from vllm_gfx.smoke.transport import Failure
 
 T = TypeVar("T")
 REQUEST_SECONDS = 600
-RUNNERS = {"Using V2 Model Runner": "V2", "Initializing a V1 LLM engine": "V1"}
-"""Both runners log the second line, and V1 has none of its own."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,7 @@ def now() -> str:
 
 def runner(log: Path) -> str | None:
     with log.open("rb") as stream:
-        text = "".join(line.text for line in read(stream) if any(words in line.text for words in RUNNERS))
-    return next((name for words, name in RUNNERS.items() if words in text), None)
+        return "V2" if any("Using V2 Model Runner" in line.text for line in read(stream)) else None
 
 
 def with_first_error(message: str, log: Path) -> str:
