@@ -18,7 +18,6 @@ from vllm_gfx.bench import sanity, tools
 from vllm_gfx.bench.results import Run
 from vllm_gfx.bench.suite import Case
 from vllm_gfx.explain.diagnose import UNKNOWN, diagnose
-from vllm_gfx.explain.lines import read
 from vllm_gfx.explain.quote import quote
 from vllm_gfx.smoke import server, warden
 from vllm_gfx.smoke.client import Client
@@ -36,11 +35,6 @@ class Limits:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def runner(log: Path) -> str | None:
-    with log.open("rb") as stream:
-        return "V2" if any("Using V2 Model Runner" in line.text for line in read(stream)) else None
 
 
 def with_first_error(message: str, log: Path) -> str:
@@ -127,7 +121,7 @@ class Measurement:
                         run = replace(run, accuracy=score)
                 except Failure as failure:  # Read the log now: stopping the server makes errors of its own.
                     run = replace(run, error=with_first_error(quote(str(failure)), log))
-        return replace(run, runner=runner(log))
+        return run
 
     async def check(self, own: server.Server) -> None:
         client, entry = Client(own.url, own.api_key, REQUEST_SECONDS, model=own.name), self.case.entry

@@ -52,7 +52,7 @@ class Run:
     error: str | None = None
     """Why it failed, or None if it passed."""
     runner: str | None = None
-    """vLLM's model runner, V1 or V2, or None if the log does not say."""
+    """V1 or V2, in a result from a vLLM that had two model runners."""
     speed: Speed | None = None
     accuracy: Score | None = None
 

@@ -51,15 +51,15 @@ def accuracy(case: Case | None) -> str:
 
 def rows(results: Results) -> list[list[str]]:
     """The heading, then a row for each case."""
-    heading = ["case", "status", "runs", "TTFT ms", "decode tok/s", "tokens in/out", "acceptance", "runner"]
-    return [[*heading, "accuracy"]] + [
+    heading = ["case", "status", "runs", "TTFT ms", "decode tok/s", "tokens in/out", "acceptance", "accuracy"]
+    return [heading] + [
         [
             case.name,
             "failed" if case.error is not None else "passed" if case.runs else "not run",
             str(len(case.runs)),
             mean(case, lambda speed: speed.ttft_ms),
             mean(case, lambda speed: speed.decode_tokens_per_s),
-            *(cell(case) for cell in (tokens, acceptance, runner, accuracy)),
+            *(cell(case) for cell in (tokens, acceptance, accuracy)),
         ]
         for case in results.cases
     ]

@@ -62,7 +62,7 @@ def saved():
 
 def test_a_case_is_measured_and_recorded():
     more = 'load.image_size = 64\nmin_acceptance_length = 2\naccuracy = { task = "sums", shots = 20 }'
-    suite(case("one", more, log="Using V2 Model Runner", figures={"spec_decode_acceptance_length": 2.5}))
+    suite(case("one", more, figures={"spec_decode_acceptance_length": 2.5}))
     result = tool("bench", ".", "--build", "serve", "--repeats", "2", "--json")
     assert result.exit_code == 0, result.output
     assert result.stdout == Path("bench-results.json").read_text()
@@ -70,7 +70,7 @@ def test_a_case_is_measured_and_recorded():
     assert "madeUpSecret" not in result.output
     first, second = saved()["one"].runs
     assert (first.speed.ttft_ms, first.speed.decode_tokens_per_s, first.speed.input_tokens) == (100, 50, 1280)
-    assert (first.speed.acceptance_length, first.runner) == (2.5, "V2")
+    assert first.speed.acceptance_length == 2.5
     assert (first.accuracy, second.accuracy) == (results.Score("sums", "acc,strict", 0.9, 0.01, 900), None)
     assert json.loads(result.stdout)["build"]["manifest"]["versions"]["vllm"] == "0.0"
     assert calls("serve")[0]["config"] == "hf-token: madeUpSecret\nmodel: made-up/model\n"
