@@ -6,11 +6,13 @@ import io
 import json
 import os
 import struct
+from argparse import Namespace
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import click
@@ -21,7 +23,10 @@ from dev.setup.workspace import ROOT
 from vllm_gfx import addresses, card_names, cli, codeobject, markdown, redaction
 from vllm_gfx.bench import running, suite
 from vllm_gfx.bench.schema import Invalid
+from vllm_gfx.cluster.group import Group
+from vllm_gfx.cluster.link import Link
 from vllm_gfx.codeobject import container
+from vllm_gfx.engine import guard
 from vllm_gfx.explain.diagnose import describe, diagnose
 from vllm_gfx.smoke import checks, kinds, tool_call, typed
 from vllm_gfx.smoke.client import Client
@@ -161,6 +166,32 @@ def answer(data: bytes) -> None:
     asyncio.run(ask())
 
 
+def headers(data: bytes) -> None:
+    given = list(zip((b"host", b"origin", b"authorization"), data.split(b"\n"), strict=False))
+    for keys in ([], ["a key"]):
+        flags = Namespace(api_key=keys, uds=None, host="127.0.0.1", allowed_origins=[])
+        refused = guard.refusal({"type": "http", "method": "POST", "path": "/", "headers": given}, flags)
+        assert refused or not keys or data.split(b"\n")[2].endswith(b" a key")
+
+
+def greeting(data: bytes) -> None:
+    """What a stranger says to a waiting head."""
+
+    async def admit() -> None:
+        reader = asyncio.StreamReader()
+        reader.feed_data(data)
+        reader.feed_eof()
+        link = Link(reader, Mock(get_extra_info=lambda name: Mock() if name == "socket" else ["a peer"]))
+        match await link.receive():
+            case {"rank": int(link_rank), "identity": dict(identity)}:
+                link.rank = link_rank
+                Group(Mock(nodes=2), {"model": "a"}).admit(link, identity)
+
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        asyncio.run(admit())
+    assert "\x1b" not in said.getvalue()
+
+
 def bundle(image: bytes) -> bytes:
     name = b"hipv4-amdgcn-amd-amdhsa--gfx906"
     return container.PLAIN + struct.pack("<4Q", 1, 56 + len(name), len(image), len(name)) + name + image
@@ -228,4 +259,6 @@ PARSERS = {
     "results": Parser(result_file, [json.dumps(json.loads((RELEASED / "results.json").read_bytes()))]),
     "code object": Parser(code_object, [ELF, bundle(ELF), container.COMPRESSED + b"\2\0\1\0" + bytes(20)]),
     "answer": Parser(answer, [json.dumps(ANSWER)]),
+    "headers": Parser(headers, ["[::1]:8000\nhttp://a.example\nBearer a key", "localhost\nnull"]),
+    "greeting": Parser(greeting, [json.dumps({"rank": 1, "identity": {"model": "a", "protocol": "2"}})]),
 }
