@@ -31,7 +31,7 @@ def build_json(build: Build) -> dict[str, Any]:
 def plan_json(plan: Plan) -> dict[str, Any]:
     return {
         "gpus": [gpu_json(each.gpu) | {"runs_as": each.runs_as} for each in plan.choice.routes],
-        "env": plan.env,
+        "env": redaction.data(plan.env),
         "unset": plan.unset,
         "argv": list(redaction.command(plan.argv)),
         "findings": [finding.json() for finding in plan.findings],
@@ -79,7 +79,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield from fit_lines(plan.fit)
     if not has_error(plan.findings):
         for setting in plan.settings:
-            yield row("set", f"{setting.name}={setting.value}", setting.why)
+            yield row("set", f"{setting.name}={redaction.text(setting.value)}", setting.why)
         if plan.unset:
             yield row("unset", " ".join(plan.unset), "that mask takes their place")
         for addition in plan.additions:

@@ -117,7 +117,10 @@ def test_the_users_own_settings_stay(plan):
     assert env["GLOO_SOCKET_IFNAME"] == "lo" and not {"NCCL_SOCKET_IFNAME", "VLLM_MEDIA_CONNECTOR"} & set(env)
 
 
-@pytest.mark.parametrize(("theirs", "ours"), [("", "vllm_gfx"), ("a,b", "a,b,vllm_gfx"), ("vllm_gfx", None)])
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("", "vllm_gfx"), ("a,b", "a,b,vllm_gfx"), ("vllm_gfx", None), ("hf_" + "a" * 20, "***,vllm_gfx")],
+)
 def test_a_list_of_plugins_does_not_switch_ours_off(plan, theirs, ours):
     assert plan(VLLM_PLUGINS=theirs)["env"].get("VLLM_PLUGINS") == ours
 
