@@ -23,6 +23,9 @@ group = utils.stateless_init_torch_distributed_process_group("127.0.0.1", 20001,
 parallel_state.init_world_group = lambda *_, **__: Mock(world_size=1)
 parallel_state._node_count = lambda _: 1
 parallel_state.init_distributed_environment(1, 0, "tcp://127.0.0.1:20002", 0, "gloo")
+from vllm.v1.fault_tolerance.engine_core_sentinel import EngineCoreSentinel
+recovered = Mock(**{"parallel_config.cpu_distributed_timeout_seconds": 60})
+EngineCoreSentinel._rebuild_dp_store(recovered, "127.0.0.1", 20003, True, 1)
 """
 
 
