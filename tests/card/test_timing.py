@@ -27,9 +27,9 @@ def test_a_side_wins_only_beyond_the_spread_and_the_margin(ours, stock, verdict)
 )
 def test_only_the_stock_side_has_the_switch(ours, stock, verdict):
     def take(module, environment):
-        return dict.fromkeys(module.CASES, stock if environment.get(gemm.SWITCH) == "1" else ours)
+        return dict.fromkeys(module.CASES, stock if environment.get(gemm.TUNED.switch) == "1" else ours)
 
-    timings = timing.run("gfx906", {gemm.SWITCH: "1"}, ["gemm"], take)
+    timings = timing.run("gfx906", {gemm.TUNED.switch: "1"}, ["gemm"], take)
     assert {each.case: each.verdict for each in timings} == dict.fromkeys(gemm.CASES, verdict)
 
 
@@ -46,4 +46,4 @@ def test_every_switch_is_timed_on_gfx906():
     assert set(choice.SWITCHES) - {choice.ROUNDING} == {
         module.TUNED.switch for module in timing.paths("gfx906").values()
     }
-    assert not timing.paths("gfx942")
+    assert list(timing.paths("gfx942")) == ["tiles"]

@@ -10,6 +10,17 @@ let
     pname: version: script:
     runCommand "stand-in-${pname}" { inherit pname version; } "mkdir -p $out/${sitePackages}\n${script}";
   empty = pname: standIn pname "0" "";
+
+  # A library that lets our extension link and load. Its functions do nothing.
+  idle =
+    file: functions:
+    "echo '${toString (map (name: "long ${name}(void) { return 0; }") functions)}' | cc -shared -x c - -o ${file}";
+
+  # What it links is loaded with this machine's C library, which is older than the compiler's.
+  clang = final.writeShellScript "clang++" ''
+    [[ " $* " == *" -shared "* ]] && set -- "$@" -L"''${0%/llvm/bin/*}/lib" -nodefaultlibs -l:libc_nonshared.a
+    exec ${host.hip.compiler} "$@"
+  '';
 in
 {
   pkgsRocm = final;
@@ -38,16 +49,26 @@ in
         };
     };
 
-  # The compiler and the headers are Debian's, so the kernel checks really run. There is no runtime.
+  # The compiler and the headers are Debian's, so the kernel checks really run. The runtime does nothing.
   rocmPackages =
     lib.genAttrs [ "aotriton" "hipblas" "hipblas-common" "hipcc" "hipcub" "rccl" "rocprim" "rocthrust" ] empty
     // {
       clr = standIn "clr" "7.2.0" ''
         mkdir -p $out/llvm/bin
+        ${idle "$out/lib/libtorch_hip.so" [ "aoti_torch_get_current_cuda_stream" ]}
+        ${idle "$out/lib/libamdhip64.so" [
+          "__hipPopCallConfiguration"
+          "__hipPushCallConfiguration"
+          "__hipRegisterFatBinary"
+          "__hipRegisterFunction"
+          "__hipUnregisterFatBinary"
+          "hipGetErrorString"
+          "hipGetLastError"
+          "hipLaunchKernel"
+        ]}
         ln -s ${host.hip.rocm}/{include,share} $out
         ln -s ${host.hip.bin}/{ld.lld,llvm-*,clang-offload-bundler} $out/llvm/bin
-        printf '#!/bin/sh\nexec %s "$@"\n' ${lib.escapeShellArg host.hip.compiler} > $out/llvm/bin/clang++
-        chmod +x $out/llvm/bin/clang++
+        install ${clang} $out/llvm/bin/clang++
       '';
       llvm.llvm = empty "llvm";
       rocm-device-libs = standIn "rocm-device-libs" "0" ''
