@@ -40,7 +40,8 @@ def step(requests):
         return SamplerOutput(torch.zeros(len(rows), 3).int(), None, None, counts, counts)
 
     runner = SimpleNamespace(
-        model=SimpleNamespace(compute_logits=lambda hidden: hidden),
+        model_state=SimpleNamespace(compute_sample_logits=lambda hidden: hidden),
+        masked_token_ids=None,
         batch_sharder=None,
         sampler=sampler,
         rejection_sampler=sampler,
