@@ -66,8 +66,6 @@ def spread(times: Sequence[float]) -> str:
 
 
 def of_timings(timings: Sequence[Data]) -> str:
-    if not timings:
-        return "## Timings\n\nThis target has no tuned path."
     rows = (
         [each["path"], each["case"], spread(each["ours_us"]), spread(each["stock_us"]), each["verdict"]]
         for each in timings
