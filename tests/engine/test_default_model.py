@@ -10,13 +10,13 @@ import openai
 import pytest
 from click.testing import CliRunner
 
-from dev.setup import debian
+from dev.setup import debian, small_model
 from dev.setup.workspace import ROOT
 from vllm_gfx.cli import main
 from vllm_gfx.smoke import server
 from vllm_gfx.smoke.checks import CHECKS
 
-MODEL, EMBEDDER = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
+MODEL, EMBEDDER = small_model.NAME, "sentence-transformers/all-MiniLM-L6-v2"
 ASKED = [{"role": "user", "content": "How warm is it in Paris?"}]
 # No model would guess these values, so only a grammar can make it give them.
 SCHEMA = {
@@ -30,7 +30,7 @@ CALLS = [{"station": "x7"}, {"station": "q9"}]
 
 @pytest.fixture(scope="module")
 def served(serve):
-    with serve() as url_and_log:
+    with serve("--revision", small_model.REVISION) as url_and_log:
         yield url_and_log
 
 

@@ -10,9 +10,8 @@ import time
 import httpx
 import psutil
 import pytest
-from huggingface_hub import snapshot_download
 
-from dev.setup import engine
+from dev.setup import engine, small_model
 from dev.setup.workspace import ROOT
 from tool.launch.private_network import listening, private_network
 from vllm_gfx.explain.diagnose import diagnose
@@ -137,9 +136,7 @@ def test_a_dead_engine_is_a_failure(start, tmp_path):
 
 @pytest.mark.slow
 def test_two_nodes_answer_as_one_and_a_killed_worker_is_a_clear_failure(start):
-    model = snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]
-    )
+    model = small_model.download()
     words = [model, "--dtype", "float32", "--max-model-len", "256", "--kv-cache-memory-bytes", "100M"]
     prompt = "The capital of France is"
     with private_network():

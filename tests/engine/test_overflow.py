@@ -8,7 +8,8 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, BertConfig, LlamaConfig
 
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from dev.setup import small_model
+
 WORD, CURE = " poison", "--dtype bfloat16"
 SIZE = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 2}
@@ -23,7 +24,7 @@ REQUESTS = {
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return AutoTokenizer.from_pretrained(TOKENIZER)
+    return AutoTokenizer.from_pretrained(small_model.NAME, revision=small_model.REVISION)
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ let
   # A library that lets our extension link and load. Its functions do nothing.
   idle =
     file: functions:
-    "echo '${toString (map (name: "long ${name}(void) { return 0; }") functions)}' | cc -shared -x c - -o ${file}";
+    "echo '${toString (map (name: "long ${name}(void) { return 0; }") functions)}' | ${final.stdenv.cc}/bin/cc -shared -x c - -o ${file}";
 
   # What it links is loaded with this machine's C library, which is older than the compiler's.
   clang = final.writeShellScript "clang++" ''

@@ -11,16 +11,14 @@ import httpx
 import openai
 import psutil
 import pytest
-from huggingface_hub import snapshot_download
 
 from dev.emulator import made_up_host
-from dev.setup import rehearsal, series, source
+from dev.setup import rehearsal, series, small_model, source
 from dev.setup.workspace import PINS, ROOT
 from vllm_gfx.launch.exposure import GUARD
 from vllm_gfx.smoke import server
 
 HERE = Path(__file__).parent
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = ["--enforce-eager", "--max-model-len=1024", "--kv-cache-memory-bytes=200000000"]
 # Nothing of the tests' own environment may help.
 KEPT = ("HOME", "TMPDIR")
@@ -33,11 +31,7 @@ def nix():
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    snapshot_download(
-        MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"], local_dir=folder
-    )
-    return str(folder)
+    return small_model.download(str(tmp_path_factory.mktemp("model")))
 
 
 def variables(nix):

@@ -8,10 +8,9 @@ import tempfile
 import httpx
 import psutil
 import pytest
-from huggingface_hub import snapshot_download
 
 from dev.emulator.made_up_host import MI50, RX_7900, put
-from dev.setup import engine, wheels
+from dev.setup import engine, small_model, wheels
 from dev.setup.workspace import ROOT, digest, step
 from tool.launch.private_network import private_network
 
@@ -57,9 +56,7 @@ def with_ray():
 
 @pytest.fixture(scope="module")
 def model():
-    return snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]
-    )
+    return small_model.download()
 
 
 @pytest.fixture
