@@ -57,7 +57,7 @@ def our_extension(rocm: Rocm, target: str, folder: Path) -> list[Path]:
     write_stand_in(rocm, (), folder)
     compiler = [str(rocm.compilers / "clang++"), f"-L{folder}", f"-Wl,-rpath,{folder}"]
     our_kernels.build([target], folder, compiler)
-    return list(folder.glob("extension.so"))
+    return list(folder.glob("*.hip.so"))
 
 
 def operators(

@@ -48,7 +48,7 @@ def load_modules(folder: Path) -> list[str]:
     names = [f"vllm.{module.name.partition('.')[0]}" for module in sorted(folder.glob("vllm/*.so"))]
     for name in names:
         importlib.import_module(name)
-    for extension in folder.glob("extension.so"):
+    for extension in folder.glob("*.hip.so"):
         torch.ops.load_library(extension)
     return names
 

@@ -13,6 +13,8 @@ from vllm_gfx_hardware import targets
 from vllm_gfx_kernels import choice
 
 FOLDER = Path(__file__).parent
+LIBRARY = "operators.hip.so"  # With one dot, Python would take it for a module.
+BUILT_FOR = "operators.targets"
 OLDEST_TORCH = "0x020B000000000000"  # 2.11, whose stable ABI the host code keeps to.
 
 
@@ -38,11 +40,11 @@ def build(names: Iterable[str], folder: Path, compiler: Sequence[str]) -> None:
         libraries = torch_folder() / "lib"
         command = [
             *(*compiler, *flags(), *(f"--offload-arch={name}" for name in needed), "-shared", "--hip-link"),
-            *("-x", "hip", *map(str, sources().values()), "-o", str(folder / "extension.so")),
+            *("-x", "hip", *map(str, sources().values()), "-o", str(folder / LIBRARY)),
             *(f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltorch_cpu", "-ltorch_hip"),
         ]
         subprocess.run(command, check=True)
-        (folder / "extension.targets").write_text(" ".join(needed))
+        (folder / BUILT_FOR).write_text(" ".join(needed))
 
 
 if __name__ == "__main__":

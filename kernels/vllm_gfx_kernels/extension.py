@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_kernels import build, choice
 
-LIBRARY = Path(__file__).with_name("extension.so")
-BUILT_FOR = LIBRARY.with_suffix(".targets")
+LIBRARY = Path(__file__).with_name(build.LIBRARY)
+BUILT_FOR = LIBRARY.with_name(build.BUILT_FOR)
 operators = torch.library.Library("vllm_gfx", "FRAGMENT")
 
 

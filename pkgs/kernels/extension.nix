@@ -26,7 +26,7 @@ runCommand "vllm-gfx-extension-${lib.concatStringsSep "-" targets}" { } ''
   ${python.interpreter} -m vllm_gfx_kernels.build ${lib.concatStringsSep "," targets} $out \
     ${clr}/llvm/bin/clang++ --rocm-path=${clr} --rocm-device-lib-path=${rocmPackages.rocm-device-libs}/amdgcn/bitcode \
     -Wl,-rpath,${clr}/lib
-  if [ -e $out/extension.so ]; then
-    ${python.interpreter} -c 'import sys, torch; torch.ops.load_library(sys.argv[1])' $out/extension.so
-  fi
+  for library in $(find $out -name '*.so'); do
+    ${python.interpreter} -c 'import sys, torch; torch.ops.load_library(sys.argv[1])' $library
+  done
 ''

@@ -1,6 +1,7 @@
 """A GPU that should have our kernels does not start without them."""
 
 import importlib
+import pkgutil
 import sys
 
 import pytest
@@ -45,3 +46,9 @@ def test_an_extension_for_another_gpu_or_a_broken_one_is_named(built_for):
 @pytest.mark.parametrize("gpu", ["gfx942", "gfx90a", "gfx1250"])
 def test_a_gpu_that_uses_none_needs_none(gpu, built_for):
     assert LOAD(gpu) is None
+
+
+def test_python_does_not_take_the_library_for_a_module(tmp_path):
+    """It would hide one of the same name, and fail to import."""
+    (tmp_path / extension.LIBRARY.name).touch()
+    assert not list(pkgutil.iter_modules([str(tmp_path)]))
