@@ -10,13 +10,13 @@ import openai
 import pytest
 from click.testing import CliRunner
 
-from dev.setup import debian, small_model
+from dev.setup import debian
+from dev.setup.small_models import CHAT, EMBEDDER, REVISIONS
 from dev.setup.workspace import ROOT
 from vllm_gfx.cli import main
 from vllm_gfx.smoke import server
 from vllm_gfx.smoke.checks import CHECKS
 
-MODEL, EMBEDDER = small_model.NAME, "sentence-transformers/all-MiniLM-L6-v2"
 ASKED = [{"role": "user", "content": "How warm is it in Paris?"}]
 # No model would guess these values, so only a grammar can make it give them.
 SCHEMA = {
@@ -30,7 +30,7 @@ CALLS = [{"station": "x7"}, {"station": "q9"}]
 
 @pytest.fixture(scope="module")
 def served(serve):
-    with serve("--revision", small_model.REVISION) as url_and_log:
+    with serve("--revision", REVISIONS[CHAT]) as url_and_log:
         yield url_and_log
 
 
@@ -38,7 +38,7 @@ def test_the_official_client_gets_paris(served):
     url, _ = served
     with openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
         reply = client.chat.completions.create(
-            model=MODEL,
+            model=CHAT,
             messages=[{"role": "user", "content": "What is the capital of France?"}],
             temperature=0,
             max_tokens=16,
@@ -51,7 +51,7 @@ def test_openais_client_gets_a_named_call_that_follows_its_schema(served, strict
     tools = [{"type": "function", "function": {"name": "get_weather", "parameters": SCHEMA, **strict}}]
     named = {"type": "function", "function": {"name": "get_weather"}}
     with openai.OpenAI(base_url=f"{served[0]}/v1", api_key="unused") as client:
-        ask = partial(client.chat.completions.create, model=MODEL, tools=tools, temperature=0)
+        ask = partial(client.chat.completions.create, model=CHAT, tools=tools, temperature=0)
         reply = ask(messages=ASKED, tool_choice=named, max_tokens=48)
         call = reply.choices[0].message.tool_calls[0]
         result = {"role": "tool", "tool_call_id": call.id, "content": "20 degrees"}
@@ -66,7 +66,7 @@ def test_openais_client_gets_a_named_call_that_follows_its_schema(served, strict
 def test_anthropics_client_gets_one_too(served, strict):
     with anthropic.Anthropic(base_url=served[0], api_key="unused") as client:
         reply = client.messages.create(
-            model=MODEL,
+            model=CHAT,
             messages=ASKED,
             tools=[{"name": "get_weather", "input_schema": SCHEMA, **strict}],
             tool_choice={"type": "tool", "name": "get_weather"},
@@ -81,16 +81,19 @@ def test_anthropics_client_gets_one_too(served, strict):
 def test_it_shares_one_address_with_an_embedder(served, serve, tmp_path):
     haproxy = debian.unpack("haproxy", ["haproxy"], ["usr/sbin/haproxy"]) / "usr/sbin/haproxy"
     address = f"{server.LOOPBACK}:{server.free_port()}"
-    with serve(EMBEDDER, small=[]) as (embedder, _), (tmp_path / "log").open("wb") as log:
+    with (
+        serve(EMBEDDER, "--revision", REVISIONS[EMBEDDER], small=[]) as (embedder, _),
+        (tmp_path / "log").open("wb") as log,
+    ):
         places = {"ADDRESS": address, "CHAT_ADDRESS": served[0], "EMBED_ADDRESS": embedder}
         env = os.environ | {name: url.removeprefix("http://") for name, url in places.items()}
         with (
             server.guarded([haproxy, "-f", ROOT / "recipes/cpu/haproxy.cfg"], log, env) as router,
             openai.OpenAI(base_url=f"http://{address}/v1", api_key="unused", max_retries=8) as client,
         ):
-            assert [model.id for model in client.models.list()] == [MODEL, EMBEDDER], router.poll()
+            assert [model.id for model in client.models.list()] == [CHAT, EMBEDDER], router.poll()
             assert len(client.embeddings.create(model=EMBEDDER, input="Paris").data[0].embedding) == 384
-            assert client.chat.completions.create(model=MODEL, messages=ASKED, max_tokens=2).model == MODEL
+            assert client.chat.completions.create(model=CHAT, messages=ASKED, max_tokens=2).model == CHAT
             assert httpx.get(f"http://{address}/v1/models", headers={"Host": "a.example"}).status_code == 403
 
 

@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from dev.setup import engine, small_model
+from dev.setup import engine, small_models
 from dev.setup.workspace import ROOT
 from tool.launch.private_network import listening, private_network
 from vllm_gfx.explain.diagnose import diagnose
@@ -136,7 +136,7 @@ def test_a_dead_engine_is_a_failure(start, tmp_path):
 
 @pytest.mark.slow
 def test_two_nodes_answer_as_one_and_a_killed_worker_is_a_clear_failure(start):
-    model = small_model.download()
+    model = small_models.download()
     words = [model, "--dtype", "float32", "--max-model-len", "256", "--kv-cache-memory-bytes", "100M"]
     prompt = "The capital of France is"
     with private_network():

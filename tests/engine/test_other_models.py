@@ -8,6 +8,7 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
+from dev.setup.small_models import EMBEDDER, RERANKER, REVISIONS, SPEECH
 from dev.setup.workspace import ROOT
 from vllm_gfx.cli import main
 
@@ -28,15 +29,15 @@ def curl(line, url):
 @pytest.mark.parametrize(
     ("model", "kind", "is_right"),
     [
-        ("openai/whisper-tiny", "transcribes", lambda reply: "are you doing today" in reply["text"]),
+        (SPEECH, "transcribes", lambda reply: "are you doing today" in reply["text"]),
         pytest.param(
-            "sentence-transformers/all-MiniLM-L6-v2",
+            EMBEDDER,
             "embeds",
             lambda reply: [len(each["embedding"]) for each in reply["data"]] == [384, 384],
             marks=pytest.mark.slow,
         ),
         pytest.param(
-            "cross-encoder/ms-marco-MiniLM-L6-v2",
+            RERANKER,
             "reranks",
             lambda reply: [each["index"] for each in reply["results"]] == [1, 0],
             marks=pytest.mark.slow,
@@ -45,7 +46,7 @@ def curl(line, url):
     ids=["speech", "embeddings", "reranking"],
 )
 def test_it_does_its_work_and_passes_ready_and_smoke(serve, model, kind, is_right):
-    with serve(model, small=[]) as (url, _):
+    with serve(model, "--revision", REVISIONS[model], small=[]) as (url, _):
         reply = curl(EXAMPLES[model], url)
         assert reply.is_success and is_right(reply.json()), reply.text
         for command in ("ready", "smoke"):

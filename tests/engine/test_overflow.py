@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, BertConfig, LlamaConfig
 
-from dev.setup import small_model
+from dev.setup import small_models
 
 WORD, CURE = " poison", "--dtype bfloat16"
 SIZE = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -24,7 +24,9 @@ REQUESTS = {
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return AutoTokenizer.from_pretrained(small_model.NAME, revision=small_model.REVISION)
+    return AutoTokenizer.from_pretrained(
+        small_models.CHAT, revision=small_models.REVISIONS[small_models.CHAT]
+    )
 
 
 @pytest.fixture(scope="module")

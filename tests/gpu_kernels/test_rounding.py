@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from dev.setup import small_model
+from dev.setup import small_models
 from dev.setup.workspace import ROOT
 from dev.whole_model.layers import run_cases
 from vllm_gfx_card import reference
@@ -67,7 +67,7 @@ def test_the_switch_rounds_what_is_left_in_16_bits():
 def test_smollm2s_perplexity_hardly_moves():
     import transformers
 
-    name = small_model.download()
+    name = small_models.download()
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
     tokens = torch.tensor(
         [transformers.AutoTokenizer.from_pretrained(name).encode((ROOT / "LICENSE").read_text())[:1024]]

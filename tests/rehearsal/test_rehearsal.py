@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from dev.emulator import made_up_host
-from dev.setup import rehearsal, series, small_model, source
+from dev.setup import rehearsal, series, small_models, source
 from dev.setup.workspace import PINS, ROOT
 from vllm_gfx.launch.exposure import GUARD
 from vllm_gfx.smoke import server
@@ -31,7 +31,7 @@ def nix():
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
-    return small_model.download(str(tmp_path_factory.mktemp("model")))
+    return small_models.download(str(tmp_path_factory.mktemp("model")))
 
 
 def variables(nix):

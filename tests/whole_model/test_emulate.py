@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from dev.emulator import interpreter, rocm_platform
-from dev.setup import flash_attn, small_model
+from dev.setup import flash_attn, small_models
 from dev.setup.workspace import ROOT
 from dev.whole_model import checkpoints, comparison, engine
 from vllm_gfx_kernels.quantized import launch as quantized
@@ -138,7 +138,7 @@ def emulate(*arguments):
 )
 @pytest.mark.parametrize("target", ["gfx906", "gfx1030"])
 def test_smollm2_knows_the_capital_of_france(target, flags, kernel, word):
-    model = small_model.download()
+    model = small_models.download()
     done = emulate(model, "--prompt", "The capital of France is", "--json", "--target", target, *flags)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)

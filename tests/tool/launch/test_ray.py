@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from dev.emulator.made_up_host import MI50, RX_7900, put
-from dev.setup import engine, small_model, wheels
+from dev.setup import engine, small_models, wheels
 from dev.setup.workspace import ROOT, digest, step
 from tool.launch.private_network import private_network
 
@@ -56,7 +56,7 @@ def with_ray():
 
 @pytest.fixture(scope="module")
 def model():
-    return small_model.download()
+    return small_models.download()
 
 
 @pytest.fixture
