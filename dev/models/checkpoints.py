@@ -53,8 +53,6 @@ def quantization_config(format: str, model: Model) -> Any:
     integers = {"type": "int", "strategy": "group", "group_size": group}
     fp8 = {"type": "float", "num_bits": 8}
     blocks = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
-    narrow = [f"model.layers.{n}.linear_attn.in_proj_{x}" for n in range(model.layers) for x in "ab"]
-    narrow += [name.replace("model.", "model.language_model.") for name in narrow]
     return {
         "16-bit": None,
         "awq": {
@@ -76,7 +74,7 @@ def quantization_config(format: str, model: Model) -> Any:
         | (
             {"scale_fmt": "ue8m0"}
             if "expert_dtype" in model.text
-            else {"modules_to_not_convert": [*PLAIN_PARTS, *narrow]}
+            else {"modules_to_not_convert": list(PLAIN_PARTS)}
         ),
         "mxfp4": {"quant_method": "mxfp4"},
     }[format]

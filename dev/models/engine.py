@@ -111,10 +111,18 @@ def parser() -> Any:
     )
 
 
+@cache
+def skip_fp8_layers_by_part() -> None:
+    """A published FP8 checkpoint names each of its 16-bit layers in full. Ours name only the parts."""
+    config = vllm("model_executor.layers.quantization.fp8").Fp8Config
+    config.ignored_layers_match_mode = property(lambda _: "substring", lambda *_: None)
+
+
 @contextmanager
 def start(gpu: Gpu, settings: Mapping[str, Any], flags: Sequence[str], **options: Any) -> Iterator[Engine]:
     """`flags` are those of `vllm serve`, and `options` those of EngineArgs."""
     with tempfile.TemporaryDirectory() as folder:
+        skip_fp8_layers_by_part()
         picture = checkpoints.write(Path(folder), settings)
         parsed, _ = parser().parse_known_args(["--model", folder, *flags])
         vars(parsed).update(WITHOUT_A_CARD | options, distributed_executor_backend="uni")
