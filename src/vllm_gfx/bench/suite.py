@@ -97,7 +97,15 @@ class Case:
 
     @property
     def tokenizer(self) -> str:
-        return str(self.flags.get("tokenizer") or self.flags["model"])
+        """`vllm bench serve` takes no revision, so it gets the folder that the server has just downloaded."""
+        from huggingface_hub import try_to_load_from_cache
+
+        name = str(self.flags.get("tokenizer") or self.flags["model"])
+        revision = self.flags.get("tokenizer-revision") or self.flags.get("revision")
+        if not revision or Path(name).exists():
+            return name
+        cached = try_to_load_from_cache(name, "tokenizer_config.json", revision=str(revision))
+        return str(Path(cached).parent) if isinstance(cached, str) else name
 
     def settings(self) -> dict[str, Any]:
         """As a result file holds them: JSON, with no secrets."""

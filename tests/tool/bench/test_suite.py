@@ -132,3 +132,20 @@ def test_the_docs_have_every_key():
     )
     kinds = (suite.Entry, suite.Load, suite.Accuracy, suite.Requirement)
     assert {each.name for kind in kinds for each in fields(kind)} <= documented
+
+
+@pytest.mark.parametrize(
+    ("line", "is_pinned"), [("", False), ("revision: v1", True), ("tokenizer-revision: v1", True)]
+)
+def test_prompts_are_made_with_the_tokenizer_of_the_revision_that_is_served(
+    path, monkeypatch, line, is_pinned
+):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(path.parent))
+    cached, commit = path.parent / "models--made-up--model", "a" * 40
+    for file, text in {"refs/v1": commit, f"snapshots/{commit}/tokenizer_config.json": "{}"}.items():
+        (cached / file).parent.mkdir(parents=True)
+        (cached / file).write_text(text)
+    path.with_name("model.yaml").write_text(f"model: made-up/model\n{line}")
+    path.write_text(CASE)
+    [case] = suite.load(path, {})
+    assert case.tokenizer == (str(cached / "snapshots" / commit) if is_pinned else "made-up/model")
