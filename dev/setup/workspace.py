@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllm-gfx"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "vllm-gfx"
 PINS: dict[str, dict[str, str]] = tomllib.loads((ROOT / "pkgs/pins.toml").read_text())
 PROVIDED = "VLLM_GFX_PROVIDED"
 """Names a folder in which the contributors' shell has the results of some steps."""

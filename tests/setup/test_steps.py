@@ -49,6 +49,12 @@ def test_an_interrupted_step_leaves_nothing_and_starts_again_from_empty(tmp_path
     assert set_up(tmp_path, "touch whole").communicate()[0].splitlines()[-1] == str(folder / "whole")
 
 
+def test_a_relative_cache_folder_gives_paths_that_hold_anywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    said = set_up(".cache", "touch whole").communicate()[0]
+    assert said.splitlines()[-1] == str(tmp_path / ".cache/vllm-gfx/made-up/key/whole")
+
+
 def test_a_failure_shows_no_secret_and_no_terminal_escape(tmp_path):
     said = set_up(
         tmp_path, r"printf '\033[2Jat https://me:made@upSecret@index.invalid'; exit 1"
