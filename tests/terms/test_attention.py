@@ -300,5 +300,5 @@ def test_the_machine_code_applies_the_soft_cap_and_both_edges_of_a_window():
     cases = {name: Case(WINDOWED, causal=False, backend=name) for name in (ROCM, TRITON)}
     cases["soft cap"] = Case({"logits_soft_cap": 1.5}, backend=ROCM)
     found = rocm_platform.run(source.patched(["gfx906"]), "gfx906", outcomes, cases, (), "gfx906")
-    for name, backend in {ROCM: ROCM, TRITON: TRITON, "soft cap": TRITON}.items():
+    for name, backend in {ROCM: ROCM, TRITON: TRITON, "soft cap": OURS}.items():
         assert_right(found[name], backend)
