@@ -28,6 +28,7 @@ RESULTS = parsers.PARSERS["results"].seeds[0]
 FOUND = {
     "a host entry far past the end": ("code object", container.PLAIN + struct.pack("<4Q", 1, 2**63, 0, 0)),
     "half a character in a name": ("results", RESULTS.replace("smollm2", r"\ud800")),
+    "versions that are no table": ("results", RESULTS.replace('"versions":', '"versions": 1, "were":')),
     "an endless answer": ("answer", json.dumps(parsers.ANSWER).replace(": 2}", f": {10**400}}}")),
 }
 

@@ -45,8 +45,10 @@ def rows(comparison: Comparison) -> list[list[str]]:
 
 
 def build(results: Results) -> str:
-    version = ((results.build.manifest or {}).get("versions") or {}).get("vllm")
-    return results.build.command + (f" (vLLM {version})" if version else "")
+    match results.build.manifest:
+        case {"versions": {"vllm": str(version)}}:
+            return f"{results.build.command} (vLLM {version})"
+    return results.build.command
 
 
 def conclusion(comparison: Comparison) -> str:
