@@ -26,7 +26,7 @@ def product(weight: Tensor, x: Tensor, *_: object) -> Tensor:
 RESULTS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("get_cuda_view_from_cpu_tensor", "weak_ref_tensor"), Tensor.detach),
     **dict.fromkeys(("LLMM1", "wvSplitK", "wvSplitK_int4_g", "wvSplitK_int8"), product),
-    "wvSplitKrc": lambda x, weight, *_: product(weight, x),
+    **dict.fromkeys(("wvSplitKrc", "swmmacGEMM"), lambda x, weight, *_: product(weight, x)),
     "fused_deepseek_v4_qnorm_rope_kv_rope_quant_insert": lambda q, *rest: q.new_empty(
         len(q), rest[5], q.size(2)
     ),

@@ -21,10 +21,12 @@ def observe():
     from vllm_gfx_kernels.dot_gemm import launch  # noqa: F401
 
     reached = []
-    for name in ("wvSplitK_dot", "wvSplitK", "LLMM1"):
+    for name in ("wvSplitK_dot", "wvSplitK", "LLMM1", "swmmacGEMM"):
 
         def operator(weight, x, bias, *_, name=name):
             reached.append(name)
+            if name == "swmmacGEMM":
+                weight, x = x, weight
             assert x.is_contiguous()
             return torch.nn.functional.linear(x, weight, bias if torch.is_tensor(bias) else None)
 
