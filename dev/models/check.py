@@ -84,27 +84,33 @@ def worst(gpu: Gpu, codes: Sequence[bytes]) -> dict[str, int]:
 
 
 def run(gpu: Gpu, settings: Mapping[str, Any], flags: Sequence[str], **options: Any) -> Run:
-    def attempt() -> dict[str, Any]:
-        with tempfile.TemporaryFile() as log:
-            for output in (1, 2):
-                os.dup2(log.fileno(), output)
-            try:
-                with engine.start(gpu, settings, flags, **options) as started:
-                    steps, config = list(started.exercise()), started.config.model_config
-                    weights = started.weights_bytes
-            except Exception as error:
-                *_, last = traceback.extract_tb(error.__traceback__)
-                if type(error).__name__ not in REFUSALS or Path(last.filename).is_relative_to(
-                    Path(__file__).parents[1]
-                ):
-                    raise
-                return asdict(Run(summary(error)))
+    def attempt(log: int) -> dict[str, Any]:
+        for output in (1, 2):
+            os.dup2(log, output)
+        try:
+            with engine.start(gpu, settings, flags, **options) as started:
+                steps, config = list(started.exercise()), started.config.model_config
+                weights = started.weights_bytes
+        except Exception as error:
+            *_, last = traceback.extract_tb(error.__traceback__)
+            if type(error).__name__ not in REFUSALS or Path(last.filename).is_relative_to(
+                Path(__file__).parents[1]
+            ):
+                raise
+            return asdict(Run(summary(error)))
         operators = sorted(gpu.tensors.operators)
         spills = worst(gpu, list(gpu.kernels)), worst(gpu, list(gpu.captured or gpu.kernels))
         dtype = str(config.dtype).removeprefix("torch.")
         return asdict(Run("", steps, dtype, config.max_model_len, weights, operators, *spills))
 
-    return Run(**rocm_platform.forked(attempt))
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        try:
+            return Run(**rocm_platform.forked(attempt, log.fileno()))
+        except rocm_platform.ChildFailed:
+            log.seek(0)
+            if fatal := re.search("LLVM ERROR: .*", log.read()):  # The compiler ends the whole process.
+                return Run(fatal[0])
+            raise
 
 
 def verdict(name: str, format: str, alone: Run) -> tuple[Support, str]:
