@@ -1,17 +1,27 @@
 """Run in a process of its own, since transformers looks for torchvision once. Writes a function's result as JSON."""
 
 import json
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from dev.models import check, checkpoints
+from dev.models import check, checkpoints, engine
 from dev.models.gpu import compile_nothing
 
 
 def sample(*pairs):
     odd = checkpoints.config("Qwen3-8B", "16-bit") | {"quantization_config": {"quant_method": "made-up"}}
     return [asdict(check.check(gpu, target, *pair)) for pair in pairs], check.run(gpu, odd, []).refusal
+
+
+def aborted(message):
+    def start(*_):
+        os.write(2, message.encode())
+        os._exit(134)
+
+    engine.start = start
+    return check.run(gpu, {}, []).refusal
 
 
 def whole(*names):

@@ -37,6 +37,10 @@ def test_what_vllm_refuses_is_a_refusal():
     assert "made-up" in on_the_gpu("sample", *SAMPLE)[1]
 
 
+def test_so_is_what_ends_the_compiler():
+    assert on_the_gpu("aborted", "Loading\nLLVM ERROR: Cannot select\n") == "LLVM ERROR: Cannot select"
+
+
 def test_every_cell_is_of_this_vllm():
     found = {cell.evidence["vllm"] for cell in cells.recorded().values()}
     assert found == {PINS["vllm"]["version"]}, "run: scripts/models --again"
