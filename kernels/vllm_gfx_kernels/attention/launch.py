@@ -58,13 +58,14 @@ def split_tiles(size: int, group: int, queries: int, wave: int, on_amd: bool) ->
     """A lane has a key, and its wave up to eight rows. The waves share K and V through LDS."""
     tokens = min(queries, TILES[size][0] // triton.next_power_of_2(group))
     rows = triton.next_power_of_2(group * tokens)
+    is_tight = size > 128 or (size == 128 and tokens > 1 and rows > group * tokens)  # For registers.
     return {
         "TOKENS": tokens,
         "ROWS": rows,
         "KEYS": wave,
         "LANES": wave,
         "K_COLUMNS": 32,
-        "V_KEYS": 8 if size > 128 and on_amd else 16,
+        "V_KEYS": 8 if is_tight and on_amd else 16,
         "num_warps": max(1 if size <= 256 else 2, rows // (8 if size <= 256 else 4)),
     }
 
@@ -78,7 +79,7 @@ def prefill_tiles(size: int, group: int, wave: int, on_amd: bool) -> dict[str, i
         "KEYS": keys,
         "LANES": lanes,
         "K_COLUMNS": 64,
-        "V_KEYS": 8 if size > 256 and on_amd else 16,
+        "V_KEYS": 8 if size > 128 and on_amd else 16,
         "num_warps": 256 // wave,
     }
 
