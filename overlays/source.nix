@@ -11,17 +11,13 @@ let
     inherit diff;
     name = builtins.unsafeDiscardStringContext (diff.name or (baseNameOf diff));
   };
-  # One that a derivation fetches or writes is taken as `git diff` makes it, and as changing the kernels.
+  # One that a derivation brings, as fetchpatch does, is built in order to read it. That may save hours of compiling.
   read =
     patch:
     let
-      text = if gfx.isReadable patch.diff then builtins.readFile patch.diff else null;
+      text = builtins.readFile patch.diff;
     in
-    patch
-    // gfx.readDiff (toString text)
-    // {
-      sha256 = if text == null then null else builtins.hashString "sha256" text;
-    };
+    patch // gfx.readDiff text // { sha256 = builtins.hashString "sha256" text; };
 
   patches = map read (lib.filter isKept (gfx.selectPatches { inherit (final) targets; }) ++ map extra final.extraPatches);
   given = callPackage ../pkgs/vllm/origin.nix { };

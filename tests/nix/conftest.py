@@ -26,12 +26,11 @@ def nixpkgs():
 def evaluate(nix, nixpkgs):
     """Evaluate an expression in which `pkgs`, `lib`, `flake` and `flakeAt PATH` are bound."""
 
-    def evaluate(expression, *flags):
+    def evaluate(expression, *flags, may_build=False):
         outputs = json.dumps(str(Path(__file__).with_name("outputs.nix")))
         return nix.evaluate(
             f"with import {outputs} {json.dumps(str(nixpkgs))}; {expression}",
-            "--read-only",
-            *("--option", "allow-import-from-derivation", "false"),
+            *([] if may_build else ["--read-only", "--option", "allow-import-from-derivation", "false"]),
             *flags,
         )
 

@@ -1,7 +1,9 @@
 """mkStack with the user's own vLLM, patches and Python packages."""
 
+import hashlib
 import json
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -71,6 +73,19 @@ def test_a_python_patch_from_diff_recompiles_nothing(evaluate, tmp_path):
         given.append(f"extraPatches = [ {tmp_path}/{name}.diff ];")
     plain, python, kernel = stacks(evaluate, "", *given)
     assert plain["kernels"] == python["kernels"] != kernel["kernels"] and plain["vllm"] != python["vllm"]
+
+
+def test_a_python_patch_that_a_derivation_brings_recompiles_nothing(evaluate, tmp_path):
+    """It stands for fetchpatch. Its output is put in the store first, so its builder never runs."""
+    (diff := tmp_path / "pull.diff").write_text(
+        "--- old/x/vllm/a.py\n+++ new/x/vllm/a.py\n@@ -1 +1 @@\n-a\n+b\n"
+    )
+    brought = f"""builtins.seq (builtins.path {{ path = {diff}; recursive = false; }}) (derivation {{
+        name = "{diff.name}"; system = "x86_64-linux"; builder = "none";
+        outputHashAlgo = "sha256"; outputHash = "{hashlib.sha256(diff.read_bytes()).hexdigest()}";
+    }})"""
+    plain, patched = stacks(partial(evaluate, may_build=True), "", f"extraPatches = [ ({brought}) ];")
+    assert plain["kernels"] == patched["kernels"] and plain["vllm"] != patched["vllm"]
 
 
 def test_an_extra_package_comes_last_and_brings_no_second_torch(evaluate):
