@@ -17,9 +17,6 @@ from vllm_gfx_card.reference import error, limit, starts
 from vllm_gfx_hardware import targets
 
 GPUS = [name for name, target in targets.table().items() if target.is_gpu]
-FEW_SPILLS = dict.fromkeys(
-    ("gfx1102", "gfx1103", "gfx1150"), 4
-)  # They have a third fewer registers than gfx1100.
 WITHOUT_MATRIX_UNIT = ["gfx906", "gfx1030"]
 SCALE = 0.2
 
@@ -132,17 +129,18 @@ def test_the_rotary_kernel_that_towers_use_is_right_on_gfx906():
         for name in GPUS
     ],
 )
-def test_towers_compile(target):
+def test_towers_and_mlas_prefill_compile(target):
     cases = [{"q_lengths": [21, 32], "head": head} for head in (64, 72)]
-    kernels = on(target, compiled, *cases, {"q_lengths": [21, 5], "dtype": torch.bfloat16})
-    assert [kernel["stub"] for kernel in kernels] == [False] * 3
-    if interpreter.models(target):
-        assert max(kernel["spills"] for kernel in kernels[:2]) <= FEW_SPILLS.get(target, 0)
+    mla = {"q_lengths": [21, 5], "dtype": torch.bfloat16, "head": 256, "causal": True}
+    kernels = on(target, compiled, *cases, {"q_lengths": [21, 5], "dtype": torch.bfloat16}, mla)
+    assert [kernel["stub"] for kernel in kernels] == [False] * 4
+    if targets.table()[target].matrix != "mfma":
+        assert [kernel["spills"] for kernel in kernels] == [0] * 4
 
 
 def test_without_its_patch_the_tile_spills():
     case = {"q_lengths": [21, 32], "head": 64}
-    [kernel] = on("gfx906", compiled, case, without=["5-smaller-tiles"])
+    [kernel] = on("gfx906", compiled, case, without=["6-smaller-tiles"])
     assert kernel["spills"] > 100
 
 
@@ -256,7 +254,7 @@ def test_a_paged_cache_matches_float64(target, case):
 
 def test_without_its_patch_a_paged_cache_cannot_be_read():
     with pytest.raises(rocm_platform.ChildFailed, match="too many values to unpack"):
-        on("gfx906", paged_error, Paged(), without=["6-paged-cache"])
+        on("gfx906", paged_error, Paged(), without=["5-paged-cache", "6-smaller-tiles"])
 
 
 @pytest.mark.slow
@@ -271,7 +269,7 @@ def test_a_paged_cache_compiles_once_for_every_step(target):
 
     spills = [on(target, kernels, head) for head in (128, 256)]
     assert [len(each) for each in spills] == [1, 1]
-    assert max(map(max, spills)) <= FEW_SPILLS.get(target, 0) or not interpreter.models(target)
+    assert max(map(max, spills)) == 0 or not interpreter.models(target)
 
 
 @pytest.mark.parametrize(
