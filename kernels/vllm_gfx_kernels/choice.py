@@ -32,6 +32,7 @@ INTEGER_EXPERTS = Tuned("VLLM_GFX_STOCK_INT4", is_not_cdna)
 FP8 = Tuned("VLLM_GFX_STOCK_FP8", lambda gpu: is_not_cdna(gpu) and gpu.fp8 == "none")
 MXFP4 = Tuned("VLLM_GFX_STOCK_MXFP4", is_not_cdna)
 ATTENTION = Tuned("VLLM_GFX_STOCK_ATTENTION", lambda gpu: gpu.lacks_matrix_unit)
+LATENT_ATTENTION = Tuned(ATTENTION.switch, lambda gpu: is_not_cdna(gpu) and gpu.fp8 == "none")
 TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: bool(gpu.wave))
 
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)

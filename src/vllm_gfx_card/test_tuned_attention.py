@@ -1,8 +1,11 @@
-"""TRITON_ATTN at the sizes of real steps. On gfx906 and gfx1030 these reach the tuned kernels."""
+"""TRITON_ATTN and TRITON_MLA at the sizes of real steps. On gfx906 and gfx1030 these reach the tuned kernels."""
+
+from dataclasses import replace
 
 import pytest
 import torch
 
+from vllm_gfx_card import latent
 from vllm_gfx_card.unified import Batch
 
 # Query heads, KV heads, the head size and the block size.
@@ -42,6 +45,20 @@ def test_a_step(model, step, compare):
 def test_a_sliding_window_with_sinks_and_a_soft_cap(dtype, compare):
     batch = Batch(STEPS["mixed"], 4, 1, 256, window=512, dtype=dtype, soft_cap=2, has_sinks=True)
     compare(attend(batch), batch.expected())
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_pictures_in_a_window(is_cut, compare):
+    pictures = (((0, 0), (0, 0)), ((900, 1056), (0, 0)), ((1000, 1279), (1300, 1399)))
+    batch = Batch(((1, 3000), (3, 1057), (301, 1400)), 4, 2, 256, window=128, dtype=torch.bfloat16)
+    batch = replace(batch, pictures=pictures, window_cuts_pictures=is_cut)
+    compare(attend(batch), batch.expected())
+
+
+@pytest.mark.parametrize("queries", [1, 2])
+def test_a_latent_decode(queries, compare):
+    decode = latent.Decode((3000, 70, 2), queries=queries)
+    compare(decode.prepare("cuda")()[0], decode.expected()[0])
 
 
 def test_a_graph_follows_the_lengths_that_it_is_replayed_with(compare):

@@ -29,6 +29,9 @@ class Batch:
     """Of the queries and the values."""
     soft_cap: float = 0
     has_sinks: bool = False
+    pictures: tuple[tuple[tuple[int, int], ...], ...] = ()
+    """For each sequence, the first and last token of each picture. (0, 0) is padding."""
+    window_cuts_pictures: bool = False
 
     @property
     def kv_bytes(self) -> int:
@@ -46,6 +49,17 @@ class Batch:
         sinks = reference.normal(self.query_heads, seed=3) + 2
         return (sinks if self.has_sinks else sinks.fill_(-torch.inf)).to(self.dtype)
 
+    def visible(self, sequence: int) -> torch.Tensor:
+        queries, keys = self.lengths[sequence]
+        places = torch.arange(keys)
+        age = places[keys - queries :, None] - places
+        in_window = age < (self.window or keys)
+        seen = (age >= 0) & in_window
+        for first, last in self.pictures[sequence] if self.pictures else ():
+            inside = (places >= first) & (places <= last)
+            seen |= inside[keys - queries :, None] & inside & (in_window | (not self.window_cuts_pictures))
+        return seen
+
     def expected(self) -> torch.Tensor:
         queries, keys = zip(*self.lengths, strict=True)
         query, key, value = (each.double() for each in self.inputs())
@@ -53,12 +67,12 @@ class Batch:
             each.repeat_interleave(self.query_heads // self.kv_heads, dim=1) for each in (key, value)
         )
         results = []
-        for q, k, v in zip(query.split(queries), key.split(keys), value.split(keys), strict=True):
+        pieces = zip(query.split(queries), key.split(keys), value.split(keys), strict=True)
+        for sequence, (q, k, v) in enumerate(pieces):
             scores = torch.einsum("qhd,khd->hqk", q, k) * self.head_size**-0.5
             if self.soft_cap:
                 scores = self.soft_cap * (scores / self.soft_cap).tanh()
-            age = torch.arange(len(k) - len(q), len(k))[:, None] - torch.arange(len(k))
-            scores.masked_fill_((age < 0) | (age >= (self.window or len(k))), -torch.inf)
+            scores.masked_fill_(~self.visible(sequence), -torch.inf)
             sinks = self.sinks().double()[:, None, None].expand(-1, len(q), 1)
             weights = torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
             results.append(torch.einsum("hqk,khd->qhd", weights, v))
@@ -98,6 +112,8 @@ class Batch:
             "block_table": table,
             "softcap": self.soft_cap,
             "sinks": self.sinks().to(device) if self.has_sinks else None,
+            "mm_prefix_range": torch.tensor(self.pictures).int().to(device) if self.pictures else None,
+            "mm_prefix_clamp_sliding_window": self.window_cuts_pictures,
             "q_descale": None,
             "k_descale": one,
             "v_descale": one,

@@ -23,6 +23,15 @@ TUNED = ("gfx906", "gfx1030")
 STOCK_KERNEL = "kernel_unified_attention"
 # A decode, a few speculated tokens, a padding sequence, and a prefill that ends inside a block of queries.
 MIXED = Batch(((1, 70), (3, 17), (0, 0), (19, 45)), 4, 1, 128)
+# Pictures that are longer than the window, and that begin before a step's queries or end after them.
+PICTURES = Batch(
+    ((1, 80), (3, 90), (45, 110)),
+    *(2, 1, 64),
+    window=16,
+    dtype=torch.bfloat16,
+    has_sinks=True,
+    pictures=(((10, 85), (0, 0)), ((2, 5), (20, 88)), ((30, 100), (104, 120))),
+)
 CASES = {
     "head-128": MIXED,
     "large-values": replace(MIXED, magnitude=3000),
@@ -32,6 +41,8 @@ CASES = {
     "window-14-heads": Batch(((1, 150), (2, 30), (11, 100)), 14, 1, 128, block_size=48, window=40),
     "bf16-sinks": Batch(((1, 70), (9, 20)), 2, 1, 64, dtype=torch.bfloat16, has_sinks=True, window=16),
     "head-512-soft-cap": Batch(((1, 70), (3, 20), (9, 9)), 8, 1, 512, soft_cap=1.5),
+    "pictures": PICTURES,
+    "pictures-in-the-window": replace(PICTURES, window_cuts_pictures=True),
     "speculation": replace(MIXED, lengths=((4, 200), (1, 70), (2, 2), (3, 65))),
 }
 FLAGS = torch.zeros(4, dtype=torch.int32)
@@ -40,7 +51,6 @@ UNSUPPORTED = {
     "causal by sequence": {"causal": FLAGS},
     "alibi": {"alibi_slopes": torch.zeros(4)},
     "query bias": {"qq_bias": torch.zeros(4, 4)},
-    "image ranges": {"mm_prefix_range": FLAGS.view(2, 1, 2)},
     "visible prefix": {"rswa_prefix_lens": FLAGS, "rswa_window": 8},
     "chunks": {"window_size": (15, 0), "chunk_lookback": 1},
     "quantised output": {"output_scale": torch.ones(1)},
@@ -59,7 +69,8 @@ def compiled_after_the_first_call():
     for lengths in [((1, 1),), MIXED.lengths, ((2, 9),) * 16, ((3, 3),), ((8, 999),), ((1, 16),) * 33]:
         launches_of(Batch(lengths, 1, 1, 64))
         found.append(variants())
-    return found
+    launches_of(Batch(PICTURES.lengths, 1, 1, 64, pictures=PICTURES.pictures))
+    return [*found, variants()]
 
 
 def on(target, function, *arguments, env=None):
@@ -231,9 +242,11 @@ def test_nothing_spills(tuned):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tuned", TUNED)
-def test_nothing_spills_in_any_group(tuned):
+@pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)
+def test_nothing_spills_in_any_group(tuned, dtype):
     shapes = product((64, 128, 256, 512), range(1, 9))
-    assert_within_budget(tuned, [Batch(MIXED.lengths, 2 * group, 2, size) for size, group in shapes])
+    batches = [Batch(MIXED.lengths, 2 * group, 2, size, dtype=dtype) for size, group in shapes]
+    assert_within_budget(tuned, batches)
 
 
 def test_the_nearest_untuned_target_keeps_stock():

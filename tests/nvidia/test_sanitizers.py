@@ -14,7 +14,7 @@ TESTS = {
     "dot-gemm": ("test_skinny_gemms.py", "test_wvsplitk_dot"),
     "quantized": ("test_quantized.py", "test_every_dense_kernel and not 9728"),
     "experts": ("test_quantized.py", "gpt_oss or test_moe and (awq or fp8-g128)"),
-    "attention": ("test_tuned_attention.py", "mixed and (Llama or 35B or Gemma) or window"),
+    "attention": ("test_tuned_attention.py", "mixed and (Llama or 35B or Gemma) or window or latent"),
 }
 # What each tool must find once it is planted in the PTX: no barriers, and stores far from their place.
 FAULTS = {

@@ -1,13 +1,16 @@
-"""What vLLM's `unified_attention` tries first."""
+"""What vLLM's `unified_attention` and its TRITON_MLA backend try first."""
 
 from collections.abc import Mapping
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from vllm_gfx_kernels import choice
 from vllm_gfx_kernels.adapter import is_on
 
 # The arguments that the kernels lack. Each leaves the call to vLLM, unless it is None.
-LACKED = ("alibi_slopes", "output_scale", "qq_bias", "mm_prefix_range", "rswa_prefix_lens")
+LACKED = ("alibi_slopes", "output_scale", "qq_bias", "rswa_prefix_lens")
 
 
 def attend(call: Mapping[str, Any]) -> bool:
@@ -32,7 +35,43 @@ def attend(call: Mapping[str, Any]) -> bool:
         window=max(call["window_size"][0] + 1, 0),
         soft_cap=max(float(call["softcap"]), 0.0),
         sinks=call["sinks"],
+        pictures=call["mm_prefix_range"],
+        window_cuts_pictures=call["mm_prefix_clamp_sliding_window"],
     )
     if step.is_supported:
         launch.attend(step, int(call["max_seqlen_q"]))  # Chunked attention gives NumPy's.
+    return step.is_supported
+
+
+def takes_latent(config: Any) -> bool:
+    """Whether a model's MLA decodes come here, so that vLLM need not prepare for its own kernel."""
+    if not is_on(choice.LATENT_ATTENTION) or config.cache_config.cache_dtype.startswith("fp8"):
+        return False
+    from vllm_gfx_kernels.attention import launch
+
+    model = config.model_config
+    return (model.get_head_size(), getattr(model.hf_text_config, "kv_lora_rank", 0)) == launch.LATENT
+
+
+def attend_latent(
+    layer: Any, query: Tensor, cache: Tensor, tables: Tensor, lengths: Tensor, out: Tensor, log_totals: Tensor
+) -> bool:
+    """As `attend`, for MLA. Each query is a sequence of its own, and a value is the start of its key."""
+    if not is_on(choice.LATENT_ATTENTION):
+        return False
+    from vllm_gfx_kernels.attention import launch
+
+    step = launch.Step(
+        *(query, cache, cache[..., : out.size(2)], out),
+        starts=torch.arange(len(query) + 1, dtype=torch.int32, device=query.device),
+        lengths=lengths,
+        tables=tables,
+        scale=layer.scale,
+        window=layer.decode_sliding_window or 0,
+        soft_cap=0.0,  # The backend refuses one.
+        sinks=None,
+        log_totals=log_totals,
+    )
+    if step.is_supported:
+        launch.attend(step, 1)
     return step.is_supported

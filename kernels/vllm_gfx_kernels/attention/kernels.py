@@ -13,6 +13,8 @@ from triton.experimental.gluon import language as gl
 LOWEST = gl.constexpr(-1e30)
 LOG2_E = gl.constexpr(1.4426950408889634)
 VECTOR = gl.constexpr(8)  # The 16-bit values in a lane's widest load.
+PLAIN = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+LIST = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
 
 
 @gluon.constexpr_function
@@ -109,7 +111,35 @@ def places_of(slot, head, HEADS, GROUP, ROWS, LAYOUT):
     return ((slot + rows // GROUP) * HEADS + head + rows % GROUP) * gl.num_programs(2) + gl.program_id(2)
 
 
-@gluon.jit(do_not_specialize=["sequences", "short", "table_stride"])
+@gluon.jit
+def staged_queries(query, strides, count, GROUP, ROWS, COLUMNS, WAVE):
+    """Rows of the query in LDS. The last of `count` stands in for those past it."""
+    LAYOUT: gl.constexpr = layout([1, VECTOR], COLUMNS, WAVE, gl.num_warps())
+    rows = gl.minimum(down(ROWS, LAYOUT), count - 1)
+    query += (rows // GROUP * strides[0] + rows % GROUP * strides[1])[:, None]
+    loaded = gl.load(query + across(COLUMNS, LAYOUT))
+    return gl.allocate_shared_memory(loaded.dtype, [ROWS, COLUMNS], PLAIN, loaded)
+
+
+@gluon.jit
+def keys_seen(position, length, pictures, WINDOW: gl.constexpr):
+    """The first and the last key that a query sees. The tokens of a picture also see each other."""
+    bounds, count, window_in_pictures = pictures
+    oldest, newest = gl.maximum(position + 1 - WINDOW, 0) if WINDOW else position * 0, position
+    for index in range(count):
+        low, high = gl.load(bounds + 2 * index), gl.load(bounds + 2 * index + 1)
+        inside = (low <= position) & (position <= high)
+        newest = gl.where(inside, gl.maximum(newest, gl.minimum(high, length - 1)), newest)
+        if WINDOW:
+            earliest = gl.maximum(low, position + 1 - window_in_pictures)
+            oldest = gl.where(inside, gl.minimum(oldest, earliest), oldest)
+    return oldest, newest
+
+
+@gluon.jit(
+    do_not_specialize=["sequences", "short", "table_stride", "picture_count", "picture_window"],
+    do_not_specialize_on_alignment=["pictures"],
+)
 def gfx_attention(
     out,
     log_sums,
@@ -120,6 +150,9 @@ def gfx_attention(
     tables,
     starts,
     lengths,
+    pictures,
+    picture_count,
+    picture_window,
     scale,
     sequences,
     short,
@@ -130,6 +163,7 @@ def gfx_attention(
     HEADS: gl.constexpr,
     HEADS_PER_KV: gl.constexpr,
     SIZE: gl.constexpr,
+    EXTRA: gl.constexpr,
     BLOCK_SIZE: gl.constexpr,
     WINDOW: gl.constexpr,
     SOFT_CAP: gl.constexpr,
@@ -148,17 +182,16 @@ def gfx_attention(
     """The grid is (blocks of TOKENS queries, groups of GROUP heads, segments of the keys).
 
     It takes the sequences with at least FEWEST queries. With SPLIT they have at most `short`, or just one
-    where FEWEST is 1, and `out` gets a part for each segment.
+    where FEWEST is 1, and `out` gets a part for each segment. Queries and keys are EXTRA longer than values.
     """
     WARPS: gl.constexpr = gl.num_warps()
     # A lone wave's lanes have every row, so the compiler sees which are padding and drops all work on them.
     REAL_ROWS: gl.constexpr = GROUP * TOKENS if WARPS == 1 else ROWS
     SCORES: gl.constexpr = layout([1, 1], LANES, WAVE, WARPS)
+    BY_ROW: gl.constexpr = gl.SliceLayout(1, SCORES)
     RESULT: gl.constexpr = layout([1, min(4, SIZE // LANES)], LANES * min(4, SIZE // LANES), WAVE, WARPS)
-    Q_LOAD: gl.constexpr = layout([1, VECTOR], SIZE, WAVE, WARPS)
     K_LOAD: gl.constexpr = layout([1, VECTOR], K_COLUMNS, WAVE, WARPS)
     V_LOAD: gl.constexpr = layout([2, min(VECTOR, V_KEYS * SIZE // (2 * WAVE * WARPS))], SIZE, WAVE, WARPS)
-    PLAIN: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [1, 0])
     # Each lane reads a key of its own. The padding puts them in different banks.
     PADDED: gl.constexpr = gl.PaddedSharedLayout.with_identity_for(
         [[K_COLUMNS, VECTOR]], [KEYS, K_COLUMNS], [1, 0]
@@ -180,12 +213,14 @@ def gfx_attention(
         if queries > (1 if FEWEST == 1 else short):
             return
     tokens = 1 if TOKENS == 1 else gl.minimum(queries - token, TOKENS)
-    position = gl.load(lengths + sequence) - queries + token
+    length = gl.load(lengths + sequence)
+    position = length - queries + token
     head = gl.program_id(1) * GROUP
 
-    first, end = 0, position + tokens
-    if WINDOW:
-        first = gl.maximum(position + 1 - WINDOW, 0) // V_KEYS * V_KEYS
+    pictures = pictures + sequence * picture_count * 2, picture_count, picture_window
+    oldest, _ = keys_seen(position, length, pictures, WINDOW)
+    _, newest = keys_seen(position + tokens - 1, length, pictures, WINDOW)
+    first, end = oldest // V_KEYS * V_KEYS, newest + 1
     if SPLIT:
         share = gl.cdiv(end - first, gl.num_programs(2) * KEYS) * KEYS
         first += gl.program_id(2) * share
@@ -195,17 +230,22 @@ def gfx_attention(
             gl.store(log_sums + places, float("-inf"), mask=down(ROWS, RESULT) < tokens * GROUP)
             return
 
-    rows = gl.minimum(down(ROWS, Q_LOAD), tokens * GROUP - 1)
     query += (start + token).to(gl.int64) * query_strides[0] + head * query_strides[1]
-    query += (rows // GROUP * query_strides[0] + rows % GROUP * query_strides[1])[:, None]
-    q = gl.allocate_shared_memory(DTYPE, [ROWS, SIZE], PLAIN, gl.load(query + across(SIZE, Q_LOAD)))
+    q = staged_queries(query, query_strides, tokens * GROUP, GROUP, ROWS, SIZE, WAVE)
+    if EXTRA:
+        q_extra = staged_queries(query + SIZE, query_strides, tokens * GROUP, GROUP, ROWS, EXTRA, WAVE)
+
+    if TOKENS > 1:  # These wait in LDS, since there are no registers to spare.
+        by_row = keys_seen(position + down(ROWS, SCORES) // GROUP, length, pictures, WINDOW)
+        oldest_by_row = gl.allocate_shared_memory(gl.int32, [ROWS], LIST, by_row[0])
+        newest_by_row = gl.allocate_shared_memory(gl.int32, [ROWS], LIST, by_row[1])
 
     kv_head = (head // HEADS_PER_KV).to(gl.int64)
     key_cache += kv_head * STRIDES[2]
     value_cache += kv_head * STRIDES[2]
     table = tables + sequence.to(gl.int64) * table_stride
-    largest = gl.full([ROWS], LOWEST, gl.float32, gl.SliceLayout(1, SCORES))
-    total = gl.zeros([ROWS], gl.float32, gl.SliceLayout(1, SCORES))
+    largest = gl.full([ROWS], LOWEST, gl.float32, BY_ROW)
+    total = gl.zeros([ROWS], gl.float32, BY_ROW)
     result = gl.zeros([ROWS, SIZE], gl.float32, RESULT)
     if sinks is not None:  # A sink is a key with no value.
         largest = gl.maximum(
@@ -219,25 +259,27 @@ def gfx_attention(
         k_rows = slots(key_cache, table, keys, BLOCK_SIZE, STRIDES)[:, None] + across(K_COLUMNS, K_LOAD)
         next_k = gl.load(k_rows)
         scores = gl.zeros([ROWS, KEYS], gl.float32, SCORES)
-        for column in gl.static_range(0, SIZE, K_COLUMNS):
+        for column in gl.static_range(0, SIZE + EXTRA, K_COLUMNS):
             k = gl.allocate_shared_memory(DTYPE, [KEYS, K_COLUMNS], PADDED, next_k)
-            if column + K_COLUMNS < SIZE:
+            if column + K_COLUMNS < SIZE + EXTRA:
                 next_k = gl.load(k_rows + (column + K_COLUMNS))
             else:
                 next_v = load_values(
                     value_cache, table, tile, end - 1, BLOCK_SIZE, STRIDES, V_KEYS, SIZE, V_LOAD, ON_AMD
                 )
-            scores = dot(q, column, k.permute([1, 0]), scores, REAL_ROWS, ON_AMD)
+            if column < SIZE:
+                scores = dot(q, column, k.permute([1, 0]), scores, REAL_ROWS, ON_AMD)
+            else:
+                scores = dot(q_extra, column - SIZE, k.permute([1, 0]), scores, REAL_ROWS, ON_AMD)
 
-        age = pinned(position - tile, ON_AMD) - across(KEYS, SCORES)
-        if TOKENS > 1:
-            age += down(ROWS, SCORES)[:, None] // GROUP
-        visible = age >= 0
-        if WINDOW:
-            visible &= age < WINDOW
         scores *= scale
         if SOFT_CAP > 0:  # The cap times tanh(score / cap).
             scores = (1 - 2 / (gl.exp2(scores * (2 / SOFT_CAP)) + 1)) * (SOFT_CAP * LOG2_E)
+        last = newest_by_row.load(BY_ROW)[:, None] if TOKENS > 1 else newest
+        seen = pinned(tile, ON_AMD) + across(KEYS, SCORES)
+        visible = seen <= last
+        if WINDOW:
+            visible &= seen >= (oldest_by_row.load(BY_ROW)[:, None] if TOKENS > 1 else oldest)
         scores = gl.where(visible, scores, float("-inf"))
         before, largest = largest, gl.maximum(largest, gl.max(scores, axis=1))
         weights = gl.exp2(scores - largest[:, None])
@@ -282,6 +324,7 @@ def gfx_attention(
 @gluon.jit(do_not_specialize=["short", "segments"])
 def gfx_attention_merge(
     out,
+    log_totals,
     parts,
     log_sums,
     sinks,
@@ -293,7 +336,10 @@ def gfx_attention_merge(
     MOST_SEGMENTS: gl.constexpr,
     WAVE: gl.constexpr,
 ):
-    """Weighs a decode's segments together. The grid is (query tokens, heads)."""
+    """Weighs a decode's segments together. The grid is (query tokens, heads).
+
+    `log_totals`, if it is given, gets the natural logarithm of what each row's softmax divides by.
+    """
     LAYOUT: gl.constexpr = layout([1, 4], SIZE, WAVE, gl.num_warps())
     AT_ONCE: gl.constexpr = 4096 // SIZE
     sequence, token = gl.program_id(0) // short, gl.program_id(0) % short
@@ -307,6 +353,9 @@ def gfx_attention_merge(
     sink = float("-inf") if sinks is None else gl.load(sinks + gl.program_id(1)).to(gl.float32) * LOG2_E
     largest = gl.maximum(gl.maximum(gl.max(logs, axis=0), sink), LOWEST)
     total = gl.sum(gl.exp2(logs - largest), axis=0) + gl.exp2(sink - largest)
+    if log_totals is not None:
+        log_totals += (start + token) * gl.num_programs(1) + gl.program_id(1)
+        gl.store(log_totals, (largest + gl.log2(total)) / LOG2_E)
     sums = gl.zeros([AT_ONCE, SIZE], gl.float32, LAYOUT)
     for segment in range(0, gl.max(gl.where(logs == float("-inf"), 0, each + 1), axis=0), AT_ONCE):
         some = segment + down(AT_ONCE, LAYOUT)

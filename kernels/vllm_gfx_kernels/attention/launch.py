@@ -17,9 +17,14 @@ DECODE_WAVES = 1024  # Keys are split until there are about so many: four for ea
 MOST_SEGMENTS = 256
 # By head size: a prefill's rows, keys and lanes along the keys. No other tile has more rows.
 TILES = {64: (64, 64, 16), 128: (64, 32, 16), 256: (32, 64, 32), 512: (16, 64, 64)}
+LATENT = 576, 512  # The sizes of MLA's keys and values.
 
 Launch = tuple[Any, tuple[int, ...], dict[str, Any]]
 warmed: set[object] = set()
+
+
+def takes(key_size: int, value_size: int) -> bool:
+    return (key_size == value_size and key_size in TILES) or (key_size, value_size) == LATENT
 
 
 @dataclass(frozen=True)
@@ -36,36 +41,47 @@ class Step:
     """A query sees so many keys, its own among them, or with 0 all that come before it."""
     soft_cap: float
     sinks: Tensor | None
+    pictures: Tensor | None = None
+    """The first and last token of each picture, as [sequences, pictures, 2]. Its tokens all see each other."""
+    window_cuts_pictures: bool = False
+    log_totals: Tensor | None = None
+    """For each head of a decode, it gets the logarithm of what the softmax divides by."""
 
     @property
     def is_supported(self) -> bool:
-        query, keys = self.query, self.key_cache
+        query, keys, values = self.query, self.key_cache, self.value_cache
         return (
             len(query) > 0
             and query.dtype in (torch.float16, torch.bfloat16)
-            and query.shape[2] in TILES
+            and takes(query.shape[2], self.out.shape[2])
+            and (keys.shape[-1], values.shape[-1]) == (query.shape[2], self.out.shape[2])
             and all(
-                (each.dtype, each.shape[-1], each.stride(-1)) == (query.dtype, query.shape[2], 1)
-                for each in (query, keys, self.value_cache, self.out)
+                (each.dtype, each.stride(-1)) == (query.dtype, 1) for each in (query, keys, values, self.out)
             )
-            and keys.stride() == self.value_cache.stride()
+            and keys.stride() == values.stride()
             and keys.shape[1] % 16 == 0
-            and (self.sinks is None or self.sinks.is_contiguous())
+            and all(
+                each is None or each.is_contiguous() for each in (self.sinks, self.pictures, self.log_totals)
+            )
         )
 
 
-def split_tiles(size: int, group: int, queries: int, wave: int, on_amd: bool) -> dict[str, int]:
+def split_tiles(
+    size: int, group: int, queries: int, wave: int, on_amd: bool, is_widened: bool
+) -> dict[str, int]:
     """A lane has a key, and its wave up to eight rows. The waves share K and V through LDS."""
-    tokens = min(queries, TILES[size][0] // triton.next_power_of_2(group))
+    # Eight waves would have 128 registers each on gfx906, which is too few for a widened bfloat16.
+    most_rows = min(TILES[size][0], 32 if is_widened and wave == 64 else 64)
+    tokens = min(queries, most_rows // triton.next_power_of_2(group))
     rows = triton.next_power_of_2(group * tokens)
-    is_tight = size > 128 or (size == 128 and tokens > 1 and rows > group * tokens)  # For registers.
+    is_tight = size > 128 or (size == 128 and tokens > 1 and rows > group * tokens)
     return {
         "TOKENS": tokens,
         "ROWS": rows,
         "KEYS": wave,
         "LANES": wave,
         "K_COLUMNS": 32,
-        "V_KEYS": 8 if is_tight and on_amd else 16,
+        "V_KEYS": 8 if is_tight and on_amd else 16,  # Fewer take fewer registers.
         "num_warps": max(1 if size <= 256 else 2, rows // (8 if size <= 256 else 4)),
     }
 
@@ -89,7 +105,7 @@ def launches(step: Step, most_queries: int) -> Iterator[Launch]:
     target = triton.runtime.driver.active.get_current_target()
     wave, on_amd = target.warp_size, target.backend == "hip"
     query, out, sequences = step.query, step.out, len(step.lengths)
-    tokens, heads, size = query.shape
+    tokens, heads, size = out.shape
     _, block_size, kv_heads, _ = step.key_cache.shape
     group = max(count for count in range(1, MOST_HEADS + 1) if heads // kv_heads % count == 0)
     short = triton.next_power_of_2(min(most_queries, SHORT))
@@ -106,6 +122,10 @@ def launches(step: Step, most_queries: int) -> Iterator[Launch]:
         "value_cache": step.value_cache,
         "tables": step.tables,
         "lengths": step.lengths,
+        # Steps with and without pictures share their kernels, so that no first picture waits for a compiler.
+        "pictures": step.starts if step.pictures is None else step.pictures.int(),
+        "picture_count": 0 if step.pictures is None else step.pictures.size(1),
+        "picture_window": step.window if step.window and step.window_cuts_pictures else 2**30,
         "scale": step.scale * math.log2(math.e),
         "sequences": sequences,
         "table_stride": step.tables.stride(0),
@@ -113,6 +133,7 @@ def launches(step: Step, most_queries: int) -> Iterator[Launch]:
         "STRIDES": step.key_cache.stride()[:3],
         "HEADS": heads,
         "HEADS_PER_KV": heads // kv_heads,
+        "EXTRA": query.size(2) - size,
         "BLOCK_SIZE": block_size,
         "WINDOW": step.window,
         "SOFT_CAP": step.soft_cap,
@@ -139,7 +160,7 @@ def launches(step: Step, most_queries: int) -> Iterator[Launch]:
         **(two_waves if size <= 128 else {}),
     }
     for queries in sorted({1, short}):
-        tiles = split_tiles(size, group, queries, wave, on_amd)
+        tiles = split_tiles(size, group, queries, wave, on_amd, query.dtype == torch.bfloat16)
         blocks = sequences * (queries // tiles["TOKENS"])
         yield (
             gfx_attention,
@@ -147,7 +168,8 @@ def launches(step: Step, most_queries: int) -> Iterator[Launch]:
             common | own | tiles | {"FEWEST": min(queries, 2)},
         )
     own = {"out": out, "parts": parts, "log_sums": log_sums, "sinks": step.sinks, "segments": segments}
-    yield gfx_attention_merge, (sequences * short, heads), both | own | {"MOST_SEGMENTS": MOST_SEGMENTS}
+    own |= {"log_totals": step.log_totals, "MOST_SEGMENTS": MOST_SEGMENTS}
+    yield gfx_attention_merge, (sequences * short, heads), both | own
 
 
 def warm_up(step: Step) -> None:
@@ -162,6 +184,7 @@ def warm_up(step: Step) -> None:
 
 
 def attend(step: Step, most_queries: int) -> None:
-    warm_up(step)
+    if step.query.size(2) != LATENT[0]:  # MLA has only decodes here, and so one variant.
+        warm_up(step)
     for kernel, grid, arguments in launches(step, most_queries):
         kernel[grid](**arguments)

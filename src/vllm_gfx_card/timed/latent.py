@@ -1,0 +1,12 @@
+"""TRITON_MLA's decode, with the heads of GLM-4.7-Flash."""
+
+from functools import partial
+
+from vllm_gfx_card.latent import Decode
+from vllm_gfx_kernels import choice
+
+TUNED = choice.LATENT_ATTENTION
+CASES = {
+    f"decode, {streams} x {keys}": partial(Decode((keys,) * streams).prepare, "cuda")
+    for streams, keys in ((1, 4096), (1, 32768), (16, 1024))
+}
