@@ -10,7 +10,7 @@ from dev.emulator import interpreter, rocm_platform, triton_offline
 from dev.emulator.triton_launch import execute
 from dev.setup import source
 from vllm_gfx import codeobject
-from vllm_gfx_card import reference
+from vllm_gfx_card import mamba, reference
 from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_card.unified import Batch
 from vllm_gfx_hardware import targets
@@ -100,6 +100,21 @@ def test_a_delta_net_matches_float64_and_spills_nothing(gpu):
     error, found = on(gpu, delta_net, dtype)
     assert error < reference.limit(dtype)
     assert found == dict.fromkeys(tiles.DELTA_NET, 0)
+
+
+def mamba_scan(has_state):
+    """Over a chunk and a part of one."""
+    scan = mamba.Scan(mamba.CHUNK + 9, heads=2, groups=1, has_state=has_state)
+    with triton_offline.capture(execute) as launches:
+        return reference.error(scan.prepare("cpu")(), scan.expected()), spills(launches)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", ["gfx906", "gfx1030", "gfx1102", "gfx1151", "gfx1200"])
+def test_mamba_matches_float64_and_spills_nothing(gpu):
+    for error, found in on(gpu, lambda: [mamba_scan(has_state) for has_state in (False, True)]):
+        assert error < reference.limit(torch.bfloat16)
+        assert found == dict.fromkeys(tiles.MAMBA, 0)
 
 
 def attention(size, step):

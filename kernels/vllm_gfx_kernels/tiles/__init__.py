@@ -47,8 +47,9 @@ EXPERTS = {
     chip: {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 32, "num_warps": waves}
     for chip, waves in ((WIDE, 4), (NARROW, 8))
 }
-# For each kernel of a delta net's prefill: the names of its block sizes, and those with its waves on each chip.
-DELTA_NET: dict[str, tuple[tuple[str, ...], dict[str, tuple[int, ...]]]] = {
+Settings = dict[str, tuple[tuple[str, ...], dict[str, tuple[int, ...]]]]
+"""For each kernel that vLLM autotunes: the names of its block sizes, and those with its waves on each chip."""
+DELTA_NET: Settings = {
     "chunk_local_cumsum_scalar_kernel": (
         (),
         {WIDE: (1,), NARROW: (2,), GFX11: (2,), GFX12: (2,), CDNA: (1,)},
@@ -70,6 +71,16 @@ DELTA_NET: dict[str, tuple[tuple[str, ...], dict[str, tuple[int, ...]]]] = {
         ("BK", "BV"),
         {WIDE: (16, 32, 4), NARROW: (16, 32, 8), GFX11: (32, 32, 4), GFX12: (32, 32, 4), CDNA: (64, 64, 4)},
     ),
+}
+# CDNA has the registers for most of vLLM's settings, and so keeps its choice among them.
+BLOCKS = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
+PRODUCT = {WIDE: (64, 64, 16, 4), NARROW: (64, 64, 16, 8), GFX11: (64, 64, 32, 8), GFX12: (64, 64, 32, 8)}
+MAMBA: Settings = {
+    "_chunk_cumsum_fwd_kernel": (("BLOCK_SIZE_H",), dict.fromkeys(PRODUCT, (4, 4))),
+    "_chunk_state_fwd_kernel": (BLOCKS, {**PRODUCT}),
+    "_state_passing_fwd_kernel": (("BLOCK_SIZE",), dict.fromkeys(PRODUCT, (512, 4))),
+    "_bmm_chunk_fwd_kernel": (BLOCKS, {**PRODUCT}),
+    "_chunk_scan_fwd_kernel": (BLOCKS, {**PRODUCT}),
 }
 
 

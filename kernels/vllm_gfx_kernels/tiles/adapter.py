@@ -12,9 +12,12 @@ from vllm_gfx_kernels.tiles import (
     CDNA,
     DELTA_NET,
     EXPERTS,
+    MAMBA,
+    NARROW,
     ROCM_ATTN,
     TIMED_UPSTREAM,
     TRITON_ATTN,
+    WIDE,
     Tile,
     kind_of,
 )
@@ -53,13 +56,12 @@ def autotune(*, configs: list[Any], key: list[str], **others: Any) -> Callable[[
     """In place of `triton.autotune`, which compiles and times every configuration at the first start."""
 
     def decorate(kernel: Any) -> Any:
-        if not (chip := kind()):
+        names, by_chip = (DELTA_NET | MAMBA)[kernel.__name__]
+        if (chip := kind()) not in by_chip:
             return triton.autotune(configs=configs, key=key, **others)(kernel)
-        names, by_chip = DELTA_NET[kernel.__name__]
         *sizes, waves = by_chip[chip]
-        stages = (
-            2 if chip == CDNA else 1
-        )  # A second holds the next operands in registers, which CDNA can spare.
+        # A second stage holds the next operands in registers, which CDNA can spare.
+        stages = 2 if chip == CDNA else 1
         fixed = triton.Config(dict(zip(names, sizes, strict=True)), num_warps=waves, num_stages=stages)
         return triton.autotune([fixed], key)(kernel)
 
@@ -69,3 +71,8 @@ def autotune(*, configs: list[Any], key: list[str], **others: Any) -> Callable[[
 def delta_net_block(stock: int) -> int:
     """For recompute_w_u_fwd_kernel, whose launcher sets it."""
     return stock if kind() in ("", CDNA) else 32
+
+
+def mamba_state_block(stock: int) -> int:
+    """Above 128, _chunk_scan_fwd_kernel takes a slice of the state at a time, and not all of it."""
+    return 256 if kind() in (WIDE, NARROW) else stock

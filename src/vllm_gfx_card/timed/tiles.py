@@ -1,11 +1,11 @@
-"""vLLM's own Triton kernels with our launch parameters: the prefill of Qwen3.5-27B's delta net, and ROCM_ATTN's."""
+"""vLLM's own Triton kernels with our launch parameters: the prefills of a delta net, of Mamba 2 and of ROCM_ATTN."""
 
 from collections.abc import Callable
 from functools import partial
 
 import torch
 
-from vllm_gfx_card import paged, reference
+from vllm_gfx_card import mamba, paged, reference
 from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_kernels import choice
 
@@ -34,6 +34,7 @@ def delta_net(tokens: int, device: str) -> Callable[[], object]:
 
 
 CASES = {
+    "Mamba 2, prefill of 2048": partial(mamba.Scan(2048).prepare, "cuda"),
     **{f"delta net, prefill of {tokens}": partial(delta_net, tokens, "cuda") for tokens in (256, 2048)},
     **{
         f"ROCM_ATTN, head {size}, prefill of 1024": partial(
