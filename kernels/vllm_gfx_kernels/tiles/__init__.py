@@ -27,7 +27,7 @@ TRITON_ATTN = {
     NARROW: {128: (Tile(16, 16, 8), Tile(16, 16, 8)), 512: (Tile(16, 16, 16), Tile(16, 16, 16))},
     GFX11: {
         64: (Tile(16, 32, 2), Tile(64, 32, 4)),
-        128: (Tile(16, 16, 4), Tile(64, 32, 4)),
+        128: (Tile(16, 16, 4), Tile(64, 16, 4)),
         256: (Tile(16, 16, 16), Tile(64, 16, 16)),
         512: (Tile(16, 16, 16), Tile(16, 16, 16)),
     },
@@ -60,7 +60,7 @@ DELTA_NET: Settings = {
     ),
     "merge_16x16_to_64x64_inverse_kernel": (
         (),
-        {WIDE: (4,), NARROW: (8,), GFX11: (4,), GFX12: (4,), CDNA: (2,)},
+        {WIDE: (4,), NARROW: (8,), GFX11: (8,), GFX12: (4,), CDNA: (2,)},
     ),
     "recompute_w_u_fwd_kernel": ((), {WIDE: (4,), NARROW: (8,), GFX11: (8,), GFX12: (8,), CDNA: (4,)}),
     "chunk_gated_delta_rule_fwd_kernel_h_blockdim64": (

@@ -12,6 +12,8 @@ from vllm_gfx_kernels.tiles import (
     CDNA,
     DELTA_NET,
     EXPERTS,
+    GFX11,
+    GFX12,
     MAMBA,
     NARROW,
     ROCM_ATTN,
@@ -42,6 +44,11 @@ def triton_attn(query: Tensor, heads_per_key: int, *, is_prefill: bool, is_timed
     return tiles[is_prefill] if tiles and query.element_size() == 2 and heads_per_key <= 16 else None
 
 
+def merge_waves(values: int) -> int:
+    """For reduce_segments, which holds all of a head's segments in registers."""
+    return min(max(triton.next_power_of_2(values) // 4096, 4), 16) if kind() in (GFX11, GFX12) else 4
+
+
 def rocm_attn(head_size: int) -> Tile | None:
     return for_head(ROCM_ATTN, head_size)
 
@@ -49,6 +56,8 @@ def rocm_attn(head_size: int) -> Tile | None:
 def experts(config: dict[str, int]) -> dict[str, int]:
     """vLLM's default for fused_moe_kernel, with each setting cut to our limit."""
     limits = EXPERTS.get(kind(), {})
+    if kind() == WIDE and config["BLOCK_SIZE_M"] >= 64:  # A second stage of widened bfloat16 would spill.
+        limits = limits | {"num_stages": 1}
     return {name: min(value, limits.get(name, value)) for name, value in config.items()}
 
 
