@@ -93,9 +93,8 @@ def run(gpu: Gpu, settings: Mapping[str, Any], flags: Sequence[str], **options: 
                 weights = started.weights_bytes
         except Exception as error:
             *_, last = traceback.extract_tb(error.__traceback__)
-            if type(error).__name__ not in REFUSALS or Path(last.filename).is_relative_to(
-                Path(__file__).parents[1]
-            ):
+            is_refusal = type(error).__name__ in REFUSALS or "requires AITER" in str(error)
+            if not is_refusal or Path(last.filename).is_relative_to(Path(__file__).parents[1]):
                 raise
             return asdict(Run(summary(error)))
         operators = sorted(gpu.tensors.operators)

@@ -19,6 +19,7 @@ from dev.models.hollow import Hollow
 from dev.setup import engine, flash_attn, source
 from dev.setup.wheels import SITE_PACKAGES
 from dev.whole_model import memory
+from vllm_gfx_hardware import targets
 
 SHARED_IMPORTS = (
     *("v1.engine.llm_engine", "v1.engine.core", "v1.worker.gpu.model_runner"),
@@ -143,6 +144,8 @@ def report_memory(tensors: Hollow) -> None:
 def take_over(target: str, env: dict[str, str]) -> Gpu:
     tree, gpu = source.patched([target]), Gpu()
     sys.path += [str(flash_attn.patched()), str(engine.media() / SITE_PACKAGES)]
+    if not targets.table()[target].lacks_matrix_unit:  # vLLM uses it on no other GPU.
+        sys.path.append(str(source.triton_kernels()))
     compiled.install(tree, target)
     rocm_platform.pretend(tree, rocm_platform.Host((target, target)), env | rocm_platform.ONE_PROCESS)
     triton_offline.install(target)

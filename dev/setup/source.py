@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import zipfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dev.setup import pypi, series
 from dev.setup.workspace import PINS, digest, run, step
+
+VENDORED = "vllm/third_party"
 
 
 def sdist(project: str = "vllm") -> Path:
@@ -18,6 +21,19 @@ def sdist(project: str = "vllm") -> Path:
             "tar", "-xf", pypi.pinned(project), "--no-same-owner", "--strip-components=1", "-C", out
         ),
     )
+
+
+def triton_kernels() -> Path:
+    """A folder for PYTHONPATH with the triton_kernels that a build has. It comes from vLLM's large wheel."""
+    pin = PINS["vllm-wheel"]
+
+    def unpack(out: Path) -> None:
+        with zipfile.ZipFile(pypi.download("vllm", pin["file"], pin["sha256"])) as wheel:
+            wheel.extractall(
+                out, [name for name in wheel.namelist() if name.startswith(f"{VENDORED}/triton_kernels/")]
+            )
+
+    return step("triton-kernels", pin["sha256"][:12], unpack) / VENDORED
 
 
 def key(patches: Sequence[series.Patch]) -> str:
