@@ -1,5 +1,6 @@
 """Gives a cell its verdict and its evidence. Each engine starts in a fork of one process that pretends."""
 
+import gc
 import json
 import os
 import re
@@ -28,7 +29,7 @@ CACHE_BYTES = 3 * 2**30  # Over 2 GiB, as on a card, so that Triton addresses it
 FLAGS = {TENSOR_PARALLEL: "2", MTP: json.dumps({"method": "mtp", "num_speculative_tokens": 1})}
 REFUSALS = ("ValueError", "NotImplementedError", "ValidationError", "OutOfResources", "CompilationError")
 """Any other error may be the pretend GPU's own fault, so it proves nothing."""
-OFFLINE = {"HF_HUB_OFFLINE": "1"}
+VARIABLES = {"HF_HUB_OFFLINE": "1", "VLLM_CONFIGURE_LOGGING": "0"}
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def summary(error: BaseException) -> str:
 
 def pretend(target: str) -> Gpu:
     variables = planned(target, {}, []).env
-    made = take_over(target, {name: variables[name] for name in variables if "VISIBLE" not in name} | OFFLINE)
+    made = take_over(
+        target, {name: variables[name] for name in variables if "VISIBLE" not in name} | VARIABLES
+    )
     engine.parser()
     return made
 
@@ -87,6 +90,10 @@ def run(gpu: Gpu, settings: Mapping[str, Any], flags: Sequence[str], **options: 
     def attempt(log: int) -> dict[str, Any]:
         for output in (1, 2):
             os.dup2(log, output)
+        if (
+            "kv_cache_memory_bytes" in options
+        ):  # Then no memory is measured, and collecting takes half the time.
+            vars(gc)["collect"] = lambda *_: 0
         try:
             with engine.start(gpu, settings, flags, **options) as started:
                 steps, config = list(started.exercise()), started.config.model_config

@@ -158,4 +158,7 @@ def take_over(target: str, env: dict[str, str]) -> Gpu:
     vllm("v1.worker.gpu_worker").init_worker_distributed_environment = join_groups
     for module in SHARED_IMPORTS:
         vllm(module)
+    importlib.import_module(
+        "triton.runtime.cache"
+    ).triton_key()  # It hashes all of Triton, and forks inherit it.
     return gpu
