@@ -3,12 +3,14 @@
 runPytest {
   name = "execute-gfx906";
   arguments = [
+    "tests/gguf_plugin"
     "tests/gpu_kernels"
     "tests/interpreter"
     "tests/whole_model"
   ];
   files = [
     ../scripts
+    ../tests/gguf_plugin
     ../tests/gpu_kernels
     ../tests/interpreter
     ../tests/whole_model

@@ -22,6 +22,7 @@ let
       [
         "flash-attn"
         "vllm"
+        "vllm-gguf-plugin"
       ]
   );
 

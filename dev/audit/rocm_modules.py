@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from dev.setup import flash_attn
+from dev.setup import flash_attn, gguf_plugin
 from dev.setup.rocm import Rocm
 from dev.setup.workspace import Failure, run
 from vllm_gfx_kernels import build as our_kernels
@@ -58,6 +58,24 @@ def our_extension(rocm: Rocm, target: str, folder: Path) -> list[Path]:
     compiler = [str(rocm.compilers / "clang++"), f"-L{folder}", f"-Wl,-rpath,{folder}"]
     our_kernels.build([target], folder, compiler)
     return list(folder.glob("*.hip.so"))
+
+
+def gguf_extension(rocm: Rocm, target: str, folder: Path) -> Path:
+    """vllm-gguf-plugin's, by its own recipe, in a copy of the patched package."""
+    write_stand_in(rocm, (), folder)
+    gguf_plugin.lay_out(
+        [*gguf_plugin.patches(gguf_plugin.FOLDER), *gguf_plugin.patches(gguf_plugin.BUILD.parent)], folder
+    )
+    package = folder / gguf_plugin.PACKAGE
+    compiler = [rocm.compilers / "clang++", f"-L{folder}", f"-Wl,-rpath,{folder}"]
+    run(sys.executable, gguf_plugin.BUILD, package / "csrc", target, package, *compiler)
+    return next(package.glob("*.so"))
+
+
+def gguf_operators(rocm: Rocm, target: str, folder: Path) -> list[str]:
+    """Those that rocm_gguf finds."""
+    run(*rocm.loader(), sys.executable, "-m", "dev.audit.rocm_gguf", target, folder)
+    return (folder / "called").read_text().split()
 
 
 def operators(

@@ -232,6 +232,10 @@ PARSERS = {
         checkpoint("model.safetensors.index.json"),
         [json.dumps({"metadata": {"total_size": 1000}, "weight_map": {"a": "a-1-of-2.safetensors"}})],
     ),
+    "gguf": Parser(
+        lambda data: tool("serve", saved("model/fuzzed.gguf", data), "--targets=gfx906"),
+        [struct.pack("<4sI3Q20sIQ5s", b"GGUF", 3, 0, 1, 20, b"general.architecture", 8, 5, b"qwen3")],
+    ),
     "manifest": Parser(
         lambda data: tool("serve", "model", "--json", VLLM_GFX_MANIFEST=saved("manifest.json", data)),
         [json.dumps(MANIFEST)],

@@ -57,9 +57,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/models", description=__doc__)
     parser.add_argument("targets", metavar="TARGETS", nargs="?", default=",".join(cells.FIRST_TARGETS))
     parser.add_argument("--model", nargs="+", choices=MEMBERS, metavar="NAME", help=", ".join(MEMBERS))
-    parser.add_argument(
-        "--format", nargs="+", choices=[key for key in formats.FORMATS if key != formats.GGUF]
-    )
+    parser.add_argument("--format", nargs="+", choices=formats.FORMATS)
     parser.add_argument("--again", action="store_true", help="check the recorded cells too")
     call = parser.parse_args()
     try:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dev.whole_model import gguf_files
 from vllm_gfx import models
 from vllm_gfx.models.config import Model
 
@@ -77,6 +78,7 @@ def quantization_config(format: str, model: Model) -> Any:
             else {"modules_to_not_convert": list(PLAIN_PARTS)}
         ),
         "mxfp4": {"quant_method": "mxfp4"},
+        "gguf": {"quant_method": "gguf"},
     }[format]
 
 
@@ -165,3 +167,16 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
     numbers = {f"{key}_{ending}": made.convert_tokens_to_ids(word) for key, word in special.items()}
     (folder / "config.json").write_text(json.dumps({**settings, **numbers}))
     return picture
+
+
+def write_gguf(folder: Path) -> Path:
+    """Turns that folder into an original model's, with a Q4_K_M file of zeros. GGUF has no dummy loader."""
+    import torch
+    import transformers as hf
+
+    settings = json.loads((folder / "config.json").read_text())
+    del settings["quantization_config"]
+    (folder / "config.json").write_text(json.dumps(settings))
+    with torch.device("meta"):
+        model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.from_pretrained(folder).get_text_config())
+    return gguf_files.write(model, folder / gguf_files.FILE, "Q4_K_M", gguf_files.blank)

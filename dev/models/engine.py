@@ -16,6 +16,7 @@ from dev.emulator import triton_offline
 from dev.models import checkpoints
 from dev.models.gpu import Gpu, vllm
 from dev.whole_model import memory
+from vllm_gfx.models import formats
 
 PROMPT_TOKENS, PICTURE_PIXELS, SAMPLES = 256, 512, 16000
 WITHOUT_A_CARD = {
@@ -124,7 +125,10 @@ def start(gpu: Gpu, settings: Mapping[str, Any], flags: Sequence[str], **options
     with tempfile.TemporaryDirectory() as folder:
         skip_fp8_layers_by_part()
         picture = checkpoints.write(Path(folder), settings)
-        parsed, _ = parser().parse_known_args(["--model", folder, *flags])
+        model = Path(folder)
+        if formats.quantization(settings).format == formats.GGUF:
+            model, picture, options = checkpoints.write_gguf(model), None, options | {"load_format": "auto"}
+        parsed, _ = parser().parse_known_args(["--model", str(model), *flags])
         vars(parsed).update(WITHOUT_A_CARD | options, distributed_executor_backend="uni")
         if parsed.speculative_config:  # A decode then has the draft's token too.
             parsed.compilation_config = {**parsed.compilation_config, "cudagraph_capture_sizes": [2]}

@@ -12,7 +12,7 @@ import torch.distributed
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from dev.audit import triton_budgets
-from dev.emulator import rocm_platform, triton_offline
+from dev.emulator import gguf_hip, rocm_platform, triton_offline
 from dev.emulator.rocm_platform import MEMORY_BYTES
 from dev.models import compiled
 from dev.models.hollow import Hollow
@@ -147,6 +147,7 @@ def take_over(target: str, env: dict[str, str]) -> Gpu:
     if not targets.table()[target].lacks_matrix_unit:  # vLLM uses it on no other GPU.
         sys.path.append(str(source.triton_kernels()))
     compiled.install(tree, target)
+    gguf_hip.load(target, lambda *_: 0)
     rocm_platform.pretend(tree, rocm_platform.Host((target, target)), env | rocm_platform.ONE_PROCESS)
     triton_offline.install(target)
     memory.stand_in_for_the_driver()

@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
+from dev.whole_model import gguf_files
 from vllm_gfx_card.quantized_weights import E2M1, FP8_BLOCKS, FP8_CHANNELS, MXFP4, W8A16, Format, Matrix
 from vllm_gfx_kernels.quantized.launch import Format as Kind
 
@@ -36,11 +37,16 @@ WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_wind
 # Only a model's last layer has experts. So a near tie in its router changes one token's result alone.
 TINY: dict[str, dict[str, Any]] = {
     "dense": {"model_type": "qwen3", **SHAPE},
+    "llama": {"model_type": "llama", **SHAPE},
     "moe": {"model_type": "qwen3_moe", **SHAPE, **EXPERTS, "mlp_only_layers": [0]},
     "one-layer": {
         **{"model_type": "qwen3_moe", **SHAPE, **EXPERTS, "num_hidden_layers": 1, "hidden_size": 64},
         **{"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "initializer_range": 0.12},
         **{"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+    },
+    "only-experts": {
+        **{"model_type": "qwen3_moe", **SHAPE, **EXPERTS, "num_hidden_layers": 1},
+        **{"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256},
     },
     "delta-net": {
         **{"model_type": "qwen3_next", **SHAPE, **EXPERTS, "mlp_only_layers": [0], "head_dim": 256},
@@ -165,11 +171,14 @@ def save_quantised(model: Any, folder: Path, form: Format, dtype: torch.dtype = 
 
 
 def save_tiny(name: str, folder: Path) -> tuple[Path, Any]:
-    """A model such as "moe", "moe,int4" or "gemma3,int4,bf16", and its reference."""
+    """A model such as "moe", "moe,int4", "gemma3,int4,bf16" or "llama,Q4_K_M", and its reference."""
     kind, *options = name.split(",")
     dtype = torch.bfloat16 if "bf16" in options else torch.float16
     plain = save_random(TINY[kind], folder / "plain", dtype)
     expected = reference(plain)
     for form in FORMATS.keys() & options:
         return folder, save_quantised(expected, folder, FORMATS[form], dtype)
+    for mix in filter(str.isupper, options):
+        expected.config.dtype = dtype
+        return gguf_files.convert(expected, folder, mix, gguf_files.made_up), expected
     return plain, expected

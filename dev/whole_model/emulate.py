@@ -38,6 +38,8 @@ def arguments() -> argparse.Namespace:
     for name in ("int4", "fp8"):
         meaning = f"round the model's projections to {name} first"
         rounding.add_argument(f"--{name}", dest="rounding", action="store_const", const=name, help=meaning)
+    meaning = "convert the model to a GGUF file of Q8_0 first"
+    rounding.add_argument("--gguf", dest="rounding", action="store_const", const="gguf", help=meaning)
     parser.add_argument("--max-tokens", type=positive, default=2, metavar="N", help="2 by default")
     parser.add_argument("--json", action="store_true")
     call = parser.parse_args()
@@ -63,7 +65,7 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     import transformers
     from tqdm import tqdm
 
-    from dev.whole_model import checkpoints, comparison, engine
+    from dev.whole_model import checkpoints, comparison, engine, gguf_files
 
     began = time.monotonic()
     try:
@@ -72,7 +74,10 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         if not prompt:
             raise Failure("the prompt is empty")
         expected = checkpoints.reference(call.model)
-        if call.rounding:
+        model = scratch if call.rounding else call.model
+        if call.rounding == "gguf":
+            model = gguf_files.convert(expected, scratch, "Q8_0")
+        elif call.rounding:
             expected = checkpoints.save_quantised(expected, scratch, checkpoints.FORMATS[call.rounding])
     except (OSError, ValueError) as error:
         raise Failure(f"{call.model} cannot be used: {error}") from error
@@ -81,7 +86,6 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         raise Failure(f"the prompt and the answer take {length} tokens, and the model holds {limit}")
 
     tally = engine.Tally()
-    model = scratch if call.rounding else call.model
     with (
         tqdm(
             desc="starting", unit=" launches", mininterval=1 if sys.stderr.isatty() else PROGRESS_SECONDS

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dev.emulator import hip_host, rocm_platform, triton_dry_run, triton_launch, triton_offline
+from dev.emulator import gguf_hip, hip_host, rocm_platform, triton_dry_run, triton_launch, triton_offline
 from dev.setup import source
 from dev.whole_model import memory, operators
 
@@ -56,6 +56,8 @@ def start(
                 count(launch.name, triton_launch.execute(launch, reachable=gpu.reachable()).instructions)
 
     hip_host.install(target, lambda call: count(call.launch.function, call.counts.instructions))
+    if str(model).endswith(".gguf"):
+        gguf_hip.install(target, count)
     operators.install(tree, "CPU", tally.in_torch)
     rocm_platform.pretend(tree, target, rocm_platform.ONE_PROCESS)
     triton_offline.install(target)

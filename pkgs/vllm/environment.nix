@@ -12,6 +12,7 @@
   flash-attn,
   gfx,
   gfxKernels,
+  ggufPlugin,
   manifest,
   onGpu,
   platform,
@@ -51,6 +52,7 @@ let
     triton
     gfxKernels
     flash-attn
+    ggufPlugin
     amdsmi
   ]
   ++ lib.optional (anyTarget "aiter") wheels.aiter
@@ -96,6 +98,7 @@ mkEnvironment rec {
       ++ lib.optionals onGpu [
         "triton"
         "flash_attn"
+        "vllm_gguf_plugin._C_gguf"
         "vllm_gfx_kernels.attention.launch"
         "vllm_gfx_kernels.dot_gemm.launch"
         "vllm_gfx_kernels.quantized.launch"

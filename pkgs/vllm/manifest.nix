@@ -6,6 +6,7 @@
   anyTarget,
   cpu,
   flash-attn,
+  ggufPlugin,
   onGpu,
   origin,
   profile,
@@ -32,6 +33,7 @@ let
       rocm = rocmPackages.clr.version;
       triton = triton.version;
       flash-attn = flash-attn.version;
+      vllm-gguf-plugin = ggufPlugin.version;
     }
     // lib.optionalAttrs (anyTarget "aiter") { inherit (wheels.aiter.versions) flydsl; }
     // lib.optionalAttrs (aiter != null) { aiter = aiter.version; };

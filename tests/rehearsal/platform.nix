@@ -62,6 +62,8 @@ in
           "__hipRegisterFatBinary"
           "__hipRegisterFunction"
           "__hipUnregisterFatBinary"
+          "hipGetDevice"
+          "hipGetDevicePropertiesR0600"
           "hipGetErrorString"
           "hipGetLastError"
           "hipLaunchKernel"

@@ -8,6 +8,10 @@
 #include <map>
 #include <tuple>
 
+#ifndef WAVE
+#define WAVE 64
+#endif
+
 namespace {
 
 std::map<const void*, const char*> kernel_names;
@@ -59,7 +63,7 @@ hipError_t hipGetDevice(int* device) {
 }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
-  *properties = {.warpSize = 64, .gcnArchName = "gfx906"};
+  *properties = {.warpSize = WAVE, .gcnArchName = "gfx906"};
   return hipSuccess;
 }
 

@@ -36,8 +36,8 @@ def search(name: str) -> dict[str, models.Family]:
 def cells_of(family: models.Family, names: Sequence[str], built: build.Build) -> Iterator[Cell]:
     for model, keys in family.models.items():
         for key in keys:
-            yield from (cells.cell(target, model, key) for target in names)
-        yield from (support.of_gguf(target, model, built) for target in names if family.tool_parser)
+            yield from (cells.cell(target, model, key) for target in names if key != formats.GGUF)
+        yield from (support.of_gguf(target, family, model, built) for target in names if family.tool_parser)
 
 
 def cell_json(cell: Cell) -> dict[str, Any]:

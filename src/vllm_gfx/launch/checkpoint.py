@@ -4,28 +4,30 @@ import fnmatch
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from vllm_gfx.launch import repository
-from vllm_gfx.launch.repository import Repository, Unavailable
+from vllm_gfx.launch import gguf, repository
+from vllm_gfx.launch.gguf import Gguf
+from vllm_gfx.launch.repository import HUB_NAME, Repository, Unavailable
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models.config import Config, section
 
-HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 MISTRAL_WEIGHTS = "consolidated*.safetensors"
 MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
 NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
+Finder = Callable[[str, str | None], Repository]
+"""Gives the files of a name and a revision."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     config: Config = field(default_factory=dict)
     weights_bytes: int | None = None
-    is_gguf: bool = False
+    gguf: Gguf | None = None
     template: str | None = None
     """Its chat template: empty where its tokenizer has none, and None where that is not known."""
     has_mistral_tokenizer: bool = False
@@ -103,12 +105,42 @@ def template(files: Repository) -> str | None:
     return "" if matching(files, "tokenizer*") else None
 
 
-def names_gguf(model: str) -> bool:
-    """A file of that kind, or `repository:Q4_K_M`."""
-    if not os.path.isfile(model):
-        return not os.path.isdir(model) and bool(re.fullmatch(rf"(?i).*\.gguf|{HUB_NAME}:[\w.-]+", model))
-    with open(model, "rb") as file:
-        return model.lower().endswith(".gguf") or file.read(4) == b"GGUF"
+def with_settings(known: Checkpoint, name: str, request: Request, find: Finder) -> Checkpoint:
+    """`name` has the settings and the tokenizer, unless the flags say otherwise."""
+    revision = request.text("--revision")
+    config = settings(find(request.text("--hf-config-path") or name, revision))
+    tokenizer = find(request.text("--tokenizer") or name, request.text("--tokenizer-revision") or revision)
+    mode = (request.text("--tokenizer-mode") or "auto").lower()
+    is_mistrals = bool(matching(tokenizer, MISTRAL_WEIGHTS) and matching(tokenizer, *MISTRAL_TOKENIZERS))
+    return replace(
+        known,
+        config=config,
+        template=template(tokenizer),
+        has_mistral_tokenizer=mode == "mistral" or (mode == "auto" and is_mistrals),
+    )
+
+
+def of_gguf(request: Request, find: Finder) -> Checkpoint:
+    """The settings are those that the flags name, else those beside the weights, else the original model's."""
+    where, wanted = gguf.place(request.model)
+    try:
+        files = find(where, request.text("--revision"))
+    except Unavailable:
+        files = None
+    found = gguf.examine(where, wanted, files)
+    name = request.text("--hf-config-path") or request.text("--tokenizer")
+    if files and not name:
+        has_tokenizer = matching(files, "tokenizer*") or request.has("--skip-tokenizer-init")
+        name = where if "config.json" in files.sizes and has_tokenizer else files.original
+        if name != where or (wanted.endswith(".gguf") and not os.path.isdir(where)):
+            found = replace(found, original=name)
+    known = Checkpoint(found.implied, total(files, gguf.parts(files, wanted)) if files else None, found)
+    if not name or gguf.is_named(name):
+        return replace(known, gguf=replace(found, has_settings=False))
+    try:
+        return with_settings(known, name, request, find)
+    except Unavailable as reason:
+        return replace(known, problem=f"the settings in {name} cannot be read: {reason}")
 
 
 def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
@@ -125,26 +157,16 @@ def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
             raise Unavailable("it is neither a folder nor a name on the Hugging Face Hub")
         return repository.on_hub(name, revision, request.text("--hf-token"))
 
-    model, revision = request.model, request.text("--revision")
-    if names_gguf(model):
-        return Checkpoint(
-            weights_bytes=os.path.getsize(model) if os.path.isfile(model) else None, is_gguf=True
-        )
-    files = find(model, revision)
+    if gguf.is_named(request.model):
+        return of_gguf(request, find)
+    files = find(request.model, request.text("--revision"))
     size = weights_bytes(files, (request.text("--load-format") or "auto").lower())
     if size is None and any(name.lower().endswith(".gguf") for name in files.sizes):
-        return Checkpoint(is_gguf=True)
-    config = settings(find(request.text("--hf-config-path") or model, revision))
-    tokenizer = find(request.text("--tokenizer") or model, request.text("--tokenizer-revision") or revision)
-    mode = (request.text("--tokenizer-mode") or "auto").lower()
-    is_mistrals = bool(matching(tokenizer, MISTRAL_WEIGHTS) and matching(tokenizer, *MISTRAL_TOKENIZERS))
-    return Checkpoint(
-        config,
-        size,
-        template=template(tokenizer),
-        has_mistral_tokenizer=mode == "mistral" or (mode == "auto" and is_mistrals),
-        is_embedder="modules.json" in files.sizes,
-    )
+        return Checkpoint(
+            gguf=gguf.not_found(request.model, files, f"Say which GGUF file of {request.model} to serve.")
+        )
+    known = Checkpoint(weights_bytes=size, is_embedder="modules.json" in files.sizes)
+    return with_settings(known, request.model, request, find)
 
 
 def read(request: Request, environ: Mapping[str, str]) -> Checkpoint:

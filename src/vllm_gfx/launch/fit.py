@@ -13,7 +13,7 @@ from vllm_gfx.launch.memory import GIB, WORKING_BYTES, Budget
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models.cells import Support
 from vllm_gfx.models.config import Model
-from vllm_gfx.models.formats import Quantization
+from vllm_gfx.models.formats import GGUF, Quantization
 from vllm_gfx_hardware.kfd import Gpu
 
 TENSOR, PIPELINE = "--tensor-parallel-size", "--pipeline-parallel-size"
@@ -83,11 +83,13 @@ def cures(
     bits = found.bits if found.method else 16
     if bits and bits > 4 and size * FOUR_BIT_BITS / bits <= (room.usable - WORKING_BYTES) * count:
         yield "serve a 4-bit checkpoint of it"
+    if found.format == GGUF:
+        yield "serve a file of it with fewer bits"
     excess = math.ceil((each - room.usable) / GIB)
     is_possible = (
         excess * GIB * len(choice.gpus) <= (host.available_bytes or 0) and excess * GIB < size / count
     )
-    if is_possible and not first.integrated:
+    if is_possible and not first.integrated and found.format != GGUF:
         yield f"pass --cpu-offload-gb {excess}, which is slow"
     yield "serve a smaller model"
 

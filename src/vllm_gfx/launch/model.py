@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import build, chat, fit, memory, support
+from vllm_gfx.launch import build, chat, fit, gguf, memory, support
 from vllm_gfx.launch.checkpoint import Checkpoint
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.host import Host
@@ -52,7 +52,7 @@ def default_dtype(model: Model, target: targets.Target) -> str | None:
 def loaded_bytes(checkpoint: Checkpoint, model: Model, found: Quantization, request: Request) -> int | None:
     """Plain weights are converted as they load. What quantising them then leaves is not known."""
     size = checkpoint.weights_bytes
-    if size is None or checkpoint.is_gguf or formats.stated_in(checkpoint.config):
+    if size is None or checkpoint.gguf or formats.stated_in(checkpoint.config):
         return size
     if found.method:
         return None
@@ -102,9 +102,12 @@ def fitted(made: Plan, host: Host, checkpoint: Checkpoint | None, environ: Mappi
         return with_memory(made, host, Model({}))
     request = made.request
     model = Model(overridden(checkpoint.config, request.mapping("--hf-overrides")))
-    method = formats.GGUF if checkpoint.is_gguf else request.text("--quantization")
-    found = formats.quantization(model.config, method)
+    found = formats.quantization(model.config, request.text("--quantization"))
+    if checkpoint.gguf:
+        found = Quantization(formats.GGUF, format=formats.GGUF)
     made = with_support(made, checkpoint, model, found)
+    if checkpoint.gguf and made.fit.support != "refused":
+        made = deciding(made, *gguf.decisions(checkpoint.gguf, model, request))
     if checkpoint.problem:
         message = (
             f"The model was not checked, and no parser was chosen, because {checkpoint.problem}. Going on."

@@ -1,12 +1,14 @@
 """A model's files, in a folder or on the Hugging Face Hub. huggingface_hub alone deals with the Hub and its cache."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 HUB_SECONDS = 3
+HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 
 
 class Unavailable(Exception):
@@ -18,6 +20,8 @@ class Repository:
     sizes: Mapping[str, int | None]
     """Each file's, by its path."""
     fetch: Callable[[str], Path]
+    original: str | None = None
+    """The one model that its card says it was made from."""
 
 
 def folder(path: Path) -> Repository:
@@ -55,7 +59,9 @@ def listed(name: str, revision: str | None, token: str | None) -> Repository:
         with asking(), disable_progress_bars():
             return Path(hub.hf_hub_download(name, file, revision=info.sha))
 
-    return Repository(sizes, fetch)
+    base = info.card_data and info.card_data.get("base_model")
+    base = base[0] if isinstance(base, list) and len(base) == 1 else base
+    return Repository(sizes, fetch, base if isinstance(base, str) and re.fullmatch(HUB_NAME, base) else None)
 
 
 def on_hub(name: str, revision: str | None, token: str | None) -> Repository:

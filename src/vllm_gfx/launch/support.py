@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from vllm_gfx import models
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import listing
@@ -14,7 +15,6 @@ from vllm_gfx.models.formats import Quantization
 from vllm_gfx_hardware import targets
 
 GGUF_PLUGIN = "vllm-gguf-plugin"
-NO_GGUF = f"vLLM reads GGUF only through {GGUF_PLUGIN}, which this build lacks"
 
 
 def lacking(found: Quantization, target: targets.Target) -> str | None:
@@ -26,10 +26,20 @@ def lacking(found: Quantization, target: targets.Target) -> str | None:
     return None
 
 
-def of_gguf(target: str, model: str, build: Build) -> Cell:
-    if GGUF_PLUGIN in build.versions:
-        return Cell(target, model, formats.GGUF)
-    return Cell(target, model, formats.GGUF, "refused", NO_GGUF)
+def of_gguf(target: str, family: models.Family | None, model: str, build: Build) -> Cell:
+    unknown = Cell(target, model, formats.GGUF)
+    has_plugin = GGUF_PLUGIN in build.versions
+    if build.is_foreign and has_plugin:
+        return unknown
+    if target == "cpu":
+        reason = f"vLLM reads GGUF only through {GGUF_PLUGIN}, which has kernels only for GPUs"
+    elif "vllm" in build.versions and not has_plugin:
+        reason = f"vLLM reads GGUF only through {GGUF_PLUGIN}, which this build lacks"
+    elif family and not any(formats.GGUF in keys for keys in family.models.values()):
+        reason = f"{GGUF_PLUGIN} cannot load this family"
+    else:
+        return cells.cell(target, model, formats.GGUF)
+    return replace(unknown, support="refused", reason=reason)
 
 
 def judge(model: Model, found: Quantization, target: targets.Target, build: Build) -> Cell:
@@ -37,7 +47,7 @@ def judge(model: Model, found: Quantization, target: targets.Target, build: Buil
     name, key = cells.nearest(model) or "", found.format or ""
     unknown = Cell(target.name, name, key)
     if key == formats.GGUF:
-        return of_gguf(target.name, name, build)
+        return of_gguf(target.name, model.family, name, build)
     if not target.is_gpu or target.name not in targets.table():
         return unknown
     if found.method and found.method not in formats.ROCM_METHODS:
@@ -57,7 +67,7 @@ def judge(model: Model, found: Quantization, target: targets.Target, build: Buil
 
 def instead(cell: Cell) -> str:
     """The formats that are known to run there, or else those that vLLM has kernels for everywhere."""
-    same = (cells.cell(cell.target, cell.model, key) for key in formats.FORMATS)
+    same = (cells.cell(cell.target, cell.model, key) for key in formats.FORMATS if key != formats.GGUF)
     others = [each for each in same if each.support != "unknown"]
     working = [formats.FORMATS[each.format] for each in others if each.runs]
     if others and not working:
@@ -70,8 +80,11 @@ def instead(cell: Cell) -> str:
 
 def of_limits(cell: Cell, model: Model, request: Request) -> Iterator[Finding]:
     """They come from a model's shapes, so for another size of the family they are only a warning."""
+    has_whole_experts = (
+        cell.format == formats.GGUF and model.has_experts and request.has("--enable-expert-parallel")
+    )
     asked = {
-        cells.TENSOR_PARALLEL: request.integer(cells.TENSOR_PARALLEL, 1) > 1,
+        cells.TENSOR_PARALLEL: request.integer(cells.TENSOR_PARALLEL, 1) > 1 and not has_whole_experts,
         cells.MTP: request.mapping(cells.MTP).get("method") == "mtp",
     }
     for flag, reason in cell.limits.items():

@@ -20,6 +20,7 @@ class Family:
     reasoning_parser: str | None = None
     turns: str | None = None
     own_prompts: bool = False
+    gguf: str | None = None
     models: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
 
 

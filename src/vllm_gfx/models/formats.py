@@ -28,6 +28,8 @@ ROCM_METHODS = {
     *("compressed-tensors", "inkling2", "lut_b_moe", "online", "quark", "torchao"),
 }
 """RocmPlatform.supported_quantization."""
+GGUF_TYPES = {0, 1, 2, 3, 6, 7, 8, *range(10, 15), *range(16, 24), 29, 30}
+"""The types of tensor that vllm-gguf-plugin has kernels for, by their numbers in a file."""
 RENAMED = {"auto-round": "inc", "gptq_marlin": "gptq", "compressed_tensors": "compressed-tensors"}
 
 

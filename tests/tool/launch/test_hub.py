@@ -15,7 +15,7 @@ from dev.setup.workspace import ROOT
 
 OLD, NEW = "0" * 40, "1" * 40
 CONFIG = json.dumps({"model_type": "qwen3"}).encode()
-SIZES = {"config.json": len(CONFIG), "model.safetensors": 40 * GIB}
+SIZES = {"config.json": len(CONFIG), "model.safetensors": 40 * GIB, "up-Q4_K_M.gguf": 11 * GIB}
 
 
 class MadeUpHub(BaseHTTPRequestHandler):
@@ -27,7 +27,7 @@ class MadeUpHub(BaseHTTPRequestHandler):
             body = [{"type": "file", "path": name, "size": size, "oid": NEW} for name, size in SIZES.items()]
         else:
             files = [{"rfilename": name, "size": None if is_mirror else size} for name, size in SIZES.items()]
-            body = {"id": "made/up", "sha": NEW, "siblings": files}
+            body = {"id": "made/up", "sha": NEW, "siblings": files, "cardData": {"base_model": ["made/base"]}}
         content = json.dumps(body).encode() if self.path.startswith("/api/") else CONFIG
         self.send_response(404 if "unknown" in self.path else 200)
         self.send_header("X-Repo-Commit", NEW)
@@ -110,3 +110,9 @@ def test_a_hub_that_cannot_tell_does_not_stop_the_start(plan, hub, cached):
 
 def test_offline_with_no_cache_says_so(host, serve):
     assert "offline" in serve(host(MI50), "gfx906", "made/up").finding("model-not-checked")["message"]
+
+
+def test_a_gguf_repositorys_card_names_the_tokenizer(plan):
+    made = plan("made/up:Q4_K_M")
+    assert (made["fit"]["weights_bytes"], made["fit"]["family"]) == (11 * GIB, "Qwen3")
+    assert made["argv"][made["argv"].index("--tokenizer") + 1] == "made/base"

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, Card, put
+from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, Card
 from dev.setup import source
 from vllm_gfx.launch import memory, model
 from vllm_gfx.models import cells, formats
@@ -138,19 +138,6 @@ def test_methods_on_an_mi50(host, serve, folder, method, status):
 )
 def test_a_typed_quantization(host, serve, words):
     assert serve(host(MI210), "gfx90a", "a/b", *words).ids("error") == ["quantization-unsupported"]
-
-
-@pytest.mark.parametrize("target", ["gfx906", "cpu"])
-@pytest.mark.parametrize("name", ["{}/a.GGUF", "{}/blob", "{}", "made/up-GGUF:Q4_K_M", "made/up/a.gguf"])
-def test_gguf_is_refused_unless_the_build_has_the_plugin(host, serve, manifest, tmp_path, target, name):
-    put(tmp_path / "m/a.GGUF", "")
-    put(tmp_path / "m/blob", "GGUF")
-    plan = serve(host(MI50), target, name.format(tmp_path / "m"))
-    error = plan.finding("quantization-unsupported")
-    assert (plan.status, plan["fit"]["support"]) == (1, "refused")
-    assert "vllm-gguf-plugin" in error["message"] and "safetensors" in error["fix"]
-    manifest([target], **{"vllm-gguf-plugin": "0.0.5"})
-    assert serve(host(MI50), target, name.format(tmp_path / "m")).status == 0
 
 
 @pytest.mark.parametrize(

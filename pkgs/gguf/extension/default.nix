@@ -1,0 +1,31 @@
+# The compiled half of vllm-gguf-plugin. It needs torch and ROCm, and nothing of vLLM's.
+{
+  lib,
+  runCommand,
+  fetchPinned,
+  python,
+  rocmPackages,
+  targets,
+  torch,
+  wheels,
+}:
+let
+  inherit (rocmPackages) clr;
+  patches = lib.filter (lib.hasSuffix ".patch") (lib.filesystem.listFilesRecursive ./.);
+  layers = lib.makeSearchPath python.sitePackages [
+    torch
+    wheels.engine
+  ];
+in
+runCommand "vllm-gguf-extension-${lib.concatStringsSep "-" targets}" { inherit patches; } ''
+  export HOME=$NIX_BUILD_TOP PYTHONPATH=${layers}
+  mkdir source $out
+  cd source
+  tar -xf ${fetchPinned "vllm-gguf-plugin"} --strip-components=1
+  cat $patches | patch -p1 --fuzz=0
+  ${python.interpreter} ${./build.py} vllm_gguf_plugin/csrc ${lib.concatStringsSep "," targets} $out \
+    ${clr}/llvm/bin/clang++ --rocm-path=${clr} --rocm-device-lib-path=${rocmPackages.rocm-device-libs}/amdgcn/bitcode \
+    -Wl,-rpath,${clr}/lib
+  cd $out
+  ${python.interpreter} -B -c 'import torch, _C_gguf; torch.ops._C_gguf.ggml_mul_mat_a8'
+''

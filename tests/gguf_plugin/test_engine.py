@@ -1,0 +1,178 @@
+"""GGUF files through the whole engine, against what transformers reads from them."""
+
+import importlib
+import json
+import multiprocessing
+import shutil
+from contextlib import nullcontext
+from dataclasses import asdict
+from functools import partial
+
+import gguf
+import pytest
+import torch
+import torch.distributed
+import transformers
+
+from dev.emulator import rocm_platform
+from dev.models import gpu
+from dev.setup import gguf_plugin
+from dev.setup.workspace import run
+from dev.whole_model import checkpoints, comparison, engine, gguf_files
+
+# The kernels round activations to 8 bits, which the reference does not.
+TOLERANCE, UNROUNDED = 0.15, 0.02
+
+
+def tiny(name, folder):
+    return checkpoints.save_tiny(name, folder)
+
+
+def mistral(folder):
+    file, expected = tiny("llama,Q8_0", folder)
+    settings = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(settings | {"model_type": "mistral"}))
+    return file, expected
+
+
+def gemma3(folder):
+    """As the larger ones are published: the settings have a vision tower, which is in a file of its own."""
+    file, expected = tiny("gemma3,Q4_0,bf16", folder)
+    transformers.Gemma3Config(text_config=expected.config.to_dict(), dtype="bfloat16").save_pretrained(folder)
+    shutil.copy(file, folder / "mmproj-F16.gguf")
+    return file, expected
+
+
+def short_rows(folder):
+    expected = checkpoints.reference(
+        checkpoints.save_random(checkpoints.TINY["llama"] | {"hidden_size": 192}, folder)
+    )
+    return gguf_files.convert(expected, folder, "Q4_K_M", gguf_files.made_up), expected
+
+
+def split(folder):
+    file, expected = tiny("dense,F16", folder)
+    writer = gguf.GGUFWriter(file, "qwen3", split_max_tensors=10)
+    for tensor in gguf.GGUFReader(file).tensors:
+        writer.add_tensor(tensor.name, tensor.data)
+    gguf_files.finish(writer)
+    return min(folder.glob("*-of-*.gguf")), expected
+
+
+class Pair(gpu.Group):
+    """Two processes, which exchange tensors through Gloo."""
+
+    def all_reduce(self, tensor):
+        torch.distributed.all_reduce(total := tensor.clone())
+        return total
+
+    def all_gather(self, tensor, dim=-1):
+        torch.distributed.all_gather(parts := [tensor.clone(), tensor.clone()], tensor.contiguous())
+        return torch.cat(parts, dim)
+
+
+def as_one_of_two(rank, folder):
+    def join(*_):
+        torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+        groups = {name: Pair(2) for name in ("_WORLD", "_TP", "_EP", "_ETP")}
+        Pair.rank_in_group = rank
+        groups |= {name: gpu.Group() for name in ("_PP", "_PP_SINGLE_STAGE", "_DP", "_DCP", "_PCP")}
+        vars(gpu.vllm("distributed.parallel_state")).update(groups, _NODE_COUNT=1)
+
+    def inspect():
+        inspect_here()
+        gpu.vllm("v1.worker.gpu_worker").init_worker_distributed_environment = join
+        torch.accelerator.device_count = torch.cuda.device_count = lambda: 2
+
+    inspect_here, rocm_platform.inspect_models_here = rocm_platform.inspect_models_here, inspect
+    return {"tensor_parallel_size": 2, "distributed_executor_backend": "uni"}
+
+
+CASES = {
+    "llama F16": (partial(tiny, "llama,F16"), {}),
+    "llama Q4_K_M": (partial(tiny, "llama,Q4_K_M"), {}),
+    "mistral Q8_0": (mistral, {}),
+    "gemma3 Q4_0": (gemma3, {}),
+    "short rows": (short_rows, {}),
+    "half a tile": (partial(tiny, "llama,Q3_K"), {}),
+    "split F16": (split, {}),
+    "experts F16": (partial(tiny, "only-experts,F16"), {}),
+    "experts Q4_K_M": (partial(tiny, "only-experts,Q4_K_M"), {"tokens": 65}),
+    "two GPUs": (partial(tiny, "dense,Q4_K_M"), {"ranks": 2}),
+    "experts on two GPUs": (
+        partial(tiny, "only-experts,Q4_K_M"),
+        {"ranks": 2, "enable_expert_parallel": True},
+    ),
+}
+NEEDED = {
+    "0-start": ("llama Q4_K_M", "uninitialized parameter"),
+    "1-llama-rotary": ("llama F16", None),
+    "2-several-gpus": ("two GPUs", None),
+    "3-whole-tiles": ("short rows", "OutOfBounds"),
+    "4-split-files": ("split F16", None),
+    "5-gemma3-text": ("gemma3 Q4_0", "Error"),
+    "6-plain-layers": ("llama F16", "embed_tokens"),
+    "7-qwen3-experts": ("experts F16", "Failed to map"),
+}
+"""A case that shows each patch, and its error without it, if it does not just answer wrongly."""
+
+
+def outcome(make, target, folder, tokens=9, ranks=1, **options):
+    for name in rocm_platform.SHARED_IMPORTS:
+        importlib.import_module(name)
+
+    def child():
+        (file, expected), tally = make(folder), engine.Tally()
+        prompt = torch.randint(checkpoints.VOCABULARY, [tokens]).tolist()
+
+        def answer(rank):
+            layout = as_one_of_two(rank, folder) if ranks > 1 else {}
+            with engine.start(file, target, tokens + 2, tally, **layout, **options) as llm:
+                tally.clear()
+                return engine.answer(llm, prompt, 2, 20)
+
+        if ranks > 1:
+            multiprocessing.get_context("fork").Process(target=answer, args=[1], daemon=True).start()
+        return asdict(comparison.compare(expected, [answer(0)])) | {"launches": tally.launches}
+
+    return rocm_platform.forked(child)
+
+
+def matches(name, target, folder):
+    make, options = CASES[name]
+    found = outcome(make, target, folder, **options)
+    print(f"{name} as {target}: median error {found['median']:.1e} and worst {found['worst']:.1e}")
+    assert found["compared"] >= 20 and ("mul_mat_vec_q" in found["launches"]) == ("F16" not in name)
+    return found["worst"] < (UNROUNDED if "F16" in name else TOLERANCE)
+
+
+def test_the_plugin_loads_a_file_into_this_vllm(tmp_path):
+    """16 bits need none of its kernels, which are slow to compile."""
+    assert matches("llama F16", "gfx906", tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list(CASES)[1:])
+def test_a_tiny_model_matches_transformers(name, target, tmp_path):
+    assert matches(name, target, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_block_is_not_cut_between_gpus(tmp_path):
+    with pytest.raises(
+        rocm_platform.ChildFailed, match="has 128 values, and GGUF's Q6_K has them in blocks of 256"
+    ):
+        outcome(partial(tiny, "only-experts,Q4_K_M"), "gfx906", tmp_path, ranks=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("patch", NEEDED)
+def test_a_patch_is_needed(patch, monkeypatch, tmp_path):
+    """Some patches build on others, so it is taken out of the patched package."""
+    shutil.copytree(gguf_plugin.python(), tmp_path / "plugin")
+    undo = ["patch", "-p1", "--reverse", "--force", "-i", gguf_plugin.FOLDER / f"{patch}.patch"]
+    run(*undo, cwd=tmp_path / "plugin")
+    monkeypatch.setattr(gguf_plugin, "python", lambda: tmp_path / "plugin")
+    name, error = NEEDED[patch]
+    with pytest.raises(rocm_platform.ChildFailed, match=error) if error else nullcontext():
+        assert not matches(name, "gfx906", tmp_path)
