@@ -106,6 +106,7 @@ def test_the_manifest_and_aiter(evaluate):
         map (targets: (stack { inherit targets; }).manifest.content) [ "gfx906" "gfx942" "cpu,gfx1100" ]""")
     assert mi50["targets"] == ["gfx906"]
     assert mi50["versions"]["vllm"] == PINS["vllm"]["version"]
+    assert mi50["versions"]["vllm-gguf-plugin"] == PINS["vllm-gguf-plugin"]["version"]
     assert mi50["versions"]["triton"].startswith("3.8.")
     assert "fp16-default" in [patch["name"] for patch in mi50["patches"]]
     assert set(mi300["versions"]) - set(mi50["versions"]) == {"flydsl"}

@@ -16,16 +16,24 @@ NOT_FOR_MI300 = next(patch for patch in series.load() if not patch.is_for("gfx94
         ("gfx906", ["README.md", "docs/flake.md"], set()),
         ("gfx906", ["src/vllm_gfx/cli.py"], {"package", "serve"}),
         ("gfx906", ["kernels/vllm_gfx_kernels/quantized/tiles.h"], {"gfxExtension", "package", "serve"}),
+        ("gfx906", ["pkgs/gguf/0-start.patch"], {"package", "serve"}),
         ("gfx942", [f"{PATCHES}/{NOT_FOR_MI300.name}.patch"], set()),
         ("gfx906", [f"{PATCHES}/fp16-default.patch"], {"vllm", "package", "serve"}),
     ],
-    ids=["docs", "launcher", "a kernel", "another target's patch", "a Python patch"],
+    ids=[
+        "docs",
+        "launcher",
+        "a kernel",
+        "the GGUF plugin's Python",
+        "another target's patch",
+        "a Python patch",
+    ],
 )
 def test_a_change_rebuilds_only_what_it_must(evaluate, checkout, target, changed, rebuilt):
     for path in changed:
         (checkout / path).write_text((checkout / path).read_text() + "\n")
     before, after = evaluate(f"""
-        map (each: lib.genAttrs [ "kernels" "gfxExtension" "vllm" "package" "serve" ]
+        map (each: lib.genAttrs [ "kernels" "gfxExtension" "ggufExtension" "vllm" "package" "serve" ]
           (name: (each.lib.mkStack {{ inherit pkgs; targets = [ "{target}" ]; }}).${{name}}.drvPath))
           [ flake (flakeAt {json.dumps(str(checkout))}) ]""")
     assert {name for name in before if before[name] != after[name]} == rebuilt
