@@ -67,7 +67,7 @@ def gguf_extension(rocm: Rocm, target: str, folder: Path) -> Path:
         [*gguf_plugin.patches(gguf_plugin.FOLDER), *gguf_plugin.patches(gguf_plugin.BUILD.parent)], folder
     )
     package = folder / gguf_plugin.PACKAGE
-    compiler = [rocm.compilers / "clang++", f"-L{folder}", f"-Wl,-rpath,{folder}"]
+    compiler = [str(rocm.compilers / "clang++"), f"-L{folder}", f"-Wl,-rpath,{folder}"]
     run(sys.executable, gguf_plugin.BUILD, package / "csrc", target, package, *compiler)
     return next(package.glob("*.so"))
 

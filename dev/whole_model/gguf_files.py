@@ -31,7 +31,7 @@ def likely_blocks(kind: Kind) -> NDArray[np.uint8]:
     blocks = np.random.default_rng(0).integers(256, size=(2**22 // size, width), dtype=np.uint8)
     with np.errstate(all="ignore"):
         values = gguf.dequantize(blocks, kind) / SPREAD
-        return blocks[(abs(np.log(values.std(1))) < 0.5) & (abs(values.mean(1)) < 0.3)]
+        return blocks.compress((abs(np.log(values.std(1))) < 0.5) & (abs(values.mean(1)) < 0.3), axis=0)
 
 
 def made_up(weight: torch.Tensor, kind: Kind) -> NDArray[Any]:
@@ -40,7 +40,7 @@ def made_up(weight: torch.Tensor, kind: Kind) -> NDArray[Any]:
     if size == 1:
         return rounded(weight, kind)
     chosen = torch.randint(len(blocks), [weight.numel() // size]).numpy()
-    return blocks[chosen].reshape(*weight.shape[:-1], -1)
+    return np.take(blocks, chosen, axis=0).reshape(*weight.shape[:-1], -1)
 
 
 def blank(weight: torch.Tensor, kind: Kind) -> NDArray[Any]:
