@@ -17,6 +17,8 @@ MACROS = {"VLLM_ROCM_GFX1100": "gfx1100", "VLLM_ROCM_GFX11": "gfx11..", "VLLM_RO
 """The targets for which vLLM's CMakeLists.txt defines each. Its attention for gfx1151 is left out, since only the
 compiled code knows which shapes it takes."""
 OURS = "vllm_gfx"
+WITHOUT_A_KERNEL = {"hadacore_transform"}
+"""A ROCm build only declares these. scripts/compile-hip fails if it finds another."""
 
 
 def product(weight: Tensor, x: Tensor, *_: object) -> Tensor:
@@ -62,6 +64,7 @@ def call(namespace: str, name: str, *arguments: Any, **named: Any) -> Any:
 def install(tree: Path, target: str) -> None:
     for namespace, schema in schemas(tree, target):
         name = operators.library(namespace).define(schema)
-        operators.library(namespace).impl(name, partial(call, namespace, name), "CUDA")
+        if name not in WITHOUT_A_KERNEL:
+            operators.library(namespace).impl(name, partial(call, namespace, name), "CUDA")
     for kernel in set(hip_host.operators().values()):
         hip_runtime.listen(our_hip.host_library(kernel), lambda *_: 0)
