@@ -26,6 +26,10 @@ def lacking(found: Quantization, target: targets.Target) -> str | None:
     return None
 
 
+def needs_aiter(cell: Cell) -> bool:
+    return "AITER" in cell.reason and targets.table()[cell.target].aiter
+
+
 def of_gguf(target: str, family: models.Family | None, model: str, build: Build) -> Cell:
     unknown = Cell(target, model, formats.GGUF)
     has_plugin = GGUF_PLUGIN in build.versions
@@ -53,9 +57,9 @@ def judge(model: Model, found: Quantization, target: targets.Target, build: Buil
     if found.method and found.method not in formats.ROCM_METHODS:
         reason = f"vLLM does not support {found.method!r} on ROCm"
         return replace(unknown, support="unknown" if build.is_foreign else "refused", reason=reason)
-    # The cells are of our patched vLLM, and say nothing of another's.
+    # The cells are of our patched vLLM with no AITER, and say nothing of another's.
     if not build.is_foreign and (cell := cells.cell(target.name, name, key)).support != "unknown":
-        return cell
+        return unknown if needs_aiter(cell) and not build.lacks_aiter else cell
     if not (lack := lacking(found, target)):
         return unknown
     if build.is_foreign:
@@ -67,6 +71,8 @@ def judge(model: Model, found: Quantization, target: targets.Target, build: Buil
 
 def instead(cell: Cell) -> str:
     """The formats that are known to run there, or else those that vLLM has kernels for everywhere."""
+    if needs_aiter(cell):
+        return "add AITER to the build, with `nix run .#update -- --aiter`"
     same = (cells.cell(cell.target, cell.model, key) for key in formats.FORMATS if key != formats.GGUF)
     others = [each for each in same if each.support != "unknown"]
     working = [formats.FORMATS[each.format] for each in others if each.runs]

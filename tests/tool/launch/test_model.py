@@ -114,6 +114,15 @@ def test_support_is_that_of_the_cell(host, serve, folder, table):
     assert (unknown["fit"]["support"], unknown["fit"]["checked_with"]) == ("unknown", None)
 
 
+def test_a_cell_that_needs_aiter_refuses_only_a_build_without_it(host, serve, folder, table, manifest):
+    table(("gfx942", "Qwen3-8B", "awq", "refused", "its indexer requires AITER"))
+    root, checkpoint = host(MI300_PARTITION), folder({**cells.shape("Qwen3-8B").config, **AWQ}, 1)
+    manifest(["gfx942"])
+    assert "--aiter" in serve(root, "gfx942", checkpoint).finding("quantization-unsupported")["fix"]
+    manifest(["gfx942"], name="other.json", aiter="0.1.31")
+    assert serve(root, "gfx942", checkpoint).status == 0
+
+
 def test_a_flag_with_which_the_cell_does_not_start(host, serve, folder, table):
     table(("gfx906", "Qwen3-8B", "awq", "tuned"), limits={cells.TENSOR_PARALLEL: "a made-up reason"})
     root, same = host(MI50, MI50), {**cells.shape("Qwen3-8B").config, **AWQ}
