@@ -129,20 +129,21 @@ def emulate(*arguments):
 @pytest.mark.slow
 @pytest.mark.network
 @pytest.mark.parametrize(
-    ("flags", "kernel", "word"),
+    ("flags", "kernel"),
     [
-        ([], "wvSplitK_dot", " Paris"),
-        (["--int4"], "gfx_quantized_dense", " Paris"),
-        (["--fp8"], "gfx_quantized_dense", " the"),  # The rounding puts this word first.
+        ([], "wvSplitK_dot"),
+        (["--int4"], "gfx_quantized_dense"),
+        # After "is", " Paris" and " the" are close, and in FP8 transformers too prefers " the".
+        (["--fp8", "--prompt", "The capital of France is the city of"], "gfx_quantized_dense"),
     ],
 )
 @pytest.mark.parametrize("target", ["gfx906", "gfx1030"])
-def test_smollm2_knows_the_capital_of_france(target, flags, kernel, word):
+def test_smollm2_knows_the_capital_of_france(target, flags, kernel):
     model = small_models.download()
     done = emulate(model, "--prompt", "The capital of France is", "--json", "--target", target, *flags)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
-    assert report["text"].startswith(word) and report["text"] != word
+    assert report["text"].startswith(" Paris") and report["text"] != " Paris"
     assert report["launches"][kernel] >= 2 * 30 * 4
     assert "rocBLAS" not in report["in_torch"]
 
