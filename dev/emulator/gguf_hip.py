@@ -79,8 +79,13 @@ def library() -> torch.library.Library:
     return torch.library.Library(NAMESPACE, "IMPL")
 
 
-def install(target: str, on_launch: Callable[[str, int], object]) -> None:
-    """From now on, this process runs the operators on CPU tensors. `on_launch` gets a kernel and its instructions."""
+def install(
+    target: str, on_launch: Callable[[str, int], object], is_on: Callable[[], bool] = lambda: True
+) -> None:
+    """From now on, this process runs the operators on CPU tensors. `on_launch` gets a kernel and its instructions.
+
+    Unless `is_on`, only the host code runs, and its results are zeros.
+    """
     code = cache(lambda: program(target, gguf_plugin.csrc()))  # It takes minutes to compile.
     launches: list[Launch] = []
 
@@ -96,7 +101,7 @@ def install(target: str, on_launch: Callable[[str, int], object]) -> None:
             result = operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *arguments)
         tensors = (each for each in (*arguments, *made.tensors) if isinstance(each, torch.Tensor))
         buffers = {each.data_ptr().to_bytes(8, "little"): buffer(each) for each in tensors}
-        for launch in launches:
+        for launch in launches if is_on() else ():
             values = [buffers.get(value, value) for value in launch.arguments]
             counts = interpreter.launch(
                 code(), launch.name, grid=launch.grid, block=launch.block, arguments=values

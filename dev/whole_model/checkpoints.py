@@ -37,7 +37,7 @@ WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_wind
 # Only a model's last layer has experts. So a near tie in its router changes one token's result alone.
 TINY: dict[str, dict[str, Any]] = {
     "dense": {"model_type": "qwen3", **SHAPE},
-    "llama": {"model_type": "llama", **SHAPE},
+    "llama": {"model_type": "llama", **SHAPE, "tie_word_embeddings": True},
     "moe": {"model_type": "qwen3_moe", **SHAPE, **EXPERTS, "mlp_only_layers": [0]},
     "one-layer": {
         **{"model_type": "qwen3_moe", **SHAPE, **EXPERTS, "num_hidden_layers": 1, "hidden_size": 64},

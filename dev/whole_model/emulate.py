@@ -19,6 +19,7 @@ from vllm_gfx_hardware import targets
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGETS = tuple(name for name, gpu in targets.table().items() if gpu.lacks_matrix_unit)
 TOLERANCE = 0.1
+GGUF_TOLERANCE = 0.5  # Its kernels round the activations to 8 bits, which transformers does not.
 LIKELIEST = 20  # The tokens whose log-probabilities are compared at each step.
 PROGRESS_SECONDS = 10
 
@@ -59,6 +60,10 @@ def output_to_stderr() -> Iterator[None]:
     finally:
         sys.stdout.flush()
         os.dup2(saved, 1)
+
+
+def tolerance(call: argparse.Namespace) -> float:
+    return GGUF_TOLERANCE if call.rounding == "gguf" else TOLERANCE
 
 
 def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
@@ -103,7 +108,7 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         "in_torch": dict(tally.in_torch.most_common()),
         "instructions": tally.instructions,
         "errors": asdict(errors),
-        "ok": errors.within(TOLERANCE),
+        "ok": errors.within(tolerance(call)),
         "seconds": round(time.monotonic() - began),
     }
 
@@ -129,7 +134,7 @@ def main() -> None:
         report = emulate(call, Path(scratch))
     print(json.dumps(report) if call.json else "\n".join(as_text(report, call.target)))
     if not report["ok"]:
-        raise Failure(f"the engine does not match transformers: up to {TOLERANCE} is allowed")
+        raise Failure(f"the engine does not match transformers: up to {tolerance(call)} is allowed")
 
 
 if __name__ == "__main__":

@@ -56,8 +56,9 @@ def start(
                 count(launch.name, triton_launch.execute(launch, reachable=gpu.reachable()).instructions)
 
     hip_host.install(target, lambda call: count(call.launch.function, call.counts.instructions))
-    if str(model).endswith(".gguf"):
-        gguf_hip.install(target, count)
+    llm = None
+    if str(model).endswith(".gguf"):  # Its kernels would take minutes over the warm-up.
+        gguf_hip.install(target, count, lambda: llm is not None)
     operators.install(tree, "CPU", tally.in_torch)
     rocm_platform.pretend(tree, target, rocm_platform.ONE_PROCESS)
     triton_offline.install(target)
@@ -68,7 +69,7 @@ def start(
     type(importlib.import_module("vllm.platforms").current_platform).dist_backend = "gloo"
     rocm_platform.inspect_models_here()
     with gpu, triton_offline.listen(run_tritons):
-        yield vllm.LLM(
+        llm = vllm.LLM(
             str(model),
             tokenizer=tokenizer,
             skip_tokenizer_init=tokenizer is None,
@@ -80,6 +81,7 @@ def start(
             kv_cache_memory_bytes=KV_CACHE_BYTES,
             **options,
         )
+        yield llm
 
 
 def answer(llm: Any, prompt: list[int], tokens: int, logprobs: int) -> Any:

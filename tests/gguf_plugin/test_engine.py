@@ -28,8 +28,8 @@ def tiny(name, folder):
     return checkpoints.save_tiny(name, folder)
 
 
-def mistral(folder):
-    file, expected = tiny("llama,Q8_0", folder)
+def mistral(mix, folder):
+    file, expected = tiny(f"llama,{mix}", folder)
     settings = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(settings | {"model_type": "mistral"}))
     return file, expected
@@ -45,7 +45,9 @@ def gemma3(folder):
 
 def short_rows(folder):
     expected = checkpoints.reference(
-        checkpoints.save_random(checkpoints.TINY["llama"] | {"hidden_size": 192}, folder)
+        checkpoints.save_random(
+            checkpoints.TINY["llama"] | {"hidden_size": 192, "tie_word_embeddings": False}, folder
+        )
     )
     return gguf_files.convert(expected, folder, "Q4_K_M", gguf_files.made_up), expected
 
@@ -91,7 +93,8 @@ def as_one_of_two(rank, folder):
 CASES = {
     "llama F16": (partial(tiny, "llama,F16"), {}),
     "llama Q4_K_M": (partial(tiny, "llama,Q4_K_M"), {}),
-    "mistral Q8_0": (mistral, {}),
+    "mistral Q8_0": (partial(mistral, "Q8_0"), {}),
+    "mistral F16": (partial(mistral, "F16"), {}),
     "gemma3 Q4_0": (gemma3, {}),
     "short rows": (short_rows, {}),
     "half a tile": (partial(tiny, "llama,Q3_K"), {}),
@@ -111,7 +114,7 @@ NEEDED = {
     "3-whole-tiles": ("short rows", "OutOfBounds"),
     "4-split-files": ("split F16", None),
     "5-gemma3-text": ("gemma3 Q4_0", "Error"),
-    "6-plain-layers": ("llama F16", "embed_tokens"),
+    "6-plain-layers": ("mistral F16", "embed_tokens"),
     "7-qwen3-experts": ("experts F16", "Failed to map"),
 }
 """A case that shows each patch, and its error without it, if it does not just answer wrongly."""

@@ -133,6 +133,7 @@ def emulate(*arguments):
     [
         ([], "wvSplitK_dot"),
         (["--int4"], "gfx_quantized_dense"),
+        (["--gguf"], "mul_mat_vec_q"),
         # After "is", " Paris" and " the" are close, and in FP8 transformers too prefers " the".
         (["--fp8", "--prompt", "The capital of France is the city of"], "gfx_quantized_dense"),
     ],

@@ -123,12 +123,14 @@ def with_settings(known: Checkpoint, name: str, request: Request, find: Finder) 
 def of_gguf(request: Request, find: Finder) -> Checkpoint:
     """The settings are those that the flags name, else those beside the weights, else the original model's."""
     where, wanted = gguf.place(request.model)
+    name = request.text("--hf-config-path") or request.text("--tokenizer")
     try:
         files = find(where, request.text("--revision"))
-    except Unavailable:
-        files = None
+    except Unavailable as reason:
+        if not (name and re.fullmatch(HUB_NAME, where)):
+            return Checkpoint(gguf=gguf.unavailable(where, reason))
+        files = None  # The weights may still be in the cache.
     found = gguf.examine(where, wanted, files)
-    name = request.text("--hf-config-path") or request.text("--tokenizer")
     if files and not name:
         has_tokenizer = matching(files, "tokenizer*") or request.has("--skip-tokenizer-init")
         name = where if "config.json" in files.sizes and has_tokenizer else files.original

@@ -13,7 +13,7 @@ from vllm_gfx.findings import Finding
 from vllm_gfx.launch import gguf_header
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.gguf_header import Header
-from vllm_gfx.launch.repository import HUB_NAME, Repository
+from vllm_gfx.launch.repository import HUB_NAME, Repository, Unavailable
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models.config import Config, Model, count
 from vllm_gfx.models.formats import GGUF_TYPES
@@ -82,6 +82,13 @@ def not_found(where: str, files: Repository, message: str) -> Gguf:
         names = [f"{where}:{mix}" for mix in mixes if re.fullmatch(MIX, mix)]
     fix = f"# serve {' or '.join(names[:8])}" if names else "# check the name"
     return Gguf(error=Finding("gguf-not-found", "error", message, fix))
+
+
+def unavailable(where: str, reason: Unavailable) -> Gguf:
+    fix = (
+        "# check the name; to serve it from the cache, pass --tokenizer with the model that it was made from"
+    )
+    return Gguf(error=Finding("gguf-not-found", "error", f"{where} cannot be read: {reason}.", fix))
 
 
 def examine(where: str, wanted: str, files: Repository | None) -> Gguf:

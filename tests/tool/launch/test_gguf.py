@@ -11,6 +11,7 @@ from dev.emulator.made_up_host import GIB, MI50, put
 from vllm_gfx import models
 from vllm_gfx.launch import gguf_header, repository
 from vllm_gfx.launch.repository import Repository
+from vllm_gfx.models import cells
 
 PLUGIN = {"vllm-gguf-plugin": "0.0.5"}
 QWEN3 = {"model_type": "qwen3", "num_attention_heads": 32, "num_hidden_layers": 36, "dtype": "bfloat16"}
@@ -120,7 +121,8 @@ def test_what_the_plugin_would_not_load_from_the_hub(plan, hub, words, error, fi
 
 
 def test_offline_the_tokenizer_has_to_be_named(plan, original):
-    assert plan("made/up:Q4_K_M").ids("error") == ["gguf-needs-original"]
+    assert "--tokenizer" in plan("made/up:Q4_K_M").finding("gguf-not-found")["fix"]
+    assert plan(original / "absent/a.gguf", "--tokenizer", original).ids("error") == ["gguf-not-found"]
     made = plan("made/up:Q4_K_M", "--tokenizer", original)
     assert (made.status, made["fit"]["family"], made["fit"]["weights_bytes"]) == (0, "Qwen3", None)
 
@@ -165,6 +167,20 @@ def test_a_family_that_cannot_load_is_refused_by_its_header_or_its_settings(plan
         made = plan(*words)
         assert (made.ids("error"), made["fit"]["support"]) == (["quantization-unsupported"], "refused")
         assert "AWQ" in made.finding("quantization-unsupported")["fix"]
+
+
+def test_experts_are_shared_whole_between_gpus(host, serve, manifest, folder):
+    manifest(["gfx906"], **PLUGIN)
+    settings = cells.shape("Qwen3-30B-A3B").config
+    words = [
+        host(MI50, MI50),
+        "gfx906",
+        write(folder(settings, files=TOKENIZER) / "a.gguf", "qwen3moe", layers=48),
+        "-tp",
+        "2",
+    ]
+    assert serve(*words).ids("error") == ["flag-unsupported"]
+    assert serve(*words, "--enable-expert-parallel").status == 0
 
 
 def test_a_family_that_is_not_in_the_table_gets_a_warning(plan, folder):
