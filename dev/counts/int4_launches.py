@@ -37,12 +37,17 @@ def first(target: str, operator: str, x: torch.Tensor, stored: Stored, *others: 
     return hip_host.call(operator, x, None, *matrix, None, *others, target=target, groups=slice(1))
 
 
-def ours(target: str, operator: str, x: torch.Tensor, stored: Stored, *others: object) -> Figures:
+def ours(
+    target: str, operator: str, x: torch.Tensor, stored: Stored, *others: object, matrices: int = 1
+) -> Figures:
+    """A workgroup reads its rows of so many `matrices`."""
     call = first(target, operator, x, stored, *others)
     code = codeobject.parse(our_hip.code_object("quantized", target).read_bytes())
     figures = compiled(code, call.launch.name, math.prod(call.launch.block), call.launch.dynamic_lds)
     read = sum(call.traffic(each).read for each in present(stored))
-    return executed(figures, call.counts, read=read, needed=bytes_of_a_matrix(stored) / call.launch.grid[1])
+    return executed(
+        figures, call.counts, read=read, needed=matrices * bytes_of_a_matrix(stored) / call.launch.grid[1]
+    )
 
 
 def tritons(

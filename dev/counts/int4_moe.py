@@ -14,10 +14,12 @@ from dev.emulator import rocm_platform, triton_offline
 from dev.setup import source
 from dev.whole_model.operators import moe_align_block_size
 from vllm_gfx_card.quantized_models import vllm
+from vllm_gfx_kernels.quantized.mixture import Activation
 
 NOTE = (
     "This is one token of Qwen3-30B-A3B in fp16, which chooses 8 experts. Stock is `fused_moe_kernel_gptq_awq`. "
-    "The first workgroup of each launch is run, against its share of an expert's weights, scales and zeros."
+    "Ours includes the activation in gate_up, and the sum of the experts in down. The first workgroup of each "
+    "launch is run, against its share of the experts' weights, scales and zeros."
 )
 EXPERTS, TOP_K = 128, 8
 SHAPES = {"gate_up": (1536, 2048), "down": (2048, 768)}
@@ -72,14 +74,25 @@ def all_stock(target: str) -> list[dict[str, Any]]:
     return [stock(case) for case in CASES[target]]
 
 
+def ours(case: Case, target: str) -> Figures:
+    """With no expert map, and no shared expert."""
+    x, stored, factors = case.operands()
+    if factors is None:
+        rest = CHOICES, None, int(Activation.SILU), None, None, None
+        return int4_launches.ours(target, "quantized_moe_up", x, stored, *rest)
+    others = CHOICES, factors, None, False, None, None, None, None
+    return int4_launches.ours(target, "quantized_moe_down", x, stored, *others, matrices=TOP_K)
+
+
 def rows() -> Iterator[Row]:
     for target, cases in CASES.items():
         found = rocm_platform.run(source.patched([target]), target, all_stock, target)
         for case, figures in zip(cases, found, strict=True):
-            x, stored, factors = case.operands()
-            ours = int4_launches.ours(target, "quantized_moe_gemm", x, stored, CHOICES, factors, None)
             yield Row(
-                f"{case.method} in groups of {case.group}, {case.layer}", target, Figures(**figures), ours
+                f"{case.method} in groups of {case.group}, {case.layer}",
+                target,
+                Figures(**figures),
+                ours(case, target),
             )
 
 

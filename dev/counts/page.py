@@ -16,9 +16,9 @@ DOT, QUANTISED = (
     (f"{KERNELS}/*.h", f"{KERNELS}/quantized/*.h*"),
 )
 ATTENTION = (f"{KERNELS}/attention/[kl]*.py",)
+ADAPTERS = ("*/adapter", *(f"*/adapter/{each}" for each in ("at_load", "decode", "experts", "linear")))
 LAUNCHERS = tuple(
-    f"{KERNELS}/{each}.py"
-    for each in ("*/launch", "*/adapter", "*/adapter/experts", "*/adapter/linear", "tiles/__init__")
+    f"{KERNELS}/{each}.py" for each in ("*/launch", "*/mixture", "*/rounding", *ADAPTERS, "tiles/__init__")
 )
 RESTS_ON = {
     "step": (*LAUNCHERS, *ATTENTION, *DOT, *QUANTISED, "dev/counts/step/*.py"),

@@ -11,6 +11,8 @@ from dev.setup import source
 from vllm_gfx import markdown
 from vllm_gfx_card.unified import Batch
 from vllm_gfx_hardware import targets
+from vllm_gfx_kernels import choice
+from vllm_gfx_kernels.quantized import launch
 
 TARGETS = ("gfx906", "gfx1030")
 ROWS, GROUP = 4096, 128
@@ -44,6 +46,16 @@ def four_bits(target: str, tokens: int, columns: int, *, tiled: bool) -> tuple[f
     return whole(call), int4_launches.bytes_of_a_matrix(stored)
 
 
+def four_bits_by_bytes(target: str, tokens: int, columns: int) -> float:
+    """Our instructions for one expert that every token chooses, with VLLM_GFX_INT8_PREFILL."""
+    x = torch.zeros(tokens, columns, dtype=torch.int8), torch.zeros(tokens, columns // launch.CHUNK)
+    matrix = *int4_launches.unfilled(1, ROWS, columns, group=GROUP, zeros=True), 0, 1, GROUP
+    choices, slots = torch.zeros(tokens, 1).int(), torch.arange(tokens).int()
+    tiles = slots, torch.zeros(tokens // launch.TILE_TOKENS).int(), torch.tensor([tokens]).int()
+    operands = *x, *matrix, None, choices, None, *tiles
+    return whole(hip_host.call("quantized_grouped_byte_gemm", *operands, target=target, groups=slice(1)))
+
+
 def few_tokens(target: str) -> Rows:
     for tokens, columns in FEW_TOKENS:
         peers = [theirs(kernels.few_tokens(target, format, columns, tokens)) for format in formats.FORMATS]
@@ -70,6 +82,7 @@ def prefill(target: str) -> Rows:
         runs = [kernels.prefill(target, format, columns) for format in formats.FORMATS]
         rates = [run.multiply_adds / run.counts.vector_instructions for run in runs]
         rates.append(tokens * ROWS * columns / four_bits(target, tokens, columns, tiled=True)[0])
+        rates.append(tokens * ROWS * columns / four_bits_by_bytes(target, tokens, columns))
         yield target, f"{columns:,}", *(f"{rate / lanes:.2f}" for rate in rates)
 
 
@@ -100,8 +113,9 @@ def text() -> str:
         "This is the same with fp16 weights, and sums in fp32.",
         table(["tokens", "K", "llama.cpp", "ours"], few_tokens_in_fp16),
         "This is a prefill with 4-bit weights, in multiply-adds for each lane and vector instruction. More is "
-        "better. Our activations stay in fp16.",
-        table(["K", *formats.FORMATS, "ours"], prefill),
+        f"better. Our activations stay in fp16 unless `{choice.INT8_PREFILL}` is set. The launch that then "
+        "rounds them is not counted either.",
+        table(["K", *formats.FORMATS, "ours", "ours in int8"], prefill),
         f"This is attention with heads of {kernels.HEAD} in fp16, in vector instructions for each KiB of K and V. "
         "llama.cpp's keys are not split here, and it sums the values in fp16. Ours sums in fp32, and its figure "
         "includes the splitting and the merging.",

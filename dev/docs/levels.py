@@ -57,7 +57,13 @@ LEVELS = (
         "tests.gpu_kernels.",
         ("tests/gpu_kernels", "dev/counts", *KERNEL_TOOLS),
         only_for="gfx906",
-        for_named=("test_dot_gemm.", "test_quantized.", "test_tuned_attention.test_matches"),
+        for_named=(
+            "test_dot_gemm.",
+            "test_quantized.",
+            "test_mixture.",
+            "test_byte_tiles.",
+            "test_tuned_attention.test_matches",
+        ),
     ),
     Level(
         "served",

@@ -81,7 +81,9 @@ def plan(operator: str, *arguments: object, target: str = "gfx906") -> tuple[Any
 
 def call(operator: str, *arguments: object, target: str = "gfx906", groups: slice = slice(None)) -> Call:
     result, launch = plan(operator, *arguments, target=target)
-    results = [each.fill_(torch.nan) for each in (result if isinstance(result, tuple) else [result])]
+    results = [each for each in (result if isinstance(result, tuple) else [result]) if each is not None]
+    for each in results:
+        each.fill_(torch.nan if each.is_floating_point() else -128)
     buffers = {
         pointer(each): buffer(each) for each in (*arguments, *results) if isinstance(each, torch.Tensor)
     }

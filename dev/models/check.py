@@ -124,8 +124,12 @@ def verdict(name: str, format: str, alone: Run) -> tuple[Support, str]:
     if most > MOST_SPILLS:
         return "slow", f"{kernel} spills {most} registers in each decode"
     dense = "wvSplitK_dot" if format == formats.PLAIN else "quantized_gemm"
-    for_most_weights = "quantized_moe_gemm" if cells.shape(name).has_experts else dense
-    return "tuned" if f"{compiled.OURS}::{for_most_weights}" in alone.operators else "stock", ""
+    for_most_weights = (
+        ("quantized_moe_gemm", "quantized_moe_up") if cells.shape(name).has_experts else (dense,)
+    )
+    return "tuned" if any(
+        f"{compiled.OURS}::{each}" in alone.operators for each in for_most_weights
+    ) else "stock", ""
 
 
 def check(gpu: Gpu, target: str, name: str, format: str) -> Cell:

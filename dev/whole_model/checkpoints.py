@@ -53,6 +53,11 @@ TINY: dict[str, dict[str, Any]] = {
         **{"layer_types": ["linear_attention", "full_attention"], "shared_expert_intermediate_size": 128},
         **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
     },
+    "shared-expert": {
+        **{"model_type": "qwen3_next", **SHAPE, **EXPERTS, "num_hidden_layers": 1, "hidden_size": 64},
+        **{"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "initializer_range": 0.12},
+        **{"layer_types": ["full_attention"], "shared_expert_intermediate_size": 64},
+    },
     "gemma3": {"model_type": "gemma3_text", **SHAPE, **WINDOWS, "query_pre_attn_scalar": 168},
     "gemma4": {
         **{"model_type": "gemma4_text", **SHAPE, **WINDOWS, "head_dim": 256, "global_head_dim": 512},
@@ -138,12 +143,13 @@ def rounded(weight: torch.Tensor, form: Format, dtype: torch.dtype) -> Matrix:
 def save_quantised(model: Any, folder: Path, form: Format, dtype: torch.dtype = torch.float16) -> Any:
     """Write `model` with its projections rounded, and return the reference for that checkpoint.
 
-    MXFP4 is for gpt-oss's experts alone, which are stacked with their inputs first.
+    MXFP4 is for gpt-oss's experts alone, which are stacked with their inputs first. AWQ leaves a shared expert.
     """
     model.save_pretrained(folder, max_shard_size="1000GB")
     file, settings = folder / "model.safetensors", folder / "config.json"
     exact: dict[str, torch.Tensor] = {}
     packed: dict[str, torch.Tensor] = {}
+    left = ["shared_expert"] if form.method == "awq" else []
     for name, weight in transformers.modeling_utils.load_state_dict(file).items():
         if form == MXFP4 and name.endswith("_proj"):
             matrix, stack = rounded(weight.mT.flatten(0, 1), form, dtype), (len(weight), -1)
@@ -151,7 +157,7 @@ def save_quantised(model: Any, folder: Path, form: Format, dtype: torch.dtype = 
             packed |= {
                 f"{name}_{part}": each.unflatten(0, stack) for part, each in form.tensors(matrix).items()
             }
-        elif form != MXFP4 and name.endswith("_proj.weight"):
+        elif form != MXFP4 and name.endswith("_proj.weight") and not any(each in name for each in left):
             matrix = rounded(weight, form, dtype)
             exact[name] = matrix.exact().float()
             packed |= {

@@ -37,8 +37,11 @@ TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: bool(gpu.wave))
 
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)
 ROUNDING = "VLLM_GFX_ROUND_TO_INT8"
+INT8_PREFILL = "VLLM_GFX_INT8_PREFILL"
+OPTIONS = (ROUNDING, INT8_PREFILL)
+"""These change a model's results, so each is off unless it is set."""
 SWITCHES = {
-    name: partial(is_set, name) for name in (ROUNDING, *(each.switch for each in (*IN_HIP, ATTENTION, TILES)))
+    name: partial(is_set, name) for name in (*OPTIONS, *(each.switch for each in (*IN_HIP, ATTENTION, TILES)))
 }
 """As vLLM's table of variables takes them, which puts them in the key of torch.compile's cache."""
 

@@ -42,6 +42,21 @@ __device__ __forceinline__ uint16_t narrowed(float value, bool bfloat16) {
                   : __builtin_bit_cast(uint16_t, _Float16(value));
 }
 
+__device__ __forceinline__ float sigmoid(float x) {
+  return __builtin_amdgcn_rcpf(1 + __builtin_amdgcn_exp2f(x * -1.44269504f));
+}
+
+// sum plus the products of four pairs of signed bytes. It must not overflow.
+// With a constant sum, asking for a clamp saves gfx1030 a move.
+template <bool Clamp = false>
+__device__ __forceinline__ int dot_of_bytes(uint32_t a, uint32_t b, int sum) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#else
+  return __builtin_amdgcn_sdot4(a, b, sum, Clamp);
+#endif
+}
+
 // An address that the whole wave shares. It is hidden from the compiler, which
 // would otherwise add such addresses up in every lane.
 class Base {

@@ -138,6 +138,43 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class WithSharedExpert(Checkpoint):
+    """As in Qwen3.5's 4-bit checkpoints, the shared expert and its gate keep 16 bits. It needs AWQ."""
+
+    shared: int = 64
+
+    def config(self) -> dict[str, Any]:
+        kept = self.format.config() | {"modules_to_not_convert": ["shared_expert", "mlp.gate"]}
+        return super().config() | {
+            "shared_expert_intermediate_size": self.shared,
+            "quantization_config": kept,
+        }
+
+    @cached_property
+    def plain(self) -> dict[str, torch.Tensor]:
+        shapes = {f"shared_expert.{name}_proj": (self.shared, self.hidden) for name in ("gate", "up")}
+        shapes |= {
+            "shared_expert.down_proj": (self.hidden, self.shared),
+            "shared_expert_gate": (1, self.hidden),
+        }
+        return {
+            name: (normal(*shape, seed=seed) * shape[1] ** -0.5).to(self.dtype)
+            for seed, (name, shape) in enumerate(shapes.items(), 100)
+        }
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return super().tensors() | {f"{LAYER}.mlp.{name}.weight": each for name, each in self.plain.items()}
+
+    def shared_expert(self, x: torch.Tensor) -> torch.Tensor:
+        gate, up, down, share = (each.double().T for each in self.plain.values())
+        x = x.double()
+        return torch.sigmoid(x @ share) * ((torch.nn.functional.silu(x @ gate) * (x @ up)) @ down)
+
+    def moe(self, x: torch.Tensor) -> torch.Tensor:
+        return super().moe(x) + self.shared_expert(x)
+
+
+@dataclass(frozen=True)
 class GptOss(Checkpoint):
     """Its experts alone are quantised. They have biases, and their gates and values alternate."""
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from vllm_gfx_card import reference
-from vllm_gfx_card.quantized_models import FUSED, Checkpoint, GptOss, load, vllm
+from vllm_gfx_card.quantized_models import FUSED, Checkpoint, GptOss, WithSharedExpert, load, vllm
 from vllm_gfx_card.quantized_weights import (
     AWQ,
     FP8_BLOCKS,
@@ -94,10 +94,45 @@ def test_moe_of_gpt_oss(needs, compare):
         compare(model.moe(x.to(DEVICE)), checkpoint.moe(x))
 
 
+@pytest.mark.parametrize("is_rounded", [False, True], ids=["fp16", "int8"])
+@pytest.mark.parametrize(("experts", "top_k"), [(8, 8), (12, 10)])
+def test_a_shared_expert(experts, top_k, is_rounded, needs, compare, monkeypatch):
+    needs(choice.INTEGER_LINEAR if is_rounded else choice.INTEGER_EXPERTS)
+    monkeypatch.setenv(choice.ROUNDING, str(int(is_rounded)))
+    checkpoint = WithSharedExpert(
+        AWQ, hidden=1024, intermediate=256, shared=384, head_size=128, experts=experts, top_k=top_k
+    )
+    model = load(checkpoint, DEVICE)
+    for x in map(checkpoint.tokens, (1, 3)):
+        result = model.moe(x.to(DEVICE))
+        compare(result, checkpoint.moe(x), reference.limit(torch.float16) * (8 if is_rounded else 1))
+        assert torch.equal(result, model.moe(x.to(DEVICE)))
+
+
+@each_dtype
+@pytest.mark.parametrize(("inputs", "group", "zeros"), [(352, 32, False), (2048, 128, True)])
+def test_a_prefill_in_int8(inputs, group, zeros, dtype, card, needs, compare):
+    """Each chunk's values are whole steps already, so that rounding them changes nothing."""
+    needs(choice.INTEGER_LINEAR)
+    extension.load_for(card.name)
+    weights = matrix(3, 260, inputs, group=group, zeros=zeros, dtype=dtype)
+    steps = (reference.normal(40, inputs // 32, 32, seed=1) * 40).round().clamp(-127, 127)
+    steps[..., 5] = 127
+    x = (steps * reference.normal(40, inputs // 32, 1, seed=2).round().exp2()).flatten(1).to(dtype)
+    choices = (torch.arange(80, dtype=torch.int32, device=DEVICE) % 3).view(40, 2)
+    align = vllm("model_executor.layers.fused_moe.moe_align_block_size").moe_align_block_size
+    result = torch.ops.vllm_gfx.quantized_grouped_byte_gemm(
+        *(*launch.in_bytes(x.to(DEVICE)), *weights.on(DEVICE).operands(), None),
+        *(choices, None, *align(choices, launch.TILE_TOKENS, 3)),
+    )
+    every = torch.einsum("tk,enk->ten", x.double(), weights.exact())
+    compare(result, every[torch.arange(40)[:, None], choices.cpu()])
+
+
 @pytest.mark.parametrize(("layer", "count"), [("moe", 3), ("moe", 40), ("linear", 3), ("linear", 300)])
 def test_a_captured_graph_follows_new_tokens_and_their_routing(layer, count, needs, compare):
     needs(choice.INTEGER_EXPERTS if layer == "moe" else choice.INTEGER_LINEAR)
-    checkpoint = sparse(AWQ)
+    checkpoint = WithSharedExpert(**vars(sparse(AWQ)))
     model, name = load(checkpoint, DEVICE), "self_attn.qkv_proj"
     compute, exact = (
         each.moe if layer == "moe" else partial(each.linear, name) for each in (model, checkpoint)

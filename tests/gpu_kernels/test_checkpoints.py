@@ -31,7 +31,7 @@ MOE = [
 ]
 SMALL_GROUPS = Format("compressed-tensors", 16)
 FEW, TILES, EXPANDED = ["gfx_quantized_dense"], ["gfx_quantized_tiles"], ["gfx_dequantize"]
-DECODE = ["gfx_quantized_moe"]
+DECODE = ["gfx_quantized_moe", "gfx_quantized_down"]
 QKV = "self_attn.qkv_proj"
 small = partial(Checkpoint, head_size=128)
 
@@ -225,7 +225,7 @@ def test_a_large_layer_is_expanded_in_parts(form):
 @pytest.mark.parametrize(("form", "dtype"), MOE, ids=str)
 def test_experts_match_the_checkpoint(form, dtype):
     decode, prefill = result(f"moe {form} {dtype}")
-    assert_right([decode], DECODE * 2)
+    assert_right([decode], DECODE)
     assert_right([prefill], TILES * 2)
 
 
@@ -234,7 +234,7 @@ def test_experts_match_the_checkpoint(form, dtype):
     [
         ("dense", "quantized_linear", EXPANDED, FEW),
         ("fp8", "quantized_linear", EXPANDED, FEW),
-        ("moe", "moe_forward", TILES * 2, DECODE * 2),
+        ("moe", "moe_forward", TILES * 2, DECODE),
     ],
 )
 def test_one_compiled_graph_serves_prefill_and_decode(layer, operator, for_many, for_few):

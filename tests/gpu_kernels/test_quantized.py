@@ -8,45 +8,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dev.emulator import hip_host, our_hip
-from dev.whole_model.operators import moe_align_block_size
+from gpu_kernels.products import (
+    KINDS,
+    assert_close,
+    each_dtype,
+    each_kind,
+    held,
+    in_float16,
+    integers,
+    tiles_of,
+)
 from vllm_gfx import codeobject
 from vllm_gfx_card.quantized_weights import Kind, matrix
 from vllm_gfx_card.reference import normal
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
 
 FP16_MAX = 65504
 BUDGETS = {Kind.INT4: 75, Kind.INT8: 50, Kind.FP8: 50, Kind.MXFP4: 90}
-KINDS = {
-    **{
-        f"int4-g{group}-{zeros}": {"group": group, "zeros": zeros}
-        for group in (32, 128)
-        for zeros in (False, True)
-    },
-    **{
-        f"{kind.name}-g{group}": {"group": group, "kind": kind}
-        for kind in (Kind.INT8, Kind.FP8)
-        for group in (32, 128)
-    },
-    "FP8-channel": {"group": -1, "kind": Kind.FP8},
-    "MXFP4": {"group": 32, "kind": Kind.MXFP4},
-}
-each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
-each_dtype = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=["fp16", "bf16"])
 
 
 def run(target, operator, x, weights, *rest):
-    both = (x, None) if x.dtype == torch.float16 else hip_host.call("to_float16", x, target=target).result
-    return hip_host.call(operator, *both, *weights.on().operands(), *rest, target=target)
-
-
-def assert_close(result, exact, magnitudes, tiled):
-    """Half a unit in the last place, and what fp32's sums lose. A tile also rounds scales and weights to fp16."""
-    allowed = (
-        exact.abs() * torch.finfo(result.dtype).eps / 2 + magnitudes * 2 ** (-13 if tiled else -21) + 2**-25
-    )
-    assert result.shape == exact.shape
-    assert ((result.double() - exact).abs() <= allowed * (2 if tiled else 1)).all()
+    return hip_host.call(operator, *in_float16(target, x), *weights.on().operands(), *rest, target=target)
 
 
 def check_dense(target, weights, x, bias=None, tiled=False):
@@ -57,22 +38,12 @@ def check_dense(target, weights, x, bias=None, tiled=False):
     return call
 
 
-def tiles_of(choices, experts, expert_map):
-    """As vLLM gives them: a tile of an expert that is elsewhere has -1."""
-    count = choices.numel() + 15 * experts
-    slots, owners, used = (torch.empty(size, dtype=torch.int32) for size in (count, -(-count // 16), 1))
-    moe_align_block_size(choices, experts, 16, slots, owners, used, None)
-    return slots, owners if expert_map is None else expert_map[owners], used
-
-
 def check_moe(target, weights, x, choices, factors=None, expert_map=None, bias=None, tiled=False):
     experts = len(weights.values if expert_map is None else expert_map)
     routing = tiles_of(choices, experts, expert_map) if tiled else [expert_map]
     operator = "quantized_grouped_gemm" if tiled else "quantized_moe_gemm"
     call = run(target, operator, x, weights, bias, choices, factors, *routing)
-    flat = choices.flatten().long()
-    local = torch.where((flat >= 0) & (flat < experts), flat % experts, -1)
-    local = local if expert_map is None else torch.where(local < 0, -1, expert_map[local])
+    local = held(choices, len(weights.values), expert_map)
     shares = ((local >= 0) * (1 if factors is None else factors.flatten().double()))[:, None]
     chosen = weights.exact()[local]
     inputs = x.double().repeat_interleave(choices.numel() // len(x), dim=0)[..., None]
@@ -80,17 +51,6 @@ def check_moe(target, weights, x, choices, factors=None, expert_map=None, bias=N
     magnitudes = (chosen.abs() @ inputs.abs())[..., 0] * shares.abs()
     assert_close(call.result.flatten(0, 1), exact * shares, magnitudes, tiled)
     return call
-
-
-def integers(values):
-    return torch.tensor(values, dtype=torch.int32)
-
-
-@pytest.fixture
-def chip(target):
-    if not choice.is_not_cdna(targets.table()[target]):
-        pytest.skip(f"{target} does not use these kernels")
-    return target
 
 
 @each_kind
@@ -296,6 +256,6 @@ def test_a_tile_is_mostly_dots(kind):
 
 def test_no_kernel_spills(chip):
     kernels = codeobject.read(our_hip.code_object("quantized", chip))[0].kernels
-    assert len(kernels) == 56
+    assert len(kernels) == 68
     assert [each.name for each in kernels if each.stub or each.vgpr_spills or each.scratch_bytes] == []
     assert chip != "gfx906" or max(each.vgprs for each in kernels) <= 128  # Two waves a SIMD.

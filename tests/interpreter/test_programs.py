@@ -77,6 +77,7 @@ KERNEL dots(const u32* a, const u32* b, f32* halves, i32* integers) {
   integers[THREAD] = __builtin_amdgcn_sudot4(true, x, true, y, 3, false);
 #else
   integers[THREAD] = __builtin_amdgcn_sdot4(x, y, 3, false);
+  integers[64 + THREAD] = __builtin_amdgcn_sdot4(x, y, 0x7fffffff, true);
 #endif
 }
 KERNEL functions(f32* x) {
@@ -178,13 +179,16 @@ def test_a_call_with_a_pointer_to_scratch(program, random):
     )
 
 
-def test_dot_products(program, random):
+def test_dot_products(program, chip, random):
     """Products of up to 250 by 250 sum to more than fp16 holds, and are exact in fp32."""
     a, b = random.integers(-250, 250, (2, 64, 2)).astype(np.float16)
-    halves, integers = np.zeros(64, np.float32), np.zeros(64, np.int32)
+    halves, integers = np.zeros(64, np.float32), np.zeros((2, 64), np.int32)
     interpreter.launch(program, "dots", grid=1, block=64, arguments=[a, b, halves, integers])
     assert halves.tolist() == ((a.astype(float) * b).sum(axis=1) + 0.5).tolist()
-    assert integers.tolist() == ((a.view(np.int8).astype(int) * b.view(np.int8)).sum(axis=1) + 3).tolist()
+    sums = (a.view(np.int8).astype(int) * b.view(np.int8)).sum(axis=1)
+    assert integers[0].tolist() == (sums + 3).tolist()
+    if not chip.startswith(("gfx11", "gfx12")):
+        assert integers[1].tolist() == (sums.clip(max=0) + 2**31 - 1).tolist()
 
 
 def test_transcendental_functions(program, random):

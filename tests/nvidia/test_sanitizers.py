@@ -15,6 +15,8 @@ TESTS = {
     "quantized": ("test_quantized.py", "test_every_dense_kernel and not 9728"),
     "experts": ("test_quantized.py", "gpt_oss or test_moe and (awq or fp8-g128)"),
     "attention": ("test_tuned_attention.py", "mixed and (Llama or 35B or Gemma) or window or latent"),
+    "shared-expert": ("test_quantized.py", "test_a_shared_expert"),
+    "int8-prefill": ("test_quantized.py", "test_a_prefill_in_int8"),
 }
 # What each tool must find once it is planted in the PTX: no barriers, and stores far from their place.
 FAULTS = {

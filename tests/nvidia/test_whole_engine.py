@@ -17,7 +17,8 @@ MODELS = {
     "delta-net": ["gfx_attention", "wvSplitK_dot"],
     "dense": ["gfx_attention", "wvSplitK_dot"],
     "dense,int4": ["gfx_attention", "gfx_quantized_dense"],
-    "moe,int4": ["gfx_attention", "gfx_quantized_moe", "gfx_quantized_tiles"],
+    "moe,int4": ["gfx_attention", "gfx_quantized_moe", "gfx_quantized_down", "gfx_quantized_tiles"],
+    "shared-expert,int4": ["gfx_quantized_moe", "gfx_quantized_down", "gfx_quantized_tiles"],
 }
 OTHER_MODELS = {
     "gemma3,int4,bf16": ["gfx_attention", "gfx_to_float16"],

@@ -15,6 +15,7 @@ from vllm_gfx_card.quantized_weights import FP8_BLOCKS, GPTQ, Format
 SIZE, EXPERTS, RANK = 128, 3, 8
 TENSORS = Format("compressed-tensors", 32)
 DECODE, TILES, TRITON = "gfx_quantized_moe", "gfx_quantized_tiles", "fused_moe_kernel_gptq_awq"
+DOWN = "gfx_quantized_down"
 TOKENS = {DECODE: 2, TILES: 7, TRITON: 7}
 PROJECTIONS = ("gate", "down", "up")  # As set_lora takes them.
 
@@ -209,7 +210,8 @@ def result(name, kernel=DECODE):
 @pytest.mark.parametrize("kernel", TOKENS)
 def test_a_term_is_applied(kernel, case):
     error, ran = result(case, kernel)
-    assert [name for name in ran if name in TOKENS] == [kernel] * 2
+    second = DOWN if (kernel, case) == (DECODE, "biases") else kernel  # That case alone is a plain layer.
+    assert [name for name in ran if name in (*TOKENS, DOWN)] == [kernel, second]
     assert error < reference.limit(torch.float16)
 
 

@@ -24,6 +24,7 @@ OURS = {
     "wvSplitK_dot": "v_dot2",
     "gfx_quantized_dense": "v_dot2",
     "gfx_quantized_moe": "v_dot2",
+    "gfx_quantized_down": "v_dot2",
     "gfx_quantized_tiles": "v_dot2",
     "gfx_dequantize": "v_pk_add_f16",
     "gfx_attention$": "v_dot2",
@@ -84,10 +85,10 @@ def test_one_layer_matches_transformers(one_layer):
 
 
 def test_vllms_own_dispatch_reaches_each_kernel(one_layer):
-    expected = dict.fromkeys(
-        ("gfx_dequantize", "gfx_quantized_dense", "gfx_quantized_moe", "gfx_quantized_tiles"), 2
-    )
+    expected = dict.fromkeys(("gfx_dequantize", "gfx_quantized_dense", "gfx_quantized_tiles"), 2)
     expected |= {
+        "gfx_quantized_moe": 1,
+        "gfx_quantized_down": 1,
         "wvSplitK_dot": 3,
         "gfx_attention": 4,
         "gfx_attention_merge": 2,
@@ -100,6 +101,24 @@ def test_vllms_own_dispatch_reaches_each_kernel(one_layer):
 @pytest.mark.parametrize("kernel", OURS)
 def test_a_fault_in_a_kernel_is_caught(one_layer, kernel):
     assert one_layer[kernel]["worst"] > TOLERANCE
+
+
+@pytest.mark.parametrize("target", ["gfx906", pytest.param("gfx1030", marks=pytest.mark.slow)])
+def test_a_moe_with_a_shared_expert_matches_transformers(target, tmp_path):
+    """Both steps are short enough for the two launches of a decode."""
+
+    def run():
+        expected, tally = checkpoints.save_tiny("shared-expert,int4", tmp_path)[1], engine.Tally()
+        with engine.start(tmp_path, target, 8, tally) as llm:
+            tally.clear()
+            result = engine.answer(llm, [5, 300, 41], 2, 20)
+        return tally.launches, tally.in_torch, asdict(comparison.compare(expected, [result]))
+
+    launches, in_torch, errors = rocm_platform.forked(run)
+    # In each step, the router and lm_head are the only products in 16 bits.
+    assert launches.items() >= {"gfx_quantized_moe": 2, "gfx_quantized_down": 2, "wvSplitK_dot": 4}.items()
+    assert not in_torch.keys() & {"rocBLAS", "silu_and_mul", "moe_sum"}
+    assert errors["compared"] >= 40 and errors["worst"] < TOLERANCE
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from dev.counts.step.sample import WORKGROUPS, Cost
 from vllm_gfx import markdown
+from vllm_gfx_kernels import choice
 
 TARGET, CONTEXT, STREAMS = "gfx906", 2048, 8
 STEPS = ("1 stream", f"{STREAMS} streams", "prefill")
@@ -13,6 +14,7 @@ MODELS = {
     "Qwen3.5-27B": ("awq", ()),
     "gpt-oss-20b": ("mxfp4", ()),
 }
+ROUNDED = "Qwen3.5-35B-A3B"
 Costs = Mapping[str, Cost]
 """By kernel."""
 
@@ -39,6 +41,13 @@ def table(steps: Mapping[str, Costs]) -> str:
     return markdown.table(["kernel", *STEPS], [*rows, total])
 
 
+def rounding_table(plain: Costs, rounded: Costs) -> str:
+    totals = {"as in the checkpoint": plain, "rounded to 8 bits": rounded}
+    sums = {name: sum(costs.values(), Cost()) for name, costs in totals.items()}
+    rows = [[name, f"{total.linear_weights / 1e6:,.0f}", cell(total)] for name, total in sums.items()]
+    return markdown.table(["those layers", "their megabytes", "the whole step"], rows)
+
+
 def text() -> str:
     from dev.counts.step import engine
 
@@ -53,10 +62,17 @@ def text() -> str:
         "for their instructions, one launch for each call, and the size of their inputs for the bytes. The model "
         "is not compiled here, so a server launches fewer: Inductor fuses many norms and small operators.",
     ]
-    for name, steps in engine.count_all().items():
-        format, plain = MODELS[name]
+    counted = engine.count_all()
+    for name, (format, plain) in MODELS.items():
         blocks += [
             f"**{name}, {format.upper()}{', with only its routed experts in 4 bits' * bool(plain)}**",
-            table(steps),
+            table(counted[name, False]),
         ]
+        if name == ROUNDED:
+            blocks += [
+                f"`{choice.ROUNDING}` rounds the layers that this checkpoint leaves in 16 bits, and `lm_head`. "
+                "This is its decode of 1 stream. Their megabytes are the sizes of the weights and scales that "
+                "the step's launches take, with the routers and the shared experts.",
+                rounding_table(*(counted[name, each][STEPS[0]] for each in (False, True))),
+            ]
     return markdown.joined(*blocks)

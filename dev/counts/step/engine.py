@@ -1,6 +1,7 @@
 """Takes each model through its three steps."""
 
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from functools import cache, partial
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from dev.counts.step import CONTEXT, MODELS, STEPS, STREAMS, TARGET, Costs
+from dev.counts.step import CONTEXT, MODELS, ROUNDED, STEPS, STREAMS, TARGET, Costs
 from dev.counts.step.sample import Cost
 from dev.counts.step.tally import Tally
 from dev.emulator import rocm_platform, triton_offline
@@ -16,6 +17,7 @@ from dev.models import check, checkpoints, engine
 from dev.models.gpu import Gpu
 from dev.setup.workspace import Failure
 from dev.whole_model import memory
+from vllm_gfx_kernels import choice
 
 OPTIONS = {
     "compilation_config": {"mode": 0, "cudagraph_mode": "NONE"},
@@ -36,7 +38,9 @@ def pretend_gpu() -> Gpu:
     return gpu
 
 
-def count(name: str) -> dict[str, Any]:
+def count(name: str, is_rounded: bool) -> dict[str, Any]:
+    """With its 16-bit layers rounded at load, only the decode of one stream is counted."""
+    os.environ[choice.ROUNDING] = str(int(is_rounded))
     gpu = pretend_gpu()
     format, plain = MODELS[name]
     settings = checkpoints.config(name, format, is_cut=False)
@@ -60,6 +64,10 @@ def count(name: str) -> dict[str, Any]:
 
         one, several, prefill = STEPS
         started.add("0", started.prompt(CONTEXT, 7))
+        if is_rounded:
+            started.answer("0")
+            step(one, 1)
+            return found
         step(prefill, 1)
         step(one, 1)
         for number in range(1, STREAMS):
@@ -69,13 +77,15 @@ def count(name: str) -> dict[str, Any]:
     return found
 
 
-def count_all() -> dict[str, dict[str, Costs]]:
+def count_all() -> dict[tuple[str, bool], dict[str, Costs]]:
+    """By the model, and whether it is rounded at load."""
     pretend_gpu()
+    cases = [*((name, False) for name in MODELS), (ROUNDED, True)]
     with ProcessPoolExecutor(len(MODELS), multiprocessing.get_context("fork")) as processes:
-        found = processes.map(partial(rocm_platform.forked, count), MODELS)
+        found = processes.map(partial(rocm_platform.forked, count), *zip(*cases, strict=True))
     return {
-        name: {
+        case: {
             step: {kernel: Cost(**cost) for kernel, cost in costs.items()} for step, costs in steps.items()
         }
-        for name, steps in zip(MODELS, found, strict=True)
+        for case, steps in zip(cases, found, strict=True)
     }

@@ -23,10 +23,17 @@ class Cost:
     read: float = 0
     instructions: float | None = None
     """None for code that the interpreter does not have."""
+    linear_weights: int = 0
+    """The size of the weights and scales that it takes, but for those of routed experts."""
 
     def __add__(self, other: "Cost") -> "Cost":
         counted = [each.instructions for each in (self, other) if each.instructions is not None]
-        return Cost(self.launches + other.launches, self.read + other.read, sum(counted) if counted else None)
+        return Cost(
+            self.launches + other.launches,
+            self.read + other.read,
+            sum(counted) if counted else None,
+            self.linear_weights + other.linear_weights,
+        )
 
 
 def stand_in(array: Array) -> Array:

@@ -22,6 +22,14 @@ GATHERS = ("embedding", "index", "index_select", "gather")
 NO_LAUNCH = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense", "lift_fresh", "resize_", "set_")
 VLLMS_HIP = ("_C", "_C_cache_ops", "_moe_C", "_rocm_C")
 ROUTERS = ("topk_softmax", "topk_sigmoid")
+SHARED = ("shared_weights", "shared_scales", "gate_weights")
+# The arguments of our operators that are the weights of linear layers.
+LINEAR_WEIGHTS = {
+    "wvSplitK_dot": ("weight",),
+    "quantized_gemm": ("weights", "scales", "zeros"),
+    "quantized_moe_up": SHARED,
+    "quantized_moe_down": SHARED,
+}
 TORCH = "torch's own kernels"
 
 
@@ -65,7 +73,10 @@ class Tally(Hollow):
     ) -> Any:
         name = func.overloadpacket.__name__
         if self.costs is not None and func.namespace == "vllm_gfx" and name in hip_host.operators():
-            self.ours(name, args)
+            named = dict(zip((each.name for each in func._schema.arguments), args, strict=True))
+            weights = tensors_in([named.get(each) for each in LINEAR_WEIGHTS.get(name, ())])
+            kernel = self.ours(name, args)
+            self.costs[kernel] += Cost(linear_weights=sum(each.nbytes for each in weights))
         out = super().__torch_dispatch__(func, types, args, kwargs)
         if self.costs is None or not is_in_model():
             return out
@@ -106,7 +117,8 @@ class Tally(Hollow):
             self.known[key] = sample.cost(*launch)
         self.costs[kernel] += self.known[key]
 
-    def ours(self, operator: str, args: Sequence[Any]) -> None:
+    def ours(self, operator: str, args: Sequence[Any]) -> str:
+        """Counts its launch, and returns the kernel's name."""
         with Hollow():
             result, launch = hip_host.plan(operator, *args, target=self.target)
         program = hip_host.program(hip_host.operators()[operator], self.target)
@@ -124,6 +136,7 @@ class Tally(Hollow):
             arguments,
             launch.dynamic_lds,
         )
+        return launch.function
 
     def triton(self, launch: triton_offline.Launch) -> None:
         """Outside the model a kernel prepares the batch, or samples, so it really runs."""

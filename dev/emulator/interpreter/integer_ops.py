@@ -118,7 +118,7 @@ def by_sign(k: str) -> Iterator[tuple[str, Op]]:
     yield f"v_mad_legacy_{short}", Op(shorts, lambda a, b, c: a * b + c, saturates=True)
     yield f"v_bfe_{t}", Op(f"{t} = {t} u32 u32", lambda a, offset, width: field(a, offset & 31, width & 31))
     for width in (4, 8, 16):
-        yield f"v_dot{32 // width}_{t}_{k}{width}", Op(three, partial(dot, width))
+        yield f"v_dot{32 // width}_{t}_{k}{width}", Op(three, partial(dot, width), saturates=k == "i")
 
 
 one, two, three = (partial(Op, "u32 =" + " u32" * count) for count in (1, 2, 3))

@@ -15,15 +15,24 @@ constexpr uint32_t kLanesAlongK = 8;
 constexpr uint32_t kTeamLanes = 32;
 constexpr uint32_t kTeamRows = kTeamLanes / kLanesAlongK * kLaneRows;
 constexpr uint32_t kMaxTeams = 16;
+constexpr uint32_t kMaxTokensInTile = 4;
 
 // The LDS that a team needs for each token.
 union Exchange {
   Words activations[kTeamLanes];
-  float sums[kTeamRows];
+  float sums[kMaxTokensInTile][kTeamRows];
 };
+
+// Each team's part of LDS. A launch gives it its size.
+extern __shared__ Exchange exchanges[];
 
 __device__ __forceinline__ uint32_t first_row_of_team(Shape shape) {
   return (blockIdx.y * shape.teams_along_n + threadIdx.z) * kTeamRows;
+}
+
+// A lane past the last row repeats it: the others need its activations.
+__device__ __forceinline__ uint32_t first_row_of_lane(uint32_t first, Shape shape) {
+  return min(first + threadIdx.x / kLanesAlongK * kLaneRows, shape.rows - kLaneRows);
 }
 
 // Whether this thread stores the row first_row_of_team(shape) + threadIdx.x.
@@ -32,27 +41,22 @@ __device__ __forceinline__ bool stores_a_row(Shape shape) {
          first_row_of_team(shape) + threadIdx.x < shape.rows;
 }
 
-// The workgroup's rows times each token. `finish(token, row, sum)` is called
-// once for each. Every thread of the workgroup must come here.
-template <typename Format, bool WideGroups, int Tokens, typename Finish>
-__device__ __forceinline__ void multiply(const _Float16* const (&x)[Tokens],
-                                         Matrix<Format> matrix, Shape shape,
-                                         Finish finish) {
+// Adds a team's share of K to `sums`, for each token and the lane's rows, which
+// start at `row`. The team is number `team` along K.
+template <typename Format, bool WideGroups, int Tokens>
+__device__ __forceinline__ void accumulate(const _Float16* const (&x)[Tokens],
+                                           Matrix<Format> matrix, Shape shape,
+                                           uint32_t row, uint32_t team,
+                                           Exchange* exchange,
+                                           float (&sums)[Tokens][kLaneRows]) {
   constexpr uint32_t kLoads = Format::kBits / 4;  // For a chunk of one row.
-  extern __shared__ Exchange exchanges[];
-  Exchange* const exchange =
-      exchanges + (threadIdx.z * shape.teams_along_k + threadIdx.y) * Tokens;
   const uint32_t along_k = threadIdx.x % kLanesAlongK;
   const uint32_t along_n = threadIdx.x / kLanesAlongK;
-  // A lane past the last row repeats it: the others need its activations.
-  const uint32_t row = min(first_row_of_team(shape) + along_n * kLaneRows,
-                           shape.rows - kLaneRows);
   const Format format;
 
-  float sums[Tokens][kLaneRows] = {};
 #pragma nounroll
-  for (uint32_t chunk = threadIdx.y * kLanesAlongK + along_k;
-       chunk < shape.chunks; chunk += shape.teams_along_k * kLanesAlongK) {
+  for (uint32_t chunk = team * kLanesAlongK + along_k; chunk < shape.chunks;
+       chunk += shape.teams_along_k * kLanesAlongK) {
     // The four lanes that share a chunk fetch a quarter of its activations
     // each. They leave this loop together.
     Half8 quarters[Tokens];
@@ -121,31 +125,15 @@ __device__ __forceinline__ void multiply(const _Float16* const (&x)[Tokens],
       }
     }
   }
+}
 
-  sync_wave();
+// Leaves the team's sum for each of its rows in LDS.
+__device__ __forceinline__ void publish(const float (&sums)[kLaneRows],
+                                        float (&slots)[kTeamRows]) {
+  float* const own = slots + threadIdx.x / kLanesAlongK * kLaneRows;
+  // All eight lanes have the same sum, and store it in the same place.
 #pragma unroll
-  for (int t = 0; t < Tokens; ++t) {
-#pragma unroll
-    for (uint32_t r = 0; r < kLaneRows; ++r) {
-      // All eight lanes have the same sum, and store it in the same place.
-      exchange[t].sums[along_n * kLaneRows + r] =
-          sum_of_lanes<kLanesAlongK>(sums[t][r]);
-    }
-  }
-  __syncthreads();
-  if (!stores_a_row(shape)) return;
-  float totals[Tokens] = {};
-#pragma nounroll
-  for (uint32_t team = 0; team < shape.teams_along_k; ++team) {
-#pragma unroll
-    for (int t = 0; t < Tokens; ++t) {
-      totals[t] += exchange[team * Tokens + t].sums[threadIdx.x];
-    }
-  }
-#pragma unroll
-  for (int t = 0; t < Tokens; ++t) {
-    finish(t, first_row_of_team(shape) + threadIdx.x, totals[t]);
-  }
+  for (uint32_t r = 0; r < kLaneRows; ++r) own[r] = sum_of_lanes<kLanesAlongK>(sums[r]);
 }
 
 // out = x @ matrix.T + bias. The grid is (tiles of tokens, tiles of rows), so
@@ -163,49 +151,34 @@ __global__ void __launch_bounds__(kMaxTeams* kTeamLanes) gfx_quantized_dense(
   for (uint32_t t = 0; t < Tokens; ++t) {
     inputs[t] = x + size_t{min(first + t, tokens - 1)} * shape.chunks * kChunk;
   }
-  multiply<Format, WideGroups>(
-      inputs, {weights, scales, zeros}, shape,
-      [&](uint32_t t, uint32_t row, float sum) {
-        if (first + t >= tokens) return;
-        if (x_scales) sum *= x_scales[first + t];
-        if (bias) sum += widened(bias[row], shape.bfloat16);
-        out[size_t{first + t} * shape.rows + row] = narrowed(sum, shape.bfloat16);
-      });
-}
-
-// A choice is one token's choice of one expert, and has one row of `out`. The
-// grid is (choices, tiles of rows), whichever experts they name. An expert
-// that this GPU does not hold gives zeros.
-template <typename Format, bool WideGroups>
-__global__ void __launch_bounds__(kMaxTeams* kTeamLanes) gfx_quantized_moe(
-    uint16_t* __restrict__ out, const _Float16* __restrict__ x,
-    const uint8_t* __restrict__ weights,
-    const typename Format::Scale* __restrict__ scales,
-    const uint8_t* __restrict__ zeros, const uint16_t* __restrict__ bias,
-    const float* __restrict__ x_scales, Shape shape,
-    const uint32_t* __restrict__ choices, const float* __restrict__ factors,
-    const uint32_t* __restrict__ expert_map, uint32_t experts,
-    uint32_t mapped_experts, uint32_t choices_per_input) {
-  const uint32_t choice = blockIdx.x, input = choice / choices_per_input;
-  uint32_t expert = choices[choice];  // -1 reads as too large.
-  if (expert_map) {
-    expert = expert < mapped_experts ? expert_map[expert] : experts;
+  Exchange* const exchange =
+      exchanges + (threadIdx.z * shape.teams_along_k + threadIdx.y) * Tokens;
+  float sums[Tokens][kLaneRows] = {};
+  accumulate<Format, WideGroups>(inputs, {weights, scales, zeros}, shape,
+                                 first_row_of_lane(first_row_of_team(shape), shape),
+                                 threadIdx.y, exchange, sums);
+  sync_wave();
+#pragma unroll
+  for (int t = 0; t < Tokens; ++t) publish(sums[t], exchange->sums[t]);
+  __syncthreads();
+  if (!stores_a_row(shape)) return;
+  float totals[Tokens] = {};
+#pragma nounroll
+  for (uint32_t team = 0; team < shape.teams_along_k; ++team) {
+#pragma unroll
+    for (int t = 0; t < Tokens; ++t) {
+      totals[t] += exchange[team * Tokens].sums[t][threadIdx.x];
+    }
   }
-  out += size_t{choice} * shape.rows;
-  if (expert >= experts) {
-    if (stores_a_row(shape)) out[first_row_of_team(shape) + threadIdx.x] = 0;
-    return;
+  const uint32_t row = first_row_of_team(shape) + threadIdx.x;
+#pragma unroll
+  for (uint32_t t = 0; t < Tokens; ++t) {
+    if (first + t >= tokens) continue;
+    float sum = totals[t];
+    if (x_scales) sum *= x_scales[first + t];
+    if (bias) sum += widened(bias[row], shape.bfloat16);
+    out[size_t{first + t} * shape.rows + row] = narrowed(sum, shape.bfloat16);
   }
-  const float factor = factors ? factors[choice] : 1.0f;
-  const float x_scale = x_scales ? x_scales[input] : 1.0f;
-  const _Float16* const inputs[] = {x + size_t{input} * shape.chunks * kChunk};
-  multiply<Format, WideGroups>(
-      inputs, Matrix<Format>{weights, scales, zeros}.at(expert, shape), shape,
-      [&](uint32_t, uint32_t row, float sum) {
-        sum *= x_scale;
-        if (bias) sum += widened(bias[expert * shape.rows + row], shape.bfloat16);
-        out[row] = narrowed(sum * factor, shape.bfloat16);
-      });
 }
 
 }  // namespace vllm_gfx::quantized

@@ -21,12 +21,22 @@ MATRIX = "Tensor weights, Tensor scales, Tensor? zeros, int format, int group_ro
 PRODUCT = f"Tensor x, Tensor? x_scales, {MATRIX}, Tensor? bias"
 ROUTED = f"{PRODUCT}, Tensor choices, Tensor? factors"
 operators.define("to_float16(Tensor x) -> (Tensor, Tensor)")
+operators.define("to_bytes(Tensor x) -> (Tensor, Tensor)")
 operators.define(f"dequantize({MATRIX}, bool bfloat16) -> Tensor")
 operators.define(f"quantized_gemm({PRODUCT}, bool tiled) -> Tensor")
 operators.define(f"quantized_moe_gemm({ROUTED}, Tensor? expert_map) -> Tensor")
+SHARED = "Tensor? shared_weights, Tensor? shared_scales"
 operators.define(
-    f"quantized_grouped_gemm({ROUTED}, Tensor slots, Tensor tile_experts, Tensor used) -> Tensor"
+    f"quantized_moe_up({PRODUCT}, Tensor choices, Tensor? expert_map, int activation, {SHARED}, "
+    "Tensor? gate_weights) -> (Tensor, Tensor?, Tensor?)"
 )
+operators.define(
+    f"quantized_moe_down({PRODUCT}, Tensor choices, Tensor factors, Tensor? expert_map, bool bfloat16, "
+    f"{SHARED}, Tensor? shared_x, Tensor? gates) -> (Tensor, Tensor?)"
+)
+GROUPED = f"{ROUTED}, Tensor slots, Tensor tile_experts, Tensor used"
+operators.define(f"quantized_grouped_gemm({GROUPED}) -> Tensor")
+operators.define(f"quantized_grouped_byte_gemm({GROUPED}) -> Tensor")
 operators.define(f"quantized_linear(Tensor x, {MATRIX}, Tensor? bias, bool has_matrix_unit) -> Tensor")
 
 
@@ -90,6 +100,12 @@ def in_float16(x: Tensor) -> tuple[Tensor, Tensor | None]:
     """Activations as the products take them: bfloat16 comes with a scale for each row."""
     x = x.contiguous()
     return (x, None) if x.dtype == torch.float16 else torch.ops.vllm_gfx.to_float16(x)
+
+
+def in_bytes(x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Activations rounded to 8-bit integers, with a scale for each chunk."""
+    rounded: tuple[Tensor, Tensor] = torch.ops.vllm_gfx.to_bytes(x.contiguous())
+    return rounded
 
 
 def expanded_product(x: Tensor, matrix: Matrix, bias: Tensor | None) -> Tensor:

@@ -24,6 +24,34 @@ __device__ __forceinline__ float own_sum_in_quad(const float (&values)[4], uint3
          from_other_lane<0x4e>(high ? low_pair : high_pair);
 }
 
+// Where a token of a tile goes, and what multiplies it before and after the bias.
+struct TileResult {
+  uint32_t choice;
+  float x_scale, factor;
+};
+
+// Each thread stores one row. Every thread of the workgroup must come here.
+__device__ __forceinline__ void store_tile(
+    uint16_t* out, const float (&sums)[kTileTokens][kLaneRows],
+    const TileResult (&results)[kTileTokens], const uint16_t* bias, bool is_held,
+    uint32_t expert, uint32_t choices, Shape shape) {
+  __syncthreads();
+  const uint32_t own_row = blockIdx.y * kTileRows + threadIdx.x;
+  const bool stores = own_row < shape.rows;
+  const float added = bias && is_held && stores
+          ? widened(bias[expert * shape.rows + own_row], shape.bfloat16)
+          : 0.0f;
+#pragma unroll
+  for (uint32_t t = 0; t < kTileTokens; ++t) {
+    const float sum = own_sum_in_quad(sums[t], threadIdx.x % 4);
+    const auto result = results[t];
+    if (stores && result.choice < choices) {
+      out[size_t{result.choice} * shape.rows + own_row] = narrowed(
+          (sum * result.x_scale + added) * result.factor, shape.bfloat16);
+    }
+  }
+}
+
 // The grid is (tiles of tokens, tiles of rows). With `slots`, a tile holds the
 // choices that it lists there, all of one expert; the rest is padding. Without,
 // it holds the next 16 tokens.
@@ -41,7 +69,7 @@ __global__ void __launch_bounds__(kTileThreads, 2) gfx_quantized_tiles(
   constexpr uint32_t kEights = 16 / Format::kBits;  // In a lane's 16 bytes.
   constexpr uint32_t kPieces = 4 * kEights;  // Of activations, for one token.
   __shared__ Words staged[2][kTileTokens][kEights][4];
-  __shared__ struct { uint32_t choice; float x_scale, factor; } results[kTileTokens];
+  __shared__ TileResult results[kTileTokens];
 
   const uint32_t first = blockIdx.x * kTileTokens;
   if (slots && first >= *used_slots) return;
@@ -140,21 +168,7 @@ __global__ void __launch_bounds__(kTileThreads, 2) gfx_quantized_tiles(
       }
     }
   }
-
-  __syncthreads();
-  const bool stores = own_row < shape.rows;
-  const float added = bias && is_held && stores
-          ? widened(bias[expert * shape.rows + own_row], shape.bfloat16)
-          : 0.0f;
-#pragma unroll
-  for (uint32_t t = 0; t < kTileTokens; ++t) {
-    const float sum = own_sum_in_quad(sums[t], lane);
-    const auto result = results[t];
-    if (stores && result.choice < choices) {
-      out[size_t{result.choice} * shape.rows + own_row] = narrowed(
-          (sum * result.x_scale + added) * result.factor, shape.bfloat16);
-    }
-  }
+  store_tile(out, sums, results, bias, is_held, expert, choices, shape);
 }
 
 }  // namespace vllm_gfx::quantized

@@ -45,6 +45,11 @@ __device__ inline float dot2(Pair a, Pair b, float sum, bool) {
   return fmaf(a.x, b.x, fmaf(a.y, b.y, sum));
 }
 
+__device__ inline int dot4(uint32_t a, uint32_t b, int sum, bool) {
+  for (int shift = 0; shift < 32; shift += 8) sum += int8_t(a >> shift) * int8_t(b >> shift);
+  return sum;
+}
+
 // The lane that a DPP control reads. Any other control traps.
 __device__ inline int dpp_source(int control, int lane) {
   if (control < 0x100) return (lane & ~3) | (control >> 2 * (lane & 3) & 3);
@@ -76,6 +81,10 @@ __device__ inline uint32_t perm(uint32_t high, uint32_t low, uint32_t picks) {
 }  // namespace on_nvidia
 
 #define __builtin_amdgcn_fdot2 on_nvidia::dot2
+#define __builtin_amdgcn_sdot4 on_nvidia::dot4
+#define __builtin_amdgcn_exp2f __nvvm_ex2_approx_f
+#define __builtin_amdgcn_rcpf(value) (1.0f / (value))
+#define __builtin_amdgcn_readfirstlane(value) (value)  // Ours are the same in every lane.
 #define __builtin_amdgcn_perm on_nvidia::perm
 #define __builtin_amdgcn_update_dpp on_nvidia::dpp
 #define __builtin_amdgcn_wave_barrier() __nvvm_bar_warp_sync(__nvvm_activemask())

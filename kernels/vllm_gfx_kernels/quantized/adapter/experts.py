@@ -22,6 +22,15 @@ MOST_CHOICES_PER_EXPERT = 4
 DTYPES = (torch.float16, torch.bfloat16)
 
 
+def count(weights: Tensor, expert_map: Tensor | None) -> int:
+    """The experts that a token may choose, on any GPU."""
+    return len(weights) if expert_map is None else len(expert_map)
+
+
+def is_prefill(choices: int, weights: Tensor, expert_map: Tensor | None) -> bool:
+    return choices > MOST_CHOICES_PER_EXPERT * count(weights, expert_map)
+
+
 class GfxIntegerExperts(TritonWNA16Experts):  # type: ignore[misc]
     """Triton keeps the shapes that our kernels do not take, and prefill where there is a matrix unit."""
 
@@ -30,8 +39,12 @@ class GfxIntegerExperts(TritonWNA16Experts):  # type: ignore[misc]
         group = weights.size(2) * 8 // kind.bits // scales.size(2)
         return Matrix(weights, scales, zeros, kind, 1, group)
 
-    def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], is_prefill: bool) -> bool:
-        return (is_prefill and not gpu().lacks_matrix_unit) or not all(
+    def matrices(self, w1: Tensor, w2: Tensor) -> tuple[Matrix, Matrix]:
+        zeros = self.quant_config.w1_zp, self.quant_config.w2_zp
+        return self.matrix(w1, self.w1_scale, zeros[0]), self.matrix(w2, self.w2_scale, zeros[1])
+
+    def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], in_tiles: bool) -> bool:
+        return (in_tiles and not gpu().lacks_matrix_unit) or not all(
             each.can_multiply
             and x.dtype in DTYPES
             and (each.weights.dtype, each.scales.dtype) == (torch.uint8, x.dtype)
@@ -57,11 +70,9 @@ class GfxIntegerExperts(TritonWNA16Experts):  # type: ignore[misc]
         expert_tokens_meta: object,
         apply_router_weight_on_input: bool,
     ) -> None:
-        up = self.matrix(w1, self.w1_scale, self.quant_config.w1_zp)
-        down = self.matrix(w2, self.w2_scale, self.quant_config.w2_zp)
-        experts = len(w1) if expert_map is None else len(expert_map)
-        is_prefill = topk_ids.numel() > MOST_CHOICES_PER_EXPERT * experts
-        if self.leaves_to_triton(hidden_states, (up, down), is_prefill):
+        up, down = self.matrices(w1, w2)
+        in_tiles = is_prefill(topk_ids.numel(), w1, expert_map)
+        if self.leaves_to_triton(hidden_states, (up, down), in_tiles):
             super().apply(
                 *(output, hidden_states, w1, w2, topk_weights, topk_ids, activation, global_num_experts),
                 *(expert_map, a1q_scale, a2_scale, workspace13, workspace2, expert_tokens_meta),
@@ -71,16 +82,19 @@ class GfxIntegerExperts(TritonWNA16Experts):  # type: ignore[misc]
 
         choices = topk_ids.int().contiguous()
         routing: tuple[Tensor | None, ...]
-        if is_prefill:
+        converted = launch.in_float16
+        if in_tiles:
             operator = torch.ops.vllm_gfx.quantized_grouped_gemm
-            routing = moe_align_block_size(choices, launch.TILE_TOKENS, experts, expert_map)
+            if up.format == Format.INT4 and choice.is_set(choice.INT8_PREFILL):
+                operator, converted = torch.ops.vllm_gfx.quantized_grouped_byte_gemm, launch.in_bytes
+            routing = moe_align_block_size(choices, launch.TILE_TOKENS, count(w1, expert_map), expert_map)
         else:
             operator = torch.ops.vllm_gfx.quantized_moe_gemm
             routing = (None if expert_map is None else expert_map.int().contiguous(),)
 
         def product(x: Tensor, matrix: Matrix, bias: Tensor | None, factors: Tensor | None) -> Any:
             bias = None if bias is None else bias.to(x.dtype)
-            return operator(*launch.in_float16(x), *matrix.operands(), bias, choices, factors, *routing)
+            return operator(*converted(x), *matrix.operands(), bias, choices, factors, *routing)
 
         step = w1, w2, topk_weights, topk_ids, expert_map, apply_router_weight_on_input
         adapters = self.terms(*step, with_biases=False)
@@ -110,7 +124,7 @@ class GfxFloatExperts(GfxIntegerExperts):
             and bool(cls.is_supported_config(cls, moe, weight_key, None, moe.activation_format)[0])
         )
 
-    def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], is_prefill: bool) -> bool:
+    def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], in_tiles: bool) -> bool:
         return False
 
     def workspace_shapes(

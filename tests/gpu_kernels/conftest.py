@@ -1,0 +1,11 @@
+import pytest
+
+from vllm_gfx_hardware import targets
+from vllm_gfx_kernels import choice
+
+
+@pytest.fixture
+def chip(target):
+    if not choice.is_not_cdna(targets.table()[target]):
+        pytest.skip(f"{target} does not use these kernels")
+    return target

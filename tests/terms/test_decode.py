@@ -1,0 +1,296 @@
+"""A MoE layer's decode, from vLLM's loader to the machine code: what it launches, and that no term is lost."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache, partial
+from unittest import mock
+
+import pytest
+import torch
+from torch.nn.functional import gelu, silu
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dev.counts.step.tally import Tally
+from dev.whole_model import memory
+from dev.whole_model.layers import run_cases
+from vllm_gfx_card import reference
+from vllm_gfx_card.quantized_models import Checkpoint, GptOss, WithSharedExpert, load, vllm
+from vllm_gfx_card.quantized_weights import AWQ, MXFP4
+from vllm_gfx_kernels import choice
+from vllm_gfx_kernels.quantized import mixture
+
+SIZE, EXPERTS = 128, 4
+QWEN = WithSharedExpert(AWQ, hidden=SIZE, head_size=128, experts=EXPERTS)
+PLAIN = Checkpoint(AWQ, hidden=SIZE, head_size=128, experts=EXPERTS)
+UP, DOWN = "quantized_moe_up", "quantized_moe_down"
+FUSED = ["mm", "topk_softmax", UP, DOWN, "add"]  # On CPU tensors, vLLM leaves the router's product to torch.
+
+
+class Launches(TorchDispatchMode):
+    """Each operator that a card would launch a kernel for: ours, vLLM's and torch's."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name, named = func.overloadpacket.__name__, kwargs or {}
+        if func.namespace == "vllm":  # It is written in Python.
+            with self:
+                return func._op_dk(torch.DispatchKey.CPU, *args, **named)
+        if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+            with self:
+                return func.decompose(*args, **named)
+        if func.namespace != "aten" or Tally.launches(func, name):
+            self.names.append(name)
+        return func(*args, **named)
+
+
+@cache
+def loaded(checkpoint):
+    memory.stand_in_for_the_driver()  # vLLM gives a shared expert a stream of its own.
+    vllm("utils.torch_utils")._current_stream_tls.value = memory.Idle()
+    return load(checkpoint, "cpu")
+
+
+def outcome(checkpoint=QWEN, tokens=3, exact=None, change=None):
+    x, model = checkpoint.tokens(tokens), loaded(checkpoint)
+    with change(model.layer.mlp.experts) if change else nullcontext(), Launches() as launches:
+        result = model.moe(x)
+    error = reference.error(result, (exact or checkpoint.moe)(x))
+    return {"launches": launches.names, "share of the limit": error / reference.limit(checkpoint.dtype)}
+
+
+def setting(path, value):
+    """A change to an attribute of the layer's runner, for one step."""
+    *owners, name = path.split(".")
+
+    def change(owner):
+        for each in owners:
+            owner = getattr(owner, each)
+        return mock.patch.object(owner, name, value(getattr(owner, name)) if callable(value) else value)
+
+    return change
+
+
+def routed(x, shares=None, activation=lambda gate, up: silu(gate) * up):
+    """The routed experts, with other shares than the softmax of the best two, or another activation."""
+    x, logits = x.double(), x[:, :EXPERTS].double()
+    best = logits >= logits.topk(2).values[:, 1:]
+    shares = (shares or (lambda logits: logits.masked_fill(~best, -torch.inf).softmax(-1)))(logits) * best
+    total = 0
+    for index in range(EXPERTS):
+        gate, up, down = (
+            QWEN.matrices[f"mlp.experts.{index}.{name}_proj"].exact().T for name in ("gate", "up", "down")
+        )
+        total += shares[:, index, None] * (activation(x @ gate, x @ up) @ down)
+    return total
+
+
+def with_shared(**changes):
+    return lambda x: routed(x, **changes) + QWEN.shared_expert(x)
+
+
+def a_capture_of_the_routing():
+    seen = []
+    found = outcome(change=setting("router.capture_fn", lambda _: seen.append))
+    assert [each.tolist() for each in seen] == [QWEN.tokens(3)[:, :EXPERTS].topk(2).indices.tolist()]
+    return found
+
+
+def a_reduction():
+    """The sum over two GPUs that hold the same."""
+    runner = vllm("model_executor.layers.fused_moe.runner.moe_runner")
+    with mock.patch.object(runner, "tensor_model_parallel_all_reduce", lambda x: 2 * x):
+        return outcome(
+            exact=lambda x: 2 * QWEN.moe(x), change=setting("moe_config.moe_parallel_config.tp_size", 2)
+        )
+
+
+def an_expert_map():
+    def change(runner):
+        here = torch.tensor([0, -1, 2, -1]).int()
+        return mock.patch.object(type(runner.routed_experts), "expert_map", here)
+
+    def shares(logits):
+        best = logits >= logits.topk(2).values[:, 1:]
+        return logits.masked_fill(~best, -torch.inf).softmax(-1) * torch.tensor([1, 0, 1, 0])
+
+    return outcome(exact=with_shared(shares=shares), change=change)
+
+
+def a_bias_in_the_shared_expert():
+    bias = reference.normal(SIZE, seed=9).half()
+
+    def exact(x):
+        return QWEN.moe(x) + torch.sigmoid(x.double() @ QWEN.plain["shared_expert_gate"].double().T) * bias
+
+    return outcome(exact=exact, change=setting(f"{SHARED}.down_proj.bias", torch.nn.Parameter(bias, False)))
+
+
+def an_adapter_on_the_shared_expert():
+    """vLLM puts a layer of another class in the place of one that takes adapters."""
+
+    class Doubled(torch.nn.Module):
+        def __init__(self, base):
+            super().__init__()
+            self.base, self.bias, self.weight, self.quant_method = base, None, base.weight, base.quant_method
+            self.reduce_results = False
+
+        def forward(self, x):
+            return 2 * self.base(x)[0], None
+
+    return outcome(
+        exact=lambda x: QWEN.moe(x) + QWEN.shared_expert(x), change=setting(f"{SHARED}.down_proj", Doubled)
+    )
+
+
+def a_shared_expert_of_another_class():
+    def change(runner):
+        mlp = runner.shared_experts._layer
+        negated = type("Negated", (type(mlp),), {"forward": lambda self, x: -original(self, x)})
+        original = type(mlp).forward
+        other = negated.__new__(negated)
+        vars(other).update(vars(mlp))
+        return mock.patch.object(runner.shared_experts, "_layer", other)
+
+    return outcome(exact=lambda x: routed(x) - QWEN.shared_expert(x), change=change)
+
+
+def more_tokens_than_a_shared_expert_joins():
+    with mock.patch.object(mixture, "MOST_SHARED_TOKENS", 2):
+        return outcome()
+
+
+def a_clamp():
+    change = setting(f"{EXPERTS_KERNEL}.activation_config", lambda old: replace(old, clamp_limit=0.5))
+    exact = with_shared(activation=lambda gate, up: silu(gate.clamp(max=0.5)) * up.clamp(-0.5, 0.5))
+    return outcome(exact=exact, change=change)
+
+
+def another_activation():
+    change = setting("routed_experts.activation", lambda old: type(old).GELU_TANH)
+    return outcome(
+        exact=with_shared(activation=lambda gate, up: gelu(gate, approximate="tanh") * up), change=change
+    )
+
+
+def the_routers_weight_on_the_input():
+    """vLLM has it for one choice, whose share is its part of the whole softmax."""
+    single = replace(PLAIN, top_k=1)
+
+    def exact(x):
+        shares, choices = x[:, :EXPERTS].double().softmax(-1).max(-1)
+        return torch.stack(
+            [single.expert(*each) for each in zip(choices.tolist(), x * shares[:, None], strict=True)]
+        )
+
+    with setting("router.renormalize", False)(loaded(single).layer.mlp.experts):
+        return outcome(
+            single, exact=exact, change=setting("routed_experts.apply_router_weight_on_input", True)
+        )
+
+
+SHARED, EXPERTS_KERNEL = "shared_experts._layer", "routed_experts.quant_method.moe_kernel.fused_experts"
+LAYERS = {
+    "a shared expert": (outcome, FUSED),
+    "a shared expert and one token": (partial(outcome, tokens=1), FUSED),
+    "no shared expert": (partial(outcome, PLAIN), FUSED[:-1]),
+    "gpt-oss": (
+        partial(outcome, GptOss(MXFP4, hidden=SIZE, experts=EXPERTS, dtype=torch.bfloat16)),
+        ["addmm", "topk_softmax", "to_float16", UP, DOWN],
+    ),
+}
+# How much of the layer the two launches take, and each case.
+TERMS = {
+    "all": {
+        "shares that are not renormalised": partial(
+            outcome,
+            exact=with_shared(shares=lambda logits: logits.softmax(-1)),
+            change=setting("router.renormalize", False),
+        ),
+        "a scaling factor": partial(
+            outcome,
+            exact=lambda x: 2.5 * routed(x) + QWEN.shared_expert(x),
+            change=setting("routed_scaling_factor", 2.5),
+        ),
+        "a capture of the routing": a_capture_of_the_routing,
+        "a reduction": a_reduction,
+        "an expert map": an_expert_map,
+    },
+    "routed": {
+        "a bias in the shared expert": a_bias_in_the_shared_expert,
+        "an adapter on the shared expert": an_adapter_on_the_shared_expert,
+        "a shared expert of another class": a_shared_expert_of_another_class,
+        "a shared expert in bfloat16": partial(outcome, replace(QWEN, dtype=torch.bfloat16)),
+        "more tokens than a shared expert joins": more_tokens_than_a_shared_expert_joins,
+    },
+    "none": {
+        "a clamp": a_clamp,
+        "another activation": another_activation,
+        "the router's weight on the input": the_routers_weight_on_the_input,
+        "a prefill": partial(outcome, tokens=9),
+    },
+}
+
+
+def with_variable(name, case, limits=1):
+    """Our own code reads these at each use. Rounding to 8 bits errs by more than 16 do."""
+    with mock.patch.dict("os.environ", {name: "1"}):
+        found = case()
+    return found | {"share of the limit": found["share of the limit"] / limits}
+
+
+VARIABLES = {
+    choice.GEMM.switch: outcome,
+    choice.INTEGER_EXPERTS.switch: partial(outcome, replace(QWEN, shared=96)),
+    choice.ROUNDING: partial(outcome, replace(QWEN, shared=128)),
+    choice.INT8_PREFILL: partial(outcome, tokens=9),
+}
+
+
+@cache
+def results():
+    cases = {name: case for name, (case, _) in LAYERS.items()}
+    cases |= {name: case for group in TERMS.values() for name, case in group.items()}
+    for name, case in VARIABLES.items():
+        cases[name] = partial(with_variable, name, case, 8 if name in choice.OPTIONS else 1)
+    return run_cases("gfx906", {name: lambda _, case=case: case() for name, case in cases.items()})
+
+
+def launches(name):
+    """Those of a case whose result is right."""
+    found = results()[name]
+    if isinstance(found, str):
+        pytest.fail(found, pytrace=False)
+    assert found["share of the limit"] <= 1
+    return found["launches"]
+
+
+def fused_part(names):
+    return "none" if DOWN not in names else "routed" if "sigmoid" in names else "all"
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_takes_at_most_five_launches(layer):
+    assert launches(layer) == LAYERS[layer][1]
+    assert len(launches(layer)) <= 5
+
+
+@pytest.mark.parametrize(("part", "term"), [(part, term) for part in TERMS for term in TERMS[part]])
+def test_a_term_is_applied(part, term):
+    assert fused_part(launches(term)) == part
+
+
+def test_each_switch_gives_its_part_back_to_vllm():
+    assert fused_part(launches(choice.GEMM.switch)) == "routed"
+    assert not [name for name in launches(choice.INTEGER_EXPERTS.switch) if "quantized" in name]
+
+
+def test_a_shared_expert_that_was_rounded_at_load_still_joins():
+    assert launches(choice.ROUNDING) == FUSED
+
+
+def test_a_prefill_has_its_activations_in_bytes_only_if_asked():
+    assert launches(choice.INT8_PREFILL).count("quantized_grouped_byte_gemm") == 2
+    assert launches("a prefill").count("quantized_grouped_gemm") == 2
