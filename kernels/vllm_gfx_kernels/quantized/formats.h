@@ -141,13 +141,19 @@ struct Mxfp4 : FourBits {
   }
 };
 
-// Eight activations in the pairs that a format's weights come in.
+// Eight activations in the pairs that a format's weights come in. This is no
+// shuffle of the vector, because clang 21 gets that wrong for gfx1100.
 template <typename Format>
 __device__ __forceinline__ Words paired(Half8 x) {
-  constexpr auto& o = Format::kOrder;
-  return __builtin_bit_cast(
-      Words, __builtin_shufflevector(x, x, o[0], o[1], o[2], o[3], o[4], o[5],
-                                     o[6], o[7]));
+  const Words words = __builtin_bit_cast(Words, x);
+  Words pairs;
+#pragma unroll
+  for (int p = 0; p < 4; ++p) {
+    const int low = Format::kOrder[2 * p], high = Format::kOrder[2 * p + 1];
+    const uint32_t bytes = 0x05040100 + low % 2 * 0x0202 + high % 2 * 0x02020000;
+    pairs[p] = __builtin_amdgcn_perm(words[high / 2], words[low / 2], bytes);
+  }
+  return pairs;
 }
 
 // One matrix of a stack.
