@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dev.whole_model import gguf_files
 from vllm_gfx import models
 from vllm_gfx.models.config import Model
 
@@ -173,6 +172,8 @@ def write_gguf(folder: Path) -> Path:
     """Turns that folder into an original model's, with a Q4_K_M file of zeros. GGUF has no dummy loader."""
     import torch
     import transformers as hf
+
+    from dev.whole_model import gguf_files  # It imports transformers, which looks for torchvision only once.
 
     settings = json.loads((folder / "config.json").read_text())
     del settings["quantization_config"]
