@@ -24,7 +24,7 @@ OTHER_MODELS = {
     "gemma3,int4,bf16": ["gfx_attention", "gfx_to_float16"],
     "gemma4,bf16": ["gfx_attention"],
     "gpt-oss,mxfp4,bf16": ["gfx_attention", "gfx_quantized_moe", "gfx_quantized_tiles"],
-    "mla": ["wvSplitK_dot"],
+    "mla": ["gfx_attention", "wvSplitK_dot"],
     "moe,fp8-blocks": ["gfx_quantized_dense", "gfx_quantized_moe"],
 }
 CASES = [
