@@ -63,9 +63,9 @@ def routed_experts(runner: Any, x: Tensor) -> mixture.Routed | None:
     return mixture.Routed(up, down, ours.w1_bias, ours.w2_bias, activation, layer.expert_map)
 
 
-def projection(layer: Any, kind: type) -> mixture.Projection | None:
+def projection(layer: Any, kind: object) -> mixture.Projection | None:
     """A layer that has an adapter is of another class."""
-    if type(layer) is not kind or layer.bias is not None:
+    if layer.__class__ is not kind or layer.bias is not None:
         return None
     if type(layer.quant_method) is RoundedMethod:
         return mixture.Projection(layer.rounded_weight, layer.rounded_scales)
