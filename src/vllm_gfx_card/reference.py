@@ -55,8 +55,8 @@ def attention(
 def in_int8(x: torch.Tensor) -> torch.Tensor:
     """Each 32 values of a row as the nearest multiples of 1/127 of their largest."""
     chunks = x.double().unflatten(-1, (-1, 32))
-    steps: torch.Tensor = chunks.abs().amax(-1, keepdim=True).clamp(min=2**-100) / 127
-    return ((chunks / steps).round() * steps).flatten(-2)
+    steps = chunks.abs().amax(-1, keepdim=True).clamp(min=2**-100) / 127
+    return torch.flatten((chunks / steps).round() * steps, -2)
 
 
 def error(actual: torch.Tensor, expected: torch.Tensor) -> float:
