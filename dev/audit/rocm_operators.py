@@ -19,8 +19,6 @@ import torch
 
 from dev.audit.rocm_modules import STAND_IN
 from dev.emulator import rocm_platform, triton_dry_run, triton_offline
-from dev.models import compiled
-from dev.setup import source
 from dev.setup.workspace import ROOT
 
 MODELS = tomllib.loads((ROOT / "dev/audit/triton_models.toml").read_text())
@@ -70,15 +68,6 @@ def run_model(config: dict[str, Any]) -> None:
             model.step([triton_dry_run.Request(*request) for request in step])
 
 
-def taken_for_granted(target: str) -> list[str]:
-    """The operators that the table of models lets vLLM call on this target. A call to any other fails its cell."""
-    schemas = compiled.schemas(source.patched([target]), target)
-    names = {(namespace, schema.partition("(")[0].strip()) for namespace, schema in schemas}
-    return sorted(
-        f"{namespace}::{name}" for namespace, name in names if name not in compiled.WITHOUT_A_KERNEL
-    )
-
-
 def has_kernel(operator: str) -> bool:
     keys = ("CUDA", "CPU")  # Some take only tensors of the host's.
     return any(torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator, key) for key in keys)
@@ -100,13 +89,9 @@ def main(target: str, folder: Path) -> dict[str, list[str]]:
             run_model(config)
         except Exception:
             failures.append(f"{name}: {traceback.format_exc()}")
-    registered, granted = set(torch._C._dispatch_get_all_op_names()), taken_for_granted(target)
-    failures += [
-        f"the table of models counts on {name}, which has no kernel"
-        for name in granted
-        if name not in registered or not has_kernel(name)
-    ]
-    return {"modules": modules, "granted": granted, "called": sorted(called), "failures": failures}
+    declared = [name for name in torch._C._dispatch_get_all_op_names() if name.partition("::")[0] in real]
+    usable = [name for name in declared if has_kernel(name)]
+    return {"modules": modules, "usable": usable, "called": sorted(called), "failures": failures}
 
 
 if __name__ == "__main__":

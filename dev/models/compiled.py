@@ -50,6 +50,12 @@ def schemas(tree: Path, target: str) -> Iterator[tuple[str, str]]:
                 yield namespace, schema
 
 
+def callable_operators(tree: Path, target: str) -> set[str]:
+    """Those of vLLM's that a cell may call on this target. A call to any other fails it."""
+    names = ((namespace, schema.partition("(")[0].strip()) for namespace, schema in schemas(tree, target))
+    return {f"{namespace}::{name}" for namespace, name in names if name not in WITHOUT_A_KERNEL}
+
+
 def call(namespace: str, name: str, *arguments: Any, **named: Any) -> Any:
     if name in RESULTS:
         return RESULTS[name](*arguments, **named)
