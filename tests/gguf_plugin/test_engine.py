@@ -118,6 +118,8 @@ NEEDED = {
     "7-qwen3-experts": ("experts F16", "Failed to map"),
 }
 """A case that shows each patch, and its error without it, if it does not just answer wrongly."""
+BUILT_ON = {"2-several-gpus": ["3-whole-tiles"]}
+"""The patches that have to be taken out first."""
 
 
 def outcome(make, target, folder, tokens=9, ranks=1, **options):
@@ -171,10 +173,10 @@ def test_a_block_is_not_cut_between_gpus(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("patch", NEEDED)
 def test_a_patch_is_needed(patch, monkeypatch, tmp_path):
-    """Some patches build on others, so it is taken out of the patched package."""
     shutil.copytree(gguf_plugin.python(), tmp_path / "plugin")
-    undo = ["patch", "-p1", "--reverse", "--force", "-i", gguf_plugin.FOLDER / f"{patch}.patch"]
-    run(*undo, cwd=tmp_path / "plugin")
+    for each in (*BUILT_ON.get(patch, ()), patch):
+        undo = ["patch", "-p1", "--reverse", "--force", "-i", gguf_plugin.FOLDER / f"{each}.patch"]
+        run(*undo, cwd=tmp_path / "plugin")
     monkeypatch.setattr(gguf_plugin, "python", lambda: tmp_path / "plugin")
     name, error = NEEDED[patch]
     with pytest.raises(rocm_platform.ChildFailed, match=error) if error else nullcontext():
