@@ -82,7 +82,7 @@ def split_tiles(
         "LANES": wave,
         "K_COLUMNS": 32,
         "V_KEYS": 8 if is_tight and on_amd else 16,  # Fewer take fewer registers.
-        "num_warps": max(1 if size <= 256 else 2, rows // (8 if size <= 256 else 4)),
+        "num_warps": max(1 if size <= 256 else 128 // wave, rows // (8 if size <= 256 else 4)),
     }
 
 
