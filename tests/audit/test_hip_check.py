@@ -104,7 +104,10 @@ def test_a_patch_to_a_header_brings_in_the_sources_that_include_it(tmp_path):
 
 
 def test_a_patch_to_python_recompiles_nothing():
-    assert hip_audit.build(source.patched(["gfx906"])).folder == hip_audit.build(source.sdist()).folder
+    patches = series.select(["gfx906"])
+    compiled = [patch for patch in patches if not all(path.startswith("vllm/") for path in patch.touched)]
+    with_all, without_python = (hip_audit.build(source.with_patches(each)) for each in (patches, compiled))
+    assert len(compiled) < len(patches) and with_all.folder == without_python.folder
 
 
 def test_a_cut_that_no_longer_matches_is_an_error(tmp_path):
