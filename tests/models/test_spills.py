@@ -1,0 +1,21 @@
+"""The recorded cells spill only what docs/performance.md lists."""
+
+import re
+
+from dev.setup.workspace import ROOT
+from vllm_gfx.models import cells
+
+
+def exceptions():
+    page = (ROOT / "docs/performance.md").read_text().partition("\n## Spills\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"(?m)^\| `(\w+)` \| ([^|]+) \| (\d+) \|", page)
+    return {(target, kernel): int(most) for kernel, targets, most in rows for target in targets.split(", ")}
+
+
+def test_the_page_lists_exactly_what_spills():
+    found = {}
+    for cell in cells.recorded().values():
+        for kernel, count in map(str.split, cell.evidence.get("spills", ())):
+            found[cell.target, kernel] = max(int(count), found.get((cell.target, kernel), 0))
+    assert found == exceptions()
+    assert max(found.values()) <= 100
