@@ -6,6 +6,6 @@ from vllm_gfx_kernels import choice
 
 @pytest.fixture
 def chip(target):
-    if not choice.is_not_cdna(targets.table()[target]):
+    if not choice.needs_extension(targets.table()[target]):
         pytest.skip(f"{target} does not use these kernels")
     return target

@@ -280,13 +280,14 @@ def test_gfx906_has_every_kernel():
             for case in [
                 ("gfx1030", {"VLLM_GFX_STOCK_INT4": "0"}, INTEGERS | FLOATS),
                 ("gfx1201", {}, {"awq IntegerExperts", "mxfp4 Mxfp4Experts"}),
-                ("gfx908", {}, set()),
+                ("gfx908", {}, FLOATS),
+                ("gfx90a", {}, {"fp8 Fp8LinearKernel", "fp8 Fp8Experts"}),
                 ("gfx942", {}, set()),
                 ("gfx906", {"VLLM_BATCH_INVARIANT": "1"}, set()),
             ]
         ),
     ],
-    ids=["switches", "gfx1151", "gfx1030", "gfx1201", "gfx908", "gfx942", "batch-invariant"],
+    ids=["switches", "gfx1151", "gfx1030", "gfx1201", "gfx908", "gfx90a", "gfx942", "batch-invariant"],
 )
 def test_the_choice_follows_the_gpu_and_the_switch(gpu, env, expected):
     assert set(result("choices", run_cases(gpu, {"choices": choices}, env))) == expected

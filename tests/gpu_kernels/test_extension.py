@@ -43,7 +43,7 @@ def test_an_extension_for_another_gpu_or_a_broken_one_is_named(built_for):
         LOAD("gfx1031")
 
 
-@pytest.mark.parametrize("gpu", ["gfx942", "gfx90a", "gfx1250"])
+@pytest.mark.parametrize("gpu", ["gfx942", "gfx950", "gfx1250"])
 def test_a_gpu_that_uses_none_needs_none(gpu, built_for):
     assert LOAD(gpu) is None
 

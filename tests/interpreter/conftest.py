@@ -2,7 +2,7 @@
 
 import pytest
 
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("gfx1100", "gfx1151", "gfx1201")]
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("gfx90a", "gfx1100", "gfx1151", "gfx1201")]
 
 
 @pytest.fixture(scope="session", params=["gfx906", "gfx1030", *SLOW])

@@ -104,6 +104,7 @@ SUITES = {
     **{f"{kind}{bits}": (1, INTEGER + WORD * (bits == 32)) for kind in "ui" for bits in (8, 16, 32, 64)},
     **{f"f{bits}": (1, FLOAT + NARROW_FLOAT * (bits < 64)) for bits in (16, 32, 64)},
     **{f"{kind}16x2": (2, FLOAT_PAIR if kind == "f" else INTEGER_PAIR) for kind in "uif"},
+    "f32x2": (2, [*FLOAT_PAIR, "a + T{1, 0}", "a * T{0, 2}", "T{a.y, b.y} * c.yx - a"]),
 }
 MACROS = """
 #pragma clang diagnostic ignored "-Weverything"

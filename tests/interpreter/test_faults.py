@@ -162,8 +162,8 @@ def test_the_limit_is_for_each_wave(program):
 
 
 def test_another_chips_code_is_refused():
-    image = hip.compile_text("__attribute__((global)) void k() {}", "gfx90a", ["-nogpuinc"]).read_bytes()
-    with pytest.raises(interpreter.Unsupported, match="for gfx90a, and not for gfx906"):
+    image = hip.compile_text("__attribute__((global)) void k() {}", "gfx942", ["-nogpuinc"]).read_bytes()
+    with pytest.raises(interpreter.Unsupported, match="for gfx942, and not for gfx906"):
         interpreter.Program(image, hip.toolchain().objdump)
 
 

@@ -12,7 +12,7 @@ COUNTERS: dict[int, dict[Access, str]] = {
     10: {"load": "vmcnt", "store": "vscnt", "lds": "lgkmcnt", "scalar": "lgkmcnt"},
     12: {"load": "loadcnt", "store": "storecnt", "lds": "dscnt", "scalar": "kmcnt"},
 }
-MODELLED = ("gfx906", "gfx908", "gfx103", "gfx11", "gfx120")
+MODELLED = ("gfx906", "gfx908", "gfx90a", "gfx103", "gfx11", "gfx120")
 
 
 def models(name: str) -> bool:
@@ -26,7 +26,7 @@ class Chip:
     def __post_init__(self) -> None:
         if not models(self.name):
             raise Unsupported(
-                f"this is a code object for {self.name}, and not for gfx906, gfx908 or RDNA 2 to 4"
+                f"this is a code object for {self.name}, and not for gfx906, CDNA 1 or 2, or RDNA 2 to 4"
             )
 
     @property
@@ -40,7 +40,17 @@ class Chip:
     @property
     def has_accumulators(self) -> bool:
         """The matrix unit's own registers, a0 and so on."""
-        return self.name == "gfx908"
+        return self.name in ("gfx908", "gfx90a")
+
+    @property
+    def vgpr_granule(self) -> int:
+        """The unit in which a descriptor counts them. On gfx90a, that count includes the accumulators."""
+        return 8 if self.name == "gfx90a" else 256 // self.lanes
+
+    @property
+    def packs_thread_ids(self) -> bool:
+        """Whether x, y and z share v0, with ten bits each."""
+        return self.name == "gfx90a" or self.generation >= 11
 
     @property
     def counters(self) -> dict[Access, str]:

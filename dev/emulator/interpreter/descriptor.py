@@ -54,5 +54,5 @@ def parse(data: bytes, address: int, chip: Chip) -> Descriptor:
     if chip.generation >= 11:  # The hardware finds a wave's scratch, and from gfx12 on fills other registers.
         system = [name for name in system if name != "scratch_offset" and chip.generation == 11]
     sgprs |= {name: (number, 1) for number, name in enumerate(system, second_word >> 1 & 31)}
-    vgprs, thread_ids = 256 // chip.lanes * ((first_word & 63) + 1), (second_word >> 11 & 3) + 1
+    vgprs, thread_ids = chip.vgpr_granule * ((first_word & 63) + 1), (second_word >> 11 & 3) + 1
     return Descriptor(address + entry, lds, scratch, arguments, vgprs, thread_ids, sgprs)

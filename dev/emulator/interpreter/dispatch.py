@@ -100,7 +100,7 @@ class Dispatch:
         ids = [threads % width, threads // width % height, threads // (width * height)][
             : descriptor.thread_ids
         ]
-        if chip.generation >= 11:  # They share v0, ten bits each.
+        if chip.packs_thread_ids:
             ids = [reduce(or_, (along << 10 * axis for axis, along in enumerate(ids)))]
         wave.v[: len(ids)] = ids
         wave.set_exec(mask_of(threads < width * height * depth))

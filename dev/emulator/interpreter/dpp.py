@@ -38,6 +38,7 @@ CONTROLS: dict[str, Callable[..., Array]] = {
     "row_half_mirror": lambda _: LANE ^ 7,
     "row_bcast": row_broadcast,
     "row_share": lambda lane: ROW_START | lane,
+    "row_newbcast": lambda lane: ROW_START | lane,
     "row_xmask": lambda mask: LANE ^ mask,
     "dpp8": lambda order: LANE & ~7 | np.tile(order, 8),
 }

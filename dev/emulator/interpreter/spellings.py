@@ -25,7 +25,7 @@ RENAMED = (
     (r"^v_cls_i32$", "v_ffbh_i32"),
     (r"_cvt_pk_rtz_", "_cvt_pkrtz_"),
     (r"^v_dot2acc_", "v_dot2c_"),
-    (r"^v_accvgpr_(read|write)_", "v_mov_"),
+    (r"^v_accvgpr_(read|write|mov)_", "v_mov_"),
     (r"^ds_load", "ds_read"),
     (r"^ds_store", "ds_write"),
     (r"_2addr_stride64", "2st64"),

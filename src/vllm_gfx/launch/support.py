@@ -47,7 +47,7 @@ def of_gguf(target: str, family: models.Family | None, model: str, build: Build)
 
 
 def judge(model: Model, found: Quantization, target: targets.Target, build: Build) -> Cell:
-    """Its family's cell. Without one, nothing is claimed, and only a format that cannot work is refused."""
+    """Its family's cell. Without one, nothing is claimed, and only a method that ROCm lacks is refused."""
     name, key = cells.nearest(model) or "", found.format or ""
     unknown = Cell(target.name, name, key)
     if key == formats.GGUF:
@@ -64,8 +64,6 @@ def judge(model: Model, found: Quantization, target: targets.Target, build: Buil
         return unknown
     if build.is_foreign:
         return replace(unknown, reason=f"this vLLM may not run it, since {lack}")
-    if target.matrix == "mfma":  # On the other chips, our kernels decode such weights.
-        return replace(unknown, support="refused", reason=lack)
     return unknown if key else replace(unknown, reason=f"that form has not been checked, and {lack}")
 
 

@@ -71,15 +71,11 @@ def test_the_format(config, key):
         },
     ],
 )
-def test_fp8_is_refused_only_where_neither_the_chip_nor_our_kernels_have_it(host, serve, folder, config):
-    cards = [
-        (MI210, "gfx90a", 1),
-        (MI50, "gfx906", 0),
-        (RX_9070, "gfx1201", 0),
-        (MI300_PARTITION, "gfx942", 0),
-    ]
-    for card, target, status in cards:
-        assert serve(host(card), target, folder(config)).status == status, target
+def test_fp8_is_refused_nowhere_since_the_chip_or_our_kernels_have_it(host, serve, folder, config):
+    assert formats.quantization(config).is_fp8
+    cards = {"gfx90a": MI210, "gfx906": MI50, "gfx1201": RX_9070, "gfx942": MI300_PARTITION}
+    for target, card in cards.items():
+        assert serve(host(card), target, folder(config)).status == 0, target
 
 
 def test_only_a_form_of_fp8_that_the_table_lacks_is_in_doubt(host, serve, folder):
@@ -91,7 +87,7 @@ def test_only_a_form_of_fp8_that_the_table_lacks_is_in_doubt(host, serve, folder
 def test_an_older_modelopts_file_counts_only_where_the_config_is_silent(host, serve, folder):
     older = {"hf_quant_config.json": {"quantization": {"quant_algo": "FP8"}}}
     assert "no fp8" in serve(host(MI210), "gfx90a", folder({}, 1, older))["findings"][0]["message"]
-    assert serve(host(MI210), "gfx90a", folder(AWQ, 1, older)).status == 0
+    assert serve(host(MI210), "gfx90a", folder(AWQ, 1, older)).ids("warning") == []
 
 
 def test_support_is_that_of_the_cell(host, serve, folder, table):
@@ -146,7 +142,7 @@ def test_methods_on_an_mi50(host, serve, folder, method, status):
     [["-qfp8"], ["--hf-overrides", json.dumps(FP8)], ["--hf-overrides.quantization_config.quant_method=fp8"]],
 )
 def test_a_typed_quantization(host, serve, words):
-    assert serve(host(MI210), "gfx90a", "a/b", *words).ids("error") == ["quantization-unsupported"]
+    assert serve(host(MI210), "gfx90a", "a/b", *words).ids("warning") == ["quantization-unsupported"]
 
 
 @pytest.mark.parametrize(
