@@ -89,8 +89,7 @@ def main(target: str, folder: Path) -> dict[str, list[str]]:
             run_model(config)
         except Exception:
             failures.append(f"{name}: {traceback.format_exc()}")
-    declared = [name for name in torch._C._dispatch_get_all_op_names() if name.partition("::")[0] in real]
-    usable = [name for name in declared if has_kernel(name)]
+    usable = [name for name in torch._C._dispatch_get_all_op_names() if name[0] == "_" and has_kernel(name)]
     return {"modules": modules, "usable": usable, "called": sorted(called), "failures": failures}
 
 
