@@ -33,7 +33,10 @@ def difference(patches: Sequence[series.Patch], name: str, stock: Path, tree: Pa
     """What the patch `name` must do for `patches` to make `tree` of `stock`."""
     place = [patch.name for patch in patches].index(name)
     earlier, later = patches[:place], patches[place + 1 :]
-    paths = sorted({*edited(stock, tree), *(path for patch in (*earlier, *later) for path in patch.touched)})
+    changed = set(edited(stock, tree))
+    if absent := [patch.name for patch in earlier if changed.isdisjoint(patch.touched)]:
+        raise Failure(f"{tree} lacks {', '.join(absent)}. Lay it out with: scripts/source cpu,gfx906 DIR")
+    paths = sorted({*changed, *(path for patch in (*earlier, *later) for path in patch.touched)})
     with tempfile.TemporaryDirectory() as scratch:
         before, after = Path(scratch, "a"), Path(scratch, "b")
         for origin, copy in ((stock, before), (tree, after)):

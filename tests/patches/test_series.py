@@ -87,5 +87,7 @@ def test_an_edit_is_saved_into_its_own_patch_and_no_other(tmp_path):
     added = [re.findall(r"(?m)^\+(\w.*)", patch.diff.read_text()) for patch in patches]
     assert added == [["a changed 3", "a changed 10"], ["b changed 20"]]
     assert patches[0].diff.read_text().startswith("Why.\n\n--- a/vllm/a.py")
+    with pytest.raises(Failure, match="lacks a"):  # The patch would have undone the one before it.
+        saving.save(patches, "b", stock, stock)
     series.apply(patches, stock)
     assert (stock / "vllm/a.py").read_text() == "".join(lines)
