@@ -10,8 +10,9 @@ from dev.emulator import interpreter, rocm_platform, triton_offline
 from dev.emulator.triton_launch import execute
 from dev.setup import source
 from vllm_gfx import codeobject
-from vllm_gfx_card import mamba, reference
+from vllm_gfx_card import mamba, paged, quantized_weights, reference
 from vllm_gfx_card.quantized_models import vllm
+from vllm_gfx_card.quantized_weights import Kind
 from vllm_gfx_card.unified import Batch
 from vllm_gfx_hardware import targets
 from vllm_gfx_kernels import choice, tiles
@@ -141,3 +142,64 @@ def test_nothing_spills(gpu):
 @pytest.mark.parametrize("gpu", ["gfx1151", "gfx1100", "gfx1200"])
 def test_attention_matches_float64(gpu):
     assert all(error < reference.limit(torch.bfloat16) for error, _ in attention_on(gpu).values())
+
+
+def hybrids_prefill():
+    """Nemotron 3's, whose pages are no power of two."""
+    batch = Batch(STEPS["prefill"], 16, 1, 128, block_size=2112, dtype=torch.bfloat16)
+    attend, out = batch.prepare("cpu")
+    with triton_offline.capture(execute) as launches:
+        attend()
+    return reference.error(out, batch.expected()), spills(launches)
+
+
+def integer_linear(kind, tokens, dtype):
+    """The sizes are those at which vLLM takes its largest tiles."""
+    kernels = "model_executor.kernels.linear.mixed_precision"
+    weights = quantized_weights.matrix(64, 256, group=32, kind=kind, dtype=dtype)
+    x = reference.normal(tokens, 256, seed=1).to(dtype)
+    with triton_offline.capture(execute) as launches:
+        if kind == Kind.INT4:
+            module = vllm(f"{kernels}.rdna_hybrid_w4a16")
+            packed = module.pack_int4_exllama_shuffle(weights.values)
+            out = module.triton_w4a16_skinny_fmt_gemm(x, packed, weights.scales, 32)
+        else:
+            signed = (weights.values.int() - 128).to(torch.int8)
+            out = vllm(f"{kernels}.rdna_w8a16").triton_w8a16_gemm(x, signed, weights.scales)
+    return reference.error(out, x.double() @ weights.exact().T), spills(launches)
+
+
+def rocm_attn_prefill(page=784):
+    """Qwen3.5's."""
+    problem = paged.Problem("ROCM_ATTN", ((70, 90), (2, 40)), 6, 1, 256, 256, page, torch.float16)
+    query, key, value = problem.inputs()
+    table, slots = paged.page_table(problem)
+    keys, values = torch.zeros(2, table.numel() * page, 1, 256, dtype=torch.float16)
+    keys[slots], values[slots] = key, value
+    new, out, one = [*range(20, 90), 128, 129], torch.empty_like(query), torch.ones(1)
+    with triton_offline.capture(execute) as launches:
+        vllm("v1.attention.ops.prefix_prefill").context_attention_fwd(
+            *(query, key[new], value[new], out, "auto"),
+            keys.view(-1, page, 1, 32, 8).permute(0, 2, 3, 1, 4).contiguous(),
+            values.view(-1, page, 1, 256).permute(0, 2, 3, 1).contiguous(),
+            *(table, reference.starts([70, 2], "cpu"), torch.tensor([90, 40]).int(), 90, 70, one, one),
+        )
+    return reference.error(out, problem.expected()), spills(launches)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("gpu", "case", "arguments"),
+    [
+        ("gfx1100", hybrids_prefill, ()),
+        ("gfx1102", integer_linear, (Kind.INT4, 130, torch.float16)),
+        ("gfx1102", integer_linear, (Kind.INT8, 130, torch.bfloat16)),
+        ("gfx1201", integer_linear, (Kind.INT8, 58, torch.bfloat16)),
+        ("gfx90a", rocm_attn_prefill, ()),
+    ],
+)
+def test_a_prefill_matches_float64_and_spills_only_with_vllms_tiles(gpu, case, arguments):
+    error, found = on(gpu, case, *arguments)
+    assert error < reference.limit(torch.bfloat16)
+    assert set(found.values()) == {0}
+    assert any(on(gpu, case, *arguments, env={choice.TILES.switch: "1"})[1].values())

@@ -43,6 +43,10 @@ ROCM_ATTN = {
     **{chip: {512: Tile(16, 16, 4)} for chip in (WIDE, NARROW)},
     **{chip: {128: Tile(64, 16, 4), 512: Tile(32, 16, 8)} for chip in (GFX11, GFX12)},
 }
+# For heads over 128 on a CDNA with no fp8. The later ones hold vLLM's own tile in their registers.
+ROCM_ATTN_ON_EARLY_CDNA = Tile(64, 32, 4)
+MOST_SUMS_OF_A_WAVE = 2048
+"""Of a product of 4-bit weights on RDNA 3, where the weights are decoded one at a time."""
 EXPERTS = {
     chip: {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 32, "num_warps": waves}
     for chip, waves in ((WIDE, 4), (NARROW, 8))

@@ -15,8 +15,10 @@ from vllm_gfx_kernels.tiles import (
     GFX11,
     GFX12,
     MAMBA,
+    MOST_SUMS_OF_A_WAVE,
     NARROW,
     ROCM_ATTN,
+    ROCM_ATTN_ON_EARLY_CDNA,
     TIMED_UPSTREAM,
     TRITON_ATTN,
     WIDE,
@@ -36,9 +38,14 @@ def for_head(table: Mapping[str, Mapping[int, T]], head_size: int) -> T | None:
     return next((tile for size, tile in table.get(kind(), {}).items() if head_size <= size), None)
 
 
-def triton_attn(query: Tensor, heads_per_key: int, *, is_prefill: bool, is_timed: bool) -> Tile | None:
+def triton_attn(
+    query: Tensor, heads_per_key: int, page: int, *, is_prefill: bool, is_timed: bool
+) -> Tile | None:
     """None keeps vLLM's choice. A query in fp8 needs longer tiles than these, and one in fp32 is rare."""
-    if is_timed and query.size(2) <= TIMED_UPSTREAM.get(kind(), 0):
+    divides = (
+        is_prefill and kind() == GFX11 and page.bit_count() > 1
+    )  # As for a hybrid. That takes registers.
+    if is_timed and not divides and query.size(2) <= TIMED_UPSTREAM.get(kind(), 0):
         return None
     tiles = for_head(TRITON_ATTN, query.size(2))
     return tiles[is_prefill] if tiles and query.element_size() == 2 and heads_per_key <= 16 else None
@@ -50,7 +57,20 @@ def merge_waves(values: int) -> int:
 
 
 def rocm_attn(head_size: int) -> Tile | None:
+    if kind() == CDNA and gpu().fp8 == "none" and head_size > 128:
+        return ROCM_ATTN_ON_EARLY_CDNA
     return for_head(ROCM_ATTN, head_size)
+
+
+def int4_columns(rows: int, columns: int, waves: int) -> int:
+    """The BLOCK_N of vLLM's 4-bit linear layer for RDNA."""
+    return min(columns, MOST_SUMS_OF_A_WAVE * waves // rows) if kind() == GFX11 else columns
+
+
+def int8_linear(config: dict[str, int], group: int) -> dict[str, int]:
+    """vLLM's kernel for RDNA unrolls a block's groups, and would hold all their operands at once."""
+    is_too_large = kind() and 0 < group < 128 and config["BLOCK_M"] >= 64
+    return config | {"BLOCK_K": group} if is_too_large else config
 
 
 def experts(config: dict[str, int]) -> dict[str, int]:
