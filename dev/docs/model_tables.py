@@ -1,5 +1,6 @@
 """The docs' tables that come from the table of models."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,13 +16,14 @@ ALSO = {cells.TENSOR_PARALLEL: "two GPUs", cells.MTP: "MTP"}
 
 
 def rows() -> Iterator[list[Cell]]:
-    """The cells of each model on each target where one has been checked."""
+    """The cells of a model on all the targets where they say the same."""
     for family in table.table().values():
         for name, keys in family.models.items():
+            alike: dict[object, list[Cell]] = {}
             for target in targets.gpu_targets():
                 row = [cells.cell(target, name, key) for key in keys]
-                if any(cell.evidence for cell in row):
-                    yield row
+                alike.setdefault((*(cell.support for cell in row), evidence(row)[0]), []).extend(row)
+            yield from alike.values()
 
 
 def listed(words: Iterable[str]) -> str:
@@ -40,21 +42,29 @@ def evidence(row: Sequence[Cell]) -> tuple[str, str]:
 
 
 def models() -> Rows:
-    yield "model", "target", *KINDS, "what ran", "spills"
+    yield "model", "targets", *KINDS, "what ran", "spills"
     for row in rows():
         kinds = (listed(FORMATS[cell.format] for cell in row if cell.support == kind) for kind in KINDS)
-        yield row[0].model, row[0].target, *kinds, *evidence(row)
+        yield row[0].model, listed(cell.target for cell in row), *kinds, *evidence(row)
+
+
+def model_counts() -> Rows:
+    yield "target", *KINDS
+    counts = Counter((cell.target, cell.support) for row in rows() for cell in row)
+    for target in targets.gpu_targets():
+        yield target, *(str(counts[target, kind]) for kind in KINDS)
 
 
 def model_reasons() -> Rows:
-    yield "model", "target", "formats", "why it is slow or refused"
-    for row in rows():
-        reasons: dict[str, list[str]] = {}
-        for cell in row:
-            limits = (f"with {ALSO[flag]}: {why}" for flag, why in cell.limits.items())
-            for reason in filter(None, (cell.reason, *limits)):
-                reasons.setdefault(reason, []).append(FORMATS[cell.format])
-        yield from ((row[0].model, row[0].target, listed(names), why) for why, names in reasons.items())
+    yield "model", "format", "targets", "why it is slow or refused"
+    reasons: dict[tuple[str, str, str], set[str]] = {}
+    for cell in (cell for row in rows() for cell in row):
+        limits = (f"with {ALSO[flag]}: {why}" for flag, why in cell.limits.items())
+        for reason in filter(None, (cell.reason, *limits)):
+            reasons.setdefault((cell.model, FORMATS[cell.format], reason), set()).add(cell.target)
+    every = list(targets.gpu_targets())
+    for (model, form, why), found in reasons.items():
+        yield model, form, "all" if found == set(every) else listed(sorted(found, key=every.index)), why
 
 
 def parsers() -> Rows:

@@ -55,7 +55,7 @@ def check_all(target: str, pairs: Sequence[tuple[str, str]]) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/models", description=__doc__)
-    parser.add_argument("targets", metavar="TARGETS", nargs="?", default=",".join(cells.FIRST_TARGETS))
+    parser.add_argument("targets", metavar="TARGETS", nargs="?", default=",".join(targets.gpu_targets()))
     parser.add_argument("--model", nargs="+", choices=MEMBERS, metavar="NAME", help=", ".join(MEMBERS))
     parser.add_argument("--format", nargs="+", choices=formats.FORMATS)
     parser.add_argument("--again", action="store_true", help="check the recorded cells too")
@@ -66,7 +66,7 @@ def main() -> int:
         parser.error(str(error))
     work = {name: list(wanted(name, call)) for name in names}
     failures = sum(rocm_platform.forked(check_all, name, pairs) for name, pairs in work.items() if pairs)
-    print("Now run: scripts/docs models model_reasons", file=sys.stderr)
+    print("Now run: scripts/docs", file=sys.stderr)
     return 1 if failures else 0
 
 

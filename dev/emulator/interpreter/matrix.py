@@ -1,4 +1,4 @@
-"""The matrix units: RDNA's WMMA, gfx908's MFMA, and the dot product whose signs are modifiers.
+"""The matrix units: RDNA's WMMA, CDNA's MFMA, and the dot product whose signs are modifiers.
 
 A lane holds part of one row of A and of one column of B. A product is summed in float64 and rounded once.
 """
@@ -95,6 +95,7 @@ BUILDERS: dict[str, Callable[[Operands], Action]] = {
         f"v_mfma_f32_{size}x{size}x{depth}{element}": partial(product, size, depth, element)
         for size, depth, element in ((32, 8, "f16"), (16, 16, "f16"), (32, 4, "bf16"), (16, 8, "bf16"))
     },
+    **{f"v_mfma_f32_{n}x{n}x{256 // n}bf16_1k": partial(product, n, 256 // n, "bf16") for n in (16, 32)},
     **{f"v_mfma_f32_{n}x{n}x{64 // n}f32": partial(product, n, 64 // n, "f32") for n in (16, 32)},
     "v_dot4_i32_iu8": dot4,
 }

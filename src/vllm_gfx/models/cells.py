@@ -14,7 +14,7 @@ Support = Literal["tuned", "stock", "slow", "refused", "unknown"]
 CELLS = Path(__file__).with_name("cells.json")
 TENSOR_PARALLEL, MTP = "--tensor-parallel-size", "--speculative-config"
 FIRST_TARGETS = ("gfx906", "gfx1030", "gfx1151", "gfx942")
-"""One of each kind of GPU. They are checked first, and shown unless others are named."""
+"""One of each kind of GPU. They are shown unless others are named."""
 
 
 @dataclass(frozen=True)
