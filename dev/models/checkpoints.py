@@ -169,7 +169,7 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
 
 
 def write_gguf(folder: Path) -> Path:
-    """Turns that folder into an original model's, with a Q4_K_M file of zeros. GGUF has no dummy loader."""
+    """Turns that folder into an original model's, with a Q4_K_M file of zeros."""
     import torch
     import transformers as hf
 

@@ -13,14 +13,13 @@ import numpy
 from PIL import Image
 
 from dev.emulator import triton_offline
-from dev.models import checkpoints
+from dev.models import checkpoints, weights
 from dev.models.gpu import Gpu, vllm
 from dev.whole_model import memory
-from vllm_gfx.models import formats
+from vllm_gfx.models import cells, formats
 
 PROMPT_TOKENS, PICTURE_PIXELS, SAMPLES = 256, 512, 16000
 WITHOUT_A_CARD = {
-    "load_format": "dummy",
     # Inductor would compile for the CPU. One graph is captured, so that vLLM's conditions for graphs are tested.
     "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [1]},
     "enable_extensible_kv_cache": False,  # It needs the driver's virtual memory.
@@ -112,22 +111,19 @@ def parser() -> Any:
     )
 
 
-@cache
-def skip_fp8_layers_by_part() -> None:
-    """A published FP8 checkpoint names each of its 16-bit layers in full. Ours name only the parts."""
-    config = vllm("model_executor.layers.quantization.fp8").Fp8Config
-    config.ignored_layers_match_mode = property(lambda _: "substring", lambda *_: None)
-
-
 @contextmanager
 def start(gpu: Gpu, settings: Mapping[str, Any], flags: Sequence[str], **options: Any) -> Iterator[Engine]:
     """`flags` are those of `vllm serve`, and `options` those of EngineArgs."""
     with tempfile.TemporaryDirectory() as folder:
-        skip_fp8_layers_by_part()
         picture = checkpoints.write(Path(folder), settings)
         model = Path(folder)
         if formats.quantization(settings).format == formats.GGUF:
-            model, picture, options = checkpoints.write_gguf(model), None, options | {"load_format": "auto"}
+            model, picture = checkpoints.write_gguf(model), None
+        elif "expert_dtype" in settings:  # DeepSeek V4 is published in a layout of its own.
+            options["load_format"] = "dummy"
+        elif options.get("load_format") != "dummy":
+            weights.write(model, settings, has_head=cells.MTP in flags)
+            options["model_loader_extra_config"] = {"enable_weights_track": True}  # Each one must be found.
         parsed, _ = parser().parse_known_args(["--model", str(model), *flags])
         vars(parsed).update(WITHOUT_A_CARD | options, distributed_executor_backend="uni")
         if parsed.speculative_config:  # A decode then has the draft's token too.

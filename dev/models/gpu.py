@@ -84,6 +84,7 @@ class Group:
     rank = rank_in_group = local_rank = first_rank = 0
     is_first_rank = True
     device_communicator = None
+    device = torch.device("cuda")
 
     def __post_init__(self) -> None:
         self.ranks = list(range(self.world_size))

@@ -12,7 +12,9 @@ from dev.models.gpu import compile_nothing
 
 def sample(*pairs):
     odd = checkpoints.config("Qwen3-8B", "16-bit") | {"quantization_config": {"quant_method": "made-up"}}
-    return [asdict(check.check(gpu, target, *pair)) for pair in pairs], check.run(gpu, odd, []).refusal
+    return [asdict(check.check(gpu, target, *pair)) for pair in pairs], check.run(
+        gpu, odd, [], load_format="dummy"
+    ).refusal
 
 
 def aborted(message):

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from dev.setup.workspace import PINS, ROOT, run
+from vllm_gfx import models
 from vllm_gfx.models import cells
+from vllm_gfx_hardware import targets
 
 TARGET = "gfx906"
 SAMPLE = [("Qwen3-30B-A3B", "awq"), ("all-MiniLM-L6-v2", "16-bit")]
@@ -18,9 +20,9 @@ LARGE = ["Qwen3.5-27B", "Gemma-4-31B"]
 
 
 @cache
-def on_the_gpu(function, *arguments):
+def on_the_gpu(function, *arguments, target=TARGET):
     with tempfile.NamedTemporaryFile() as out:
-        call = [out.name, TARGET, function, json.dumps(arguments)]
+        call = [out.name, target, function, json.dumps(arguments)]
         run(sys.executable, "-m", "tests.models.on_the_gpu", *call, cwd=ROOT)
         return json.loads(Path(out.name).read_text())
 
@@ -33,12 +35,29 @@ def test_a_cell_is_as_recorded(pair):
     assert all(found.evidence[key] == recorded.evidence[key] for key in ("dtype", "steps", "ours"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("gpu", "pair"),
+    [("gfx950", ("gpt-oss-20b", "mxfp4")), ("gfx906", ("Gemma-4-31B", "gptq4"))],
+    ids=["mxfp4-tiles", "gptq-shared-values"],
+)
+def test_a_cell_that_needs_a_patch_runs(gpu, pair):
+    found = cells.Cell(**on_the_gpu("sample", pair, target=gpu)[0][0])
+    assert found.runs and not found.limits, found.reason
+
+
 def test_what_vllm_refuses_is_a_refusal():
     assert "made-up" in on_the_gpu("sample", *SAMPLE)[1]
 
 
 def test_so_is_what_ends_the_compiler():
     assert on_the_gpu("aborted", "Loading\nLLVM ERROR: Cannot select\n") == "LLVM ERROR: Cannot select"
+
+
+def test_every_cell_has_been_checked():
+    members = {name: keys for family in models.table().values() for name, keys in family.models.items()}
+    every = {(gpu, name, key) for gpu in targets.gpu_targets() for name in members for key in members[name]}
+    assert set(cells.recorded()) == every, "run: scripts/models"
 
 
 def test_every_cell_is_of_this_vllm():

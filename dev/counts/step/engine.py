@@ -49,7 +49,7 @@ def count(name: str, is_rounded: bool) -> dict[str, Any]:
     gpu.tensors = tally = Tally(TARGET)
     vars(gpu).update(launched=tally.triton)
     found = {}
-    with engine.start(gpu, settings, ["--language-model-only"], **OPTIONS) as started:
+    with engine.start(gpu, settings, ["--language-model-only"], load_format="dummy", **OPTIONS) as started:
         modes = torch.overrides._get_current_function_mode_stack()
         tally.host = next(mode for mode in modes if isinstance(mode, memory.GpuIsHost))
 
