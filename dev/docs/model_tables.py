@@ -11,7 +11,7 @@ from vllm_gfx.models.formats import FORMATS
 from vllm_gfx_hardware import targets
 
 Rows = Iterator[Sequence[str]]
-KINDS = ("tuned", "stock", "slow", "refused", "unknown")
+KINDS: tuple[cells.Support, ...] = ("tuned", "stock", "slow", "refused", "unknown")
 ALSO = {cells.TENSOR_PARALLEL: "two GPUs", cells.MTP: "MTP"}
 
 

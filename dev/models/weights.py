@@ -11,7 +11,8 @@ from torch import Tensor
 
 from dev.models.checkpoints import PATTERNS
 from vllm_gfx.models.config import Model
-from vllm_gfx_card.quantized_weights import Format, Kind, Matrix
+from vllm_gfx_card.quantized_weights import Format, Matrix
+from vllm_gfx_kernels.quantized.launch import Format as Kind
 
 Tensors = Iterator[tuple[str, Tensor]]
 TYPE_NAMES = {

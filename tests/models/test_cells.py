@@ -39,7 +39,7 @@ def test_a_cell_is_as_recorded(pair):
 @pytest.mark.parametrize(
     ("gpu", "pair"),
     [("gfx950", ("gpt-oss-20b", "mxfp4")), ("gfx906", ("Gemma-4-31B", "gptq4"))],
-    ids=["mxfp4-tiles", "gptq-shared-values"],
+    ids=["gfx950-tiles", "gptq-shared-values"],
 )
 def test_a_cell_that_needs_a_patch_runs(gpu, pair):
     found = cells.Cell(**on_the_gpu("sample", pair, target=gpu)[0][0])
