@@ -51,7 +51,7 @@ def needs(card):
 @pytest.mark.parametrize(("kind", "group", "zeros"), KINDS)
 @pytest.mark.parametrize(("outputs", "inputs"), [(4, 128), (1004, 768), (72, 9728)])
 def test_every_dense_kernel(outputs, inputs, kind, group, zeros, dtype, card, needs, compare):
-    needs(choice.INTEGER_EXPERTS)
+    needs({Kind.FP8: choice.FP8, Kind.MXFP4: choice.MXFP4}.get(kind, choice.INTEGER_EXPERTS))
     extension.load_for(card.name)
     weights = matrix(outputs, inputs, group=group, zeros=zeros, kind=kind, dtype=dtype)
     operands, x = weights.on(DEVICE).operands(), reference.normal(40, inputs, seed=1).to(dtype) * 4000
@@ -130,9 +130,11 @@ def test_a_prefill_in_int8(inputs, group, zeros, dtype, card, needs, compare):
 
 
 @pytest.mark.parametrize(("layer", "count"), [("moe", 3), ("moe", 40), ("linear", 3), ("linear", 300)])
-def test_a_captured_graph_follows_new_tokens_and_their_routing(layer, count, needs, compare):
-    needs(choice.INTEGER_EXPERTS if layer == "moe" else choice.INTEGER_LINEAR)
-    checkpoint = WithSharedExpert(**vars(sparse(AWQ)))
+@pytest.mark.parametrize("form", [AWQ, FP8_BLOCKS], ids=str)
+def test_a_captured_graph_follows_new_tokens_and_their_routing(form, layer, count, needs, compare):
+    integers = choice.INTEGER_EXPERTS if layer == "moe" else choice.INTEGER_LINEAR
+    needs(integers if form == AWQ else choice.FP8)
+    checkpoint = WithSharedExpert(**vars(sparse(form))) if form == AWQ else sparse(form)
     model, name = load(checkpoint, DEVICE), "self_attn.qkv_proj"
     compute, exact = (
         each.moe if layer == "moe" else partial(each.linear, name) for each in (model, checkpoint)

@@ -1,4 +1,4 @@
-"""The interpreter's tests run on one chip of each kind. CI has the two that run our kernels by default."""
+"""The interpreter's tests run on one chip of each kind. CI has the two that have no matrix unit."""
 
 import pytest
 
