@@ -234,7 +234,7 @@ def test_nothing_spills(tuned):
         [
             MIXED,
             CASES["head-64-two-kv-heads"],
-            replace(CASES["head-256-block-1056"], lengths=MIXED.lengths),
+            Batch(MIXED.lengths, 12, 2, 256, block_size=832),  # Half of Qwen3.5-27B.
             CASES["head-512-soft-cap"],
         ],
     )

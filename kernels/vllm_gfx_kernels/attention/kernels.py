@@ -306,7 +306,7 @@ def gfx_attention(
                 )
             result = dot(p, key, v, result, REAL_ROWS, ON_AMD)
 
-    rows = down(ROWS, RESULT)
+    rows = pinned(down(ROWS, RESULT), ON_AMD and not SPLIT)  # Or a prefill holds their places throughout.
     real = rows < tokens * GROUP
     total = gl.convert_layout(total, gl.SliceLayout(1, RESULT), assert_trivial=True)
     result *= gl.where(total > 0, 1 / total, 0.0)[:, None]
