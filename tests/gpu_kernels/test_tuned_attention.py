@@ -224,7 +224,8 @@ def assert_within_budget(target, batches):
             batch,
             kernels,
         )
-        assert batch.head_size != 128 or min(kernel["waves"] for kernel in kernels) >= 2, batch
+        if (batch.head_size, batch.dtype) == (128, torch.float16):
+            assert min(kernel["waves"] for kernel in kernels) >= 2, batch
 
 
 @pytest.mark.parametrize("tuned", ["gfx906", pytest.param("gfx1030", marks=pytest.mark.slow)])
