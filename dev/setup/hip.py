@@ -64,6 +64,8 @@ class Toolchain:
             "-x",
             "hip",
             *(f"--offload-arch={target}" for target in targets),
+            # Debian's rocPRIM does not know gfx950, but does know the generic code that it runs.
+            *(["-D__gfx9_4_generic__"] if "gfx950" in targets else []),
             *self.flags,
         ]
 
