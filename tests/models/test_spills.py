@@ -9,13 +9,14 @@ from vllm_gfx.models import cells
 def exceptions():
     page = (ROOT / "docs/performance.md").read_text().partition("\n## Spills\n")[2].partition("\n## ")[0]
     rows = re.findall(r"(?m)^\| `(\w+)` \| ([^|]+) \| (\d+) \|", page)
-    return {(target, kernel): int(most) for kernel, targets, most in rows for target in targets.split(", ")}
+    return {kernel: (set(targets.split(", ")), int(most)) for kernel, targets, most in rows}
 
 
 def test_the_page_lists_exactly_what_spills():
     found = {}
     for cell in cells.recorded().values():
         for kernel, count in map(str.split, cell.evidence.get("spills", ())):
-            found[cell.target, kernel] = max(int(count), found.get((cell.target, kernel), 0))
+            targets, most = found.get(kernel, (set(), 0))
+            found[kernel] = {*targets, cell.target}, max(most, int(count))
     assert found == exceptions()
-    assert max(found.values()) <= 100
+    assert max(most for _, most in found.values()) <= 100
