@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dev.emulator import made_up_host
+from dev.fake_gpu import made_up_host
 from vllm_gfx.launch import build, host, plan, request
 from vllm_gfx.models import cells
 

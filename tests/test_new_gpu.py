@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import series, source
 from patches.test_gates import facts, observe
 from vllm_gfx_hardware import targets

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from dev.audit.hip_launches import ALWAYS_USED, CUTS, LAUNCHES, Launch
-from dev.emulator import our_hip
+from dev.fake_gpu import our_hip
 from dev.setup import hip_build
 from dev.setup.series import Patch
 from dev.setup.source import sdist

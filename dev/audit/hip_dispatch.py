@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from vllm_gfx_kernels import choice
 
 LINEAR = "vllm.model_executor.kernels.linear"

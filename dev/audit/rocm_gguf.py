@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from dev.audit.rocm_modules import STAND_IN
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import gguf_plugin, source
 
 

@@ -18,7 +18,7 @@ from unittest import mock
 import torch
 
 from dev.audit.rocm_modules import STAND_IN
-from dev.emulator import rocm_platform, triton_dry_run, triton_offline
+from dev.fake_gpu import rocm_platform, triton_dry_run, triton_offline
 from dev.setup.workspace import ROOT
 
 MODELS = tomllib.loads((ROOT / "dev/audit/triton_models.toml").read_text())

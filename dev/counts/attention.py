@@ -6,10 +6,11 @@ from dataclasses import asdict
 from typing import Any
 from unittest.mock import patch
 
+from dev import interpreter
 from dev.counts import table
 from dev.counts.figures import Figures, Row, compiled, executed
-from dev.emulator import interpreter, rocm_platform, triton_offline
-from dev.emulator.triton_launch import execute
+from dev.fake_gpu import rocm_platform, triton_offline
+from dev.fake_gpu.triton_launch import execute
 from dev.setup import source
 from vllm_gfx import codeobject
 from vllm_gfx_card.unified import Batch

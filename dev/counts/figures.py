@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from dev.emulator import interpreter
+from dev import interpreter
 from vllm_gfx import codeobject
 from vllm_gfx_hardware import targets
 

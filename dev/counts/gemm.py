@@ -7,7 +7,7 @@ import torch
 
 from dev.counts import table
 from dev.counts.figures import Figures, Row, compiled, executed
-from dev.emulator import hip_host, our_hip
+from dev.fake_gpu import hip_host, our_hip
 from vllm_gfx import codeobject
 from vllm_gfx_card.layers import LAYERS
 

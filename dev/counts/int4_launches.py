@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 
 from dev.counts.figures import Figures, compiled, executed
-from dev.emulator import hip_host, our_hip, triton_offline
-from dev.emulator.triton_launch import execute
+from dev.fake_gpu import hip_host, our_hip, triton_offline
+from dev.fake_gpu.triton_launch import execute
 from vllm_gfx import codeobject
 
 Stored = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]

@@ -6,7 +6,7 @@ import torch
 
 from dev.counts import attention, int4_launches
 from dev.counts.llama_cpp import binary, formats, kernels
-from dev.emulator import hip_host, rocm_platform, triton_offline
+from dev.fake_gpu import hip_host, rocm_platform, triton_offline
 from dev.setup import source
 from vllm_gfx import markdown
 from vllm_gfx_card.unified import Batch

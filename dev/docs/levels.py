@@ -30,7 +30,7 @@ KERNEL_TOOLS = (
     "kernels/**/*.py",
     "kernels/**/*.h*",
     "src/vllm_gfx_card",
-    "dev/emulator",
+    "dev/fake_gpu",
     "dev/setup/hip*",
     "src/vllm_gfx/codeobject",
     *VERSIONS,
@@ -53,7 +53,7 @@ LEVELS = (
     ),
     Level(
         "executed",
-        "Its machine code matches float64 in the [interpreter](../dev/emulator/interpreter/README.md).",
+        "Its machine code matches float64 in the [interpreter](../dev/interpreter/README.md).",
         "tests.gpu_kernels.",
         ("tests/gpu_kernels", "dev/counts", *KERNEL_TOOLS),
         only_for="gfx906",

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 import click
 from click.testing import CliRunner
 
-from dev.emulator import made_up_host
+from dev.fake_gpu import made_up_host
 from dev.setup.workspace import ROOT
 from vllm_gfx import addresses, card_names, cli, codeobject, markdown, redaction
 from vllm_gfx.bench import running, suite

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import command
 from dev.setup.workspace import Failure, say
 from vllm_gfx import models

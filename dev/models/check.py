@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.models import checkpoints, compiled, engine
 from dev.models.gpu import Gpu, take_over
 from dev.setup.workspace import PINS, Failure

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dev.emulator import hip_host, hip_runtime, our_hip
+from dev.fake_gpu import hip_host, hip_runtime, our_hip
 from dev.whole_model import operators
 
 MACROS = {"VLLM_ROCM_GFX1100": "gfx1100", "VLLM_ROCM_GFX11": "gfx11..", "VLLM_ROCM_GFX115X": "gfx115[0-3]"}

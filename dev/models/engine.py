@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 from PIL import Image
 
-from dev.emulator import triton_offline
+from dev.fake_gpu import triton_offline
 from dev.models import checkpoints, weights
 from dev.models.gpu import Gpu, vllm
 from dev.whole_model import memory

@@ -12,8 +12,8 @@ import torch.distributed
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from dev.audit import triton_budgets
-from dev.emulator import gguf_hip, rocm_platform, triton_offline
-from dev.emulator.rocm_platform import MEMORY_BYTES
+from dev.fake_gpu import gguf_hip, rocm_platform, triton_offline
+from dev.fake_gpu.rocm_platform import MEMORY_BYTES
 from dev.models import compiled
 from dev.models.hollow import Hollow
 from dev.setup import engine, flash_attn, source

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from dev.emulator import our_hip
+from dev.fake_gpu import our_hip
 from vllm_gfx_kernels import build
 
 

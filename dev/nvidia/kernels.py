@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from dev.emulator.hip_runtime import listen
+from dev.fake_gpu.hip_runtime import listen
 
 Handle = ctypes.c_void_p
 

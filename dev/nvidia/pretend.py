@@ -14,7 +14,7 @@ from unittest.mock import MagicMock
 
 import torch
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.nvidia import kernels
 from dev.whole_model import operators
 

@@ -17,7 +17,7 @@ from unittest import mock
 
 import torch
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.nvidia import pretend
 from dev.whole_model import checkpoints, comparison
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dev.emulator import gguf_hip, hip_host, rocm_platform, triton_dry_run, triton_launch, triton_offline
+from dev.fake_gpu import gguf_hip, hip_host, rocm_platform, triton_dry_run, triton_launch, triton_offline
 from dev.setup import source
 from dev.whole_model import memory, operators
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from dev.emulator import hip_host, rocm_platform, triton_launch, triton_offline
-from dev.emulator.tensors import buffer
+from dev.fake_gpu import hip_host, rocm_platform, triton_launch, triton_offline
+from dev.fake_gpu.tensors import buffer
 from dev.setup import source
 from dev.whole_model import operators
 from vllm_gfx_card.quantized_models import vllm

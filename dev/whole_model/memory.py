@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from dev.emulator.interpreter.memory import Array
-from dev.emulator.rocm_platform import MEMORY_BYTES
-from dev.emulator.triton_dry_run import GpuIs
+from dev.fake_gpu.rocm_platform import MEMORY_BYTES
+from dev.fake_gpu.triton_dry_run import GpuIs
+from dev.interpreter.memory import Array
 
 HOST = torch.device("cpu")
 ROCBLAS = ("linear", "matmul", "__matmul__", "mm", "addmm", "bmm", "baddbmm", "einsum")

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from dev.audit import flydsl_offline, triton_budgets
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import source
 from vllm_gfx_hardware import targets
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 import pytest
 
 from dev.audit import triton_budgets
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import flash_attn, source
 from dev.setup.workspace import ROOT
 from vllm_gfx_hardware import targets
@@ -23,7 +23,7 @@ STEPS = ([(4096, 1)], [(4096, 1)] * 256, [(4096, 1)] * 16 + [(512, 127)] * 16)
 
 
 def run_model(name, backends=BACKENDS, **options):
-    from dev.emulator import triton_dry_run
+    from dev.fake_gpu import triton_dry_run
 
     for backend in backends:
         with triton_dry_run.load(MODELS[name], attention_backend=backend, **options) as model:
@@ -36,7 +36,7 @@ def run_towers():
     from vllm.model_executor.layers.attention import MMEncoderAttention
     from vllm.utils.torch_utils import set_default_torch_dtype
 
-    from dev.emulator import triton_dry_run
+    from dev.fake_gpu import triton_dry_run
 
     with triton_dry_run.load(MODELS["Qwen3-0.6B"]) as model:
         for head_size in TOWER_HEAD_SIZES:
@@ -52,7 +52,7 @@ def run_encoders():
     import torch
     from vllm.v1.attention.ops.triton_prefill_attention import context_attention_fwd
 
-    from dev.emulator import triton_dry_run
+    from dev.fake_gpu import triton_dry_run
 
     with triton_dry_run.load(MODELS["Qwen3-0.6B"]):
         tensors = torch.empty(4, 1024, 12, 64, dtype=torch.float16, device="cuda")  # BERT's heads.
@@ -81,7 +81,7 @@ def outcome(case):
 def compile_all(target):
     triton_offline.install(target)
     sys.path.insert(0, str(flash_attn.patched()))
-    from dev.emulator import triton_dry_run
+    from dev.fake_gpu import triton_dry_run
 
     triton_dry_run.prepare_process()
     triton_offline.compile_only_what_runs()

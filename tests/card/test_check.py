@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from vllm_gfx_card import __main__ as check
 from vllm_gfx_card import suite, timing
 from vllm_gfx_card import tool as asked

@@ -20,7 +20,7 @@ def test_skips(): pytest.skip("no fp8")
 COLLECT = """
 import pathlib, sys, pytest, torch
 from vllm_gfx_card import suite
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 tree, target = sys.argv[1:]
 rocm_platform.pretend(pathlib.Path(tree), target)
 triton_offline.install(target)

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
+from dev import interpreter
 from dev.counts import figures, page, table
 from dev.counts.figures import Figures, Row
 from dev.counts.step import sample
-from dev.emulator import interpreter
 from dev.setup import hip
 from dev.setup.workspace import run
 from interpreter import small_kernels

@@ -14,7 +14,7 @@ import torch
 import torch.distributed
 import transformers
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.models import gpu
 from dev.setup import gguf_plugin
 from dev.setup.workspace import run

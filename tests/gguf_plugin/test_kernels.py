@@ -8,7 +8,8 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType as Kind
 
-from dev.emulator import gguf_hip, interpreter, rocm_platform
+from dev import interpreter
+from dev.fake_gpu import gguf_hip, rocm_platform
 from dev.setup import gguf_plugin
 from dev.whole_model import gguf_files, operators
 from vllm_gfx.models.formats import GGUF_TYPES

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from dev.emulator import hip_host
+from dev.fake_gpu import hip_host
 from dev.whole_model.operators import moe_align_block_size
 from vllm_gfx_card.quantized_weights import Kind
 

@@ -4,8 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from dev.emulator import rocm_platform, triton_offline
-from dev.emulator.triton_launch import execute
+from dev.fake_gpu import rocm_platform, triton_offline
+from dev.fake_gpu.triton_launch import execute
 from dev.setup import source
 from vllm_gfx_card import reference
 

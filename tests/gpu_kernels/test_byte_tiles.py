@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from dev.emulator import hip_host
+from dev.fake_gpu import hip_host
 from dev.setup import small_models
 from dev.setup.workspace import ROOT
 from gpu_kernels.products import assert_close, each_dtype, held, integers, tiles_of

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dev.counts import gemm
-from dev.emulator import hip_host, our_hip
+from dev.fake_gpu import hip_host, our_hip
 from gpu_kernels.linear import assert_rounded_once, operands
 from vllm_gfx import codeobject
 from vllm_gfx_card.layers import LAYERS

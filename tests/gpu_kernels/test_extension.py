@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import source
 from vllm_gfx_kernels import extension
 

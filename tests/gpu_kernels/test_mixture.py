@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import silu
 
-from dev.emulator import hip_host
+from dev.fake_gpu import hip_host
 from gpu_kernels.products import assert_close, each_dtype, each_kind, held, in_float16, integers
 from vllm_gfx_card.quantized_weights import matrix
 from vllm_gfx_card.reference import normal

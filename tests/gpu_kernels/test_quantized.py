@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dev.emulator import hip_host, our_hip
+from dev.fake_gpu import hip_host, our_hip
 from gpu_kernels.products import (
     KINDS,
     assert_close,

@@ -6,8 +6,9 @@ from functools import cache
 import pytest
 import torch
 
-from dev.emulator import interpreter, rocm_platform, triton_offline
-from dev.emulator.triton_launch import execute
+from dev import interpreter
+from dev.fake_gpu import rocm_platform, triton_offline
+from dev.fake_gpu.triton_launch import execute
 from dev.setup import source
 from vllm_gfx import codeobject
 from vllm_gfx_card import mamba, paged, quantized_weights, reference

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from dev.emulator import made_up_host
-from dev.emulator.made_up_host import MI50, NODES, RX_580, Card
+from dev.fake_gpu import made_up_host
+from dev.fake_gpu.made_up_host import MI50, NODES, RX_580, Card
 from vllm_gfx_hardware import kfd, runtime, this_process
 from vllm_gfx_hardware.runtime import CUDA as C
 from vllm_gfx_hardware.runtime import HIP as H

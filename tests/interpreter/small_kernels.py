@@ -1,6 +1,6 @@
 """Compiles the tests' own kernels. They do without HIP's headers, which take longer than all the rest."""
 
-from dev.emulator import interpreter
+from dev import interpreter
 from dev.setup import hip
 
 TYPES = """

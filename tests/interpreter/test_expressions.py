@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dev.emulator import interpreter
+from dev import interpreter
 from dev.setup import hip
 from dev.setup.workspace import digest, run, step
 from interpreter import small_kernels

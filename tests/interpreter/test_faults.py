@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dev.emulator import interpreter
+from dev import interpreter
 from dev.setup import hip
 from interpreter import small_kernels
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dev.counts.llama_cpp import binary, formats, kernels
-from dev.emulator.interpreter import vector
+from dev.interpreter import vector
 from dev.setup.workspace import Failure
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]

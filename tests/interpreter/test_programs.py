@@ -6,7 +6,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from dev.emulator import interpreter
+from dev import interpreter
 from interpreter import small_kernels
 
 KERNELS = """

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from dev.emulator import interpreter
+from dev import interpreter
 from interpreter import small_kernels
 
 LANES, OLD, ORDER = range(32), 1000, (3, 3, 0, 15, 9, 8, 1, 2, 14, 4, 5, 7, 6, 13, 10, 11)

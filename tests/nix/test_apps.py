@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from dev.emulator import made_up_host
+from dev.fake_gpu import made_up_host
 from nix.stand_in import project
 
 MODEL = "--skip-model-check --port 0 made-up/model"

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import source
 
 TARGET, PATCHES = "gfx1151", ("awq-sums", "local-zero-points")

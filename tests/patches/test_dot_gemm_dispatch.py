@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import source
 from vllm_gfx_hardware import targets
 

@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import flash_attn, source
 from vllm_gfx_hardware import runtime, targets
 
@@ -50,7 +50,7 @@ def engine_config(folder):
 def start(target, folder):
     import torch
 
-    from dev.emulator import triton_dry_run
+    from dev.fake_gpu import triton_dry_run
 
     triton_offline.install(target)
     sys.path.insert(0, str(flash_attn.patched()))

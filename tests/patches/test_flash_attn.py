@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from dev.emulator import interpreter, rocm_platform, triton_launch, triton_offline
+from dev import interpreter
+from dev.fake_gpu import rocm_platform, triton_launch, triton_offline
 from dev.setup import flash_attn as package
 from vllm_gfx.codeobject import elf
 from vllm_gfx.engine import flash

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import source
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import vllm

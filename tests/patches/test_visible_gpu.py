@@ -2,8 +2,8 @@
 
 import pytest
 
-from dev.emulator import rocm_platform
-from dev.emulator.rocm_platform import Host
+from dev.fake_gpu import rocm_platform
+from dev.fake_gpu.rocm_platform import Host
 from dev.setup import source
 
 GPUS = ("gfx1103", "gfx906", "gfx90a")

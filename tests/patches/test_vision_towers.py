@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import flash_attn, source
 from vllm_gfx_hardware import targets
 

@@ -4,7 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from dev.emulator import rocm_platform
+from dev.fake_gpu import rocm_platform
 from dev.setup import source
 from regressions import probes
 

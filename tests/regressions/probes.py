@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 
 NATIVE_OPERATORS = ("reshape_and_cache", "paged_attention_rocm")
 

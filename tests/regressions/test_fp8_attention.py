@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import source
 from regressions.probes import launches
 from vllm_gfx_card import paged, reference
@@ -73,7 +73,7 @@ def test_the_longest_query_that_is_split(host, without, longest):
 def test_a_model_with_an_fp8_cache_gets_all_four(target):
     def attention_constants():
         triton_offline.install(target)
-        from dev.emulator import triton_dry_run
+        from dev.fake_gpu import triton_dry_run
 
         triton_dry_run.prepare_process()
         with triton_dry_run.load(MIMO, kv_cache_dtype="fp8") as model, triton_offline.capture() as captured:

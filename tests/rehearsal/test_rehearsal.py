@@ -12,7 +12,7 @@ import openai
 import psutil
 import pytest
 
-from dev.emulator import made_up_host
+from dev.fake_gpu import made_up_host
 from dev.setup import rehearsal, series, small_models, source
 from dev.setup.workspace import PINS, ROOT
 from vllm_gfx.launch.exposure import GUARD

@@ -17,7 +17,7 @@ import torch
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from dev.emulator import rocm_platform, triton_launch, triton_offline
+from dev.fake_gpu import rocm_platform, triton_launch, triton_offline
 from dev.setup import source
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import start_as_one_worker, vllm

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 import torch
 
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import flash_attn, source
 from dev.whole_model import operators
 from terms.test_attention import (

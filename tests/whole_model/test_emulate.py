@@ -11,7 +11,8 @@ from dataclasses import asdict
 import pytest
 import torch
 
-from dev.emulator import interpreter, rocm_platform
+from dev import interpreter
+from dev.fake_gpu import rocm_platform
 from dev.setup import flash_attn, small_models
 from dev.setup.workspace import ROOT
 from dev.whole_model import checkpoints, comparison, engine

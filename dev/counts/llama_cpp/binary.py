@@ -6,7 +6,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from dev.emulator import interpreter
+from dev import interpreter
 from dev.setup import debian, hip
 from dev.setup.workspace import Failure, digest, run, step
 from vllm_gfx.codeobject import container

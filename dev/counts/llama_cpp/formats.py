@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dev.emulator.interpreter.lockstep import Array
+from dev.interpreter.lockstep import Array
 
 
 @dataclass(frozen=True)

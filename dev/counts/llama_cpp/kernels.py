@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dev import interpreter
 from dev.counts.llama_cpp import binary, formats
-from dev.emulator import interpreter
-from dev.emulator.interpreter.arguments import Argument
-from dev.emulator.interpreter.dispatch import LDS_BYTES
-from dev.emulator.interpreter.lockstep import Array
+from dev.interpreter.arguments import Argument
+from dev.interpreter.dispatch import LDS_BYTES
+from dev.interpreter.lockstep import Array
 from dev.setup.workspace import Failure
 from vllm_gfx_hardware import targets
 

@@ -12,7 +12,7 @@ import torch
 from dev.counts.step import CONTEXT, MODELS, ROUNDED, STEPS, STREAMS, TARGET, Costs
 from dev.counts.step.sample import Cost
 from dev.counts.step.tally import Tally
-from dev.emulator import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.models import check, checkpoints, engine
 from dev.models.gpu import Gpu
 from dev.setup.workspace import Failure

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dev.emulator import interpreter
-from dev.emulator.interpreter.arguments import Argument
-from dev.emulator.interpreter.lockstep import Array
-from dev.emulator.interpreter.memory import bytes_of
+from dev import interpreter
+from dev.interpreter.arguments import Argument
+from dev.interpreter.lockstep import Array
+from dev.interpreter.memory import bytes_of
 
 WORKGROUPS = 32
 COPIED_BYTES = 2**20  # Lengths, tables and choices of experts are smaller, and steer the kernel.

@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from dev.counts.step import sample
 from dev.counts.step.sample import Cost
-from dev.emulator import hip_host, triton_launch, triton_offline
-from dev.emulator.tensors import buffer
+from dev.fake_gpu import hip_host, triton_launch, triton_offline
+from dev.fake_gpu.tensors import buffer
 from dev.models.gpu import vllm
 from dev.models.hollow import Hollow
 from dev.whole_model import memory, operators

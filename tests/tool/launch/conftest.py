@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 from huggingface_hub import constants
 
-from dev.emulator import made_up_host
+from dev.fake_gpu import made_up_host
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli
 from vllm_gfx.launch import build

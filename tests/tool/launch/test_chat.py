@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, RX_7900, STRIX_HALO, put
+from dev.fake_gpu.made_up_host import MI50, RX_7900, STRIX_HALO, put
 from dev.setup.workspace import ROOT
 from vllm_gfx import models
 from vllm_gfx.models import cells

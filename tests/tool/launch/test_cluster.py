@@ -10,7 +10,7 @@ import socket
 import psutil
 import pytest
 
-from dev.emulator.made_up_host import MI50, RX_7900, RX_9070
+from dev.fake_gpu.made_up_host import MI50, RX_7900, RX_9070
 from tool.launch.private_network import private_network, set_loopback
 from vllm_gfx.cluster import identity, layout
 from vllm_gfx.launch import request

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dev.emulator.made_up_host import MI50
+from dev.fake_gpu.made_up_host import MI50
 from dev.setup.workspace import ROOT
 from vllm_gfx.launch.exposure import GUARD
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dev.emulator.made_up_host import GIB, MI50, RAPHAEL, RX_7900, STRIX_HALO, Card, put
+from dev.fake_gpu.made_up_host import GIB, MI50, RAPHAEL, RX_7900, STRIX_HALO, Card, put
 
 SHARE, CACHE = "--gpu-memory-utilization", "--kv-cache-memory-bytes"
 DENSE = {"num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 40, "head_dim": 128}

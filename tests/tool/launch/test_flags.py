@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from dev.emulator.made_up_host import MI50
+from dev.fake_gpu.made_up_host import MI50
 from vllm_gfx.launch.exposure import GUARD
 
 SECRET = "s3cr3t-made-up"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Kind
 
-from dev.emulator.made_up_host import GIB, MI50, put
+from dev.fake_gpu.made_up_host import GIB, MI50, put
 from vllm_gfx import models
 from vllm_gfx.launch import gguf_header, repository
 from vllm_gfx.launch.repository import Repository

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from dev.emulator.made_up_host import GIB, MI50, put
+from dev.fake_gpu.made_up_host import GIB, MI50, put
 from dev.setup.workspace import ROOT
 
 OLD, NEW = "0" * 40, "1" * 40

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, Card
+from dev.fake_gpu.made_up_host import MI50, MI300_PARTITION, RX_7900, RX_9070, STRIX_HALO, Card
 from dev.setup import source
 from vllm_gfx.launch import memory, model
 from vllm_gfx.models import cells, formats

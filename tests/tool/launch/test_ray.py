@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from dev.emulator.made_up_host import MI50, RX_7900, put
+from dev.fake_gpu.made_up_host import MI50, RX_7900, put
 from dev.setup import engine, small_models, wheels
 from dev.setup.workspace import ROOT, digest, step
 from tool.launch.private_network import private_network

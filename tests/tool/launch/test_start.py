@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from dev.emulator.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, put
+from dev.fake_gpu.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, put
 from dev.setup.workspace import ROOT
 from vllm_gfx.launch import build, listener
 from vllm_gfx.smoke.server import free_port

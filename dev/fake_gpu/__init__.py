@@ -1,0 +1,1 @@
+"""A fake AMD GPU for vLLM and Triton."""
