@@ -1,1 +1,1 @@
-"""The generated tables of the docs, and the evidence that they show."""
+"""The generated tables of the docs."""

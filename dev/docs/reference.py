@@ -8,8 +8,7 @@ from pathlib import Path
 
 import click
 
-from dev.docs import evidence, model_tables
-from dev.docs.levels import LEVELS
+from dev.docs import model_tables
 from dev.setup import nix, series
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli, markdown
@@ -26,21 +25,9 @@ def code(text: str) -> str:
     return f"``{text}``" if "`" in text else f"`{text}`"
 
 
-def support() -> Rows:
-    results = evidence.load()
-    outdated = evidence.stale(results)
-
-    def shown(target: str, level: str) -> str:
-        return evidence.summary([each for each in results if each.key[:2] == (target, level)], outdated)
-
-    yield "target", "products", *(level.name for level in LEVELS)
-    for name, target in targets.table().items():
-        yield name, ", ".join(target.products), *(shown(name, level.name) for level in LEVELS)
-
-
-def levels() -> Rows:
-    yield "level", "meaning"
-    yield from ((level.name, level.meaning) for level in LEVELS)
+def products() -> Rows:
+    yield "target", "products"
+    yield from ((name, ", ".join(target.products)) for name, target in targets.table().items())
 
 
 def compatible_chips() -> Rows:
@@ -93,7 +80,7 @@ def module_options() -> Rows:
 
 TABLES: dict[str, Callable[[], Rows]] = {
     make.__name__: make
-    for make in (support, levels, compatible_chips, failures, patches, omitted, commands, module_options)
+    for make in (products, compatible_chips, failures, patches, omitted, commands, module_options)
 } | {
     make.__name__: make
     for make in (

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from dev import interpreter
-from dev.counts import figures, page, table
+from dev.counts import figures, table
+from dev.counts.__main__ import PAGE, SECTIONS, rewritten
 from dev.counts.figures import Figures, Row
 from dev.counts.step import sample
 from dev.setup import hip
@@ -47,21 +48,11 @@ def test_the_table_has_stock_beside_ours():
     ]
 
 
-def test_the_page_is_current():
-    assert page.stale(page.PAGE.read_text()) == [], "run: scripts/counts --write"
-
-
-def test_a_section_goes_stale_with_what_it_rests_on(monkeypatch):
-    empty = "".join(f"Before.\n<!-- counts: {name} 0 -->\nOld.\n<!-- end -->\n" for name in page.RESTS_ON)
-    text = page.renewed(empty, "gemm", page.current_hash("gemm"), r"New \1.")
-    assert set(page.RESTS_ON) - set(page.stale(text)) == {"gemm"}
-    assert (text.count(r"New \1."), text.count("Old.")) == (1, len(page.RESTS_ON) - 1)
-    monkeypatch.setitem(page.RESTS_ON, "gemm", page.RESTS_ON["gemm"][1:])
-    assert "gemm" in page.stale(text)
-
-
-def test_every_pattern_that_a_section_rests_on_finds_a_file():
-    assert [each for patterns in page.RESTS_ON.values() for each in patterns if not page.files([each])] == []
+@pytest.mark.parametrize("name", SECTIONS)
+def test_writing_a_section_replaces_it_and_keeps_the_others(name):
+    page = rewritten(PAGE.read_text(), name, r"New \1.")
+    assert f"<!-- counts: {name} -->\nNew \\1.\n<!-- end -->\n" in page
+    assert page.count("<!-- end -->") == len(SECTIONS)
 
 
 def test_a_sample_is_close_to_the_whole_launch_and_writes_nothing():

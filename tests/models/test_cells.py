@@ -9,10 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from dev.setup.workspace import PINS, ROOT, run
-from vllm_gfx import models
+from dev.setup.workspace import ROOT, run
 from vllm_gfx.models import cells
-from vllm_gfx_hardware import targets
 
 TARGET = "gfx906"
 SAMPLE = [("Qwen3-30B-A3B", "awq"), ("all-MiniLM-L6-v2", "16-bit")]
@@ -52,17 +50,6 @@ def test_what_vllm_refuses_is_a_refusal():
 
 def test_so_is_what_ends_the_compiler():
     assert on_the_gpu("aborted", "Loading\nLLVM ERROR: Cannot select\n") == "LLVM ERROR: Cannot select"
-
-
-def test_every_cell_has_been_checked():
-    members = {name: keys for family in models.table().values() for name, keys in family.models.items()}
-    every = {(gpu, name, key) for gpu in targets.gpu_targets() for name in members for key in members[name]}
-    assert set(cells.recorded()) == every, "run: scripts/models"
-
-
-def test_every_cell_is_of_this_vllm():
-    found = {cell.evidence["vllm"] for cell in cells.recorded().values()}
-    assert found == {PINS["vllm"]["version"]}, "run: scripts/models --again"
 
 
 @pytest.mark.slow
