@@ -15,25 +15,23 @@ def is_set(variable: str) -> bool:
 @dataclass(frozen=True)
 class Tuned:
     switch: str
-    is_for: Callable[[Target], bool]
+    rule: Callable[[Target], bool]
+
+    def is_for(self, gpu: Target) -> bool:
+        return gpu.is_known_gpu and self.rule(gpu)
 
     def is_switched_off(self) -> bool:
         return is_set(self.switch)
 
 
-def is_not_cdna(gpu: Target) -> bool:
-    return bool(gpu.wave) and gpu.matrix != "mfma"
-
-
-# vLLM's kernels for a few tokens are built only for the chips that have all of bfloat16.
-GEMM = Tuned("VLLM_GFX_STOCK_GEMM", lambda gpu: gpu.bf16 != "yes")
-INTEGER_LINEAR = Tuned("VLLM_GFX_STOCK_INT4", lambda gpu: gpu.lacks_matrix_unit)
-INTEGER_EXPERTS = Tuned("VLLM_GFX_STOCK_INT4", is_not_cdna)
-FP8 = Tuned("VLLM_GFX_STOCK_FP8", lambda gpu: bool(gpu.wave) and gpu.fp8 == "none")
-MXFP4 = Tuned("VLLM_GFX_STOCK_MXFP4", lambda gpu: is_not_cdna(gpu) or GEMM.is_for(gpu))
-ATTENTION = Tuned("VLLM_GFX_STOCK_ATTENTION", lambda gpu: gpu.lacks_matrix_unit)
-LATENT_ATTENTION = Tuned(ATTENTION.switch, lambda gpu: is_not_cdna(gpu) and gpu.fp8 == "none")
-TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: bool(gpu.wave))
+GEMM = Tuned("VLLM_GFX_STOCK_GEMM", lambda gpu: not gpu.skinny_gemm)
+INTEGER_LINEAR = Tuned("VLLM_GFX_STOCK_INT4", lambda gpu: gpu.matrix == "none")
+INTEGER_EXPERTS = Tuned("VLLM_GFX_STOCK_INT4", lambda gpu: gpu.family != "cdna")
+FP8 = Tuned("VLLM_GFX_STOCK_FP8", lambda gpu: gpu.fp8 == "none")
+MXFP4 = Tuned("VLLM_GFX_STOCK_MXFP4", lambda gpu: gpu.family != "cdna" or not gpu.mxfp4_moe)
+ATTENTION = Tuned("VLLM_GFX_STOCK_ATTENTION", lambda gpu: gpu.matrix == "none")
+LATENT_ATTENTION = Tuned(ATTENTION.switch, lambda gpu: gpu.family != "cdna" and gpu.fp8 == "none")
+TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: True)
 
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)
 ROUNDING = "VLLM_GFX_ROUND_TO_INT8"

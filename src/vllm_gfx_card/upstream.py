@@ -34,8 +34,8 @@ def lacks(card: targets.Target, need: str) -> str | None:
     """Why a test with this need cannot run on the card, if it cannot."""
     present, what = {
         "fp8": (card.fp8 != "none", "fp8"),
-        "skinny-gemms": (card.bf16 == "yes", "wvSplitK or LLMM1"),
-        "paged-attention": (card.matrix != "none" and card.bf16 == "yes", "native paged-attention kernel"),
+        "skinny-gemms": (card.skinny_gemm, "wvSplitK or LLMM1"),
+        "paged-attention": (card.paged_attention, "native paged-attention kernel"),
     }[need]
     return None if present else f"{card.name} has no {what}"
 

@@ -29,6 +29,10 @@ class Target:
     hipblaslt: bool = False
     composable_kernel: bool = False
     aiter: bool = False
+    skinny_gemm: bool = False
+    paged_attention: bool = False
+    mxfp4_moe: bool = False
+    octave_cache: bool = False
     compatible: str | None = None
     compatibility: str = "safe"
     other_names: tuple[str, ...] = ()
@@ -42,9 +46,13 @@ class Target:
         return self.family != "cpu"
 
     @property
+    def is_known_gpu(self) -> bool:
+        """Whether the table states this GPU's facts. For any other chip, the fields have only their defaults."""
+        return self.is_gpu and self.name in table()
+
+    @property
     def lacks_matrix_unit(self) -> bool:
-        """False for a chip whose facts we do not have."""
-        return bool(self.wave) and self.matrix == "none"
+        return self.is_known_gpu and self.matrix == "none"
 
 
 def entry(name: str, facts: dict[str, Any]) -> Target:
@@ -83,7 +91,7 @@ def chip(name: str) -> Target:
 def facts(architecture: str) -> Target:
     """Of a GPU as the runtime names it, such as gfx906:xnack-. A chip with no build has its twin's."""
     found = chip(architecture.partition(":")[0])
-    return table()[found.compatible] if found.compatible and not found.wave else found
+    return table()[found.compatible] if found.compatible and not found.is_known_gpu else found
 
 
 def parse_list(text: str) -> tuple[str, ...]:

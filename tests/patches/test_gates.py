@@ -153,7 +153,7 @@ def test_the_octave_cache_is_accepted_only_where_it_is_built(target):
 
 @every_gpu
 def test_the_skinny_gemms_are_reached_only_where_they_are_built(target):
-    assert (set(facts(target)["gemm"]) == {"torch"}) == (GPUS[target].bf16 != "yes")
+    assert (set(facts(target)["gemm"]) == {"torch"}) == (not GPUS[target].skinny_gemm)
 
 
 @pytest.mark.parametrize("target", ["gfx906", "gfx908"])

@@ -21,7 +21,7 @@ def lacking(found: Quantization, target: targets.Target) -> str | None:
     """The type that a format needs and the hardware does not have."""
     if found.is_fp8 and target.fp8 == "none":
         return f"{target.name} has no fp8"
-    if "mxfp4" in found.method and target.bf16 != "yes":
+    if "mxfp4" in found.method and not target.mxfp4_moe:
         return f"vLLM has no MXFP4 kernels for {target.name}"
     return None
 
