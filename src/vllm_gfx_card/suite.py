@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_gfx import redaction
-from vllm_gfx.smoke import warden
+from vllm_gfx import redaction, supervisor
 from vllm_gfx_card import journal, terminal, upstream
 from vllm_gfx_card.journal import Result
 
@@ -77,7 +76,9 @@ def run(
         with (
             log.open("wb") as written,
             log.open("rb") as read,
-            warden.guarded([*argv, *arguments(target, triton_only)], written, env, cwd=scratch) as process,
+            supervisor.guarded(
+                [*argv, *arguments(target, triton_only)], written, env, cwd=scratch
+            ) as process,
         ):
             heard = kept = time.monotonic()
             try:

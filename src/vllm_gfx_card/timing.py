@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
 
-from vllm_gfx.smoke import warden
+from vllm_gfx import supervisor
 from vllm_gfx_card import markdown, terminal, timed, tool
 from vllm_gfx_hardware import targets
 
@@ -65,7 +65,7 @@ def judge(path: str, switch: str, case: str, turns: Sequence[tuple[str, Turn]]) 
 def take_turn(module: ModuleType, environment: Mapping[str, str]) -> Turn:
     with tempfile.NamedTemporaryFile("r") as lines:
         argv = [sys.executable, "-m", "vllm_gfx_card.stopwatch", module.__name__, lines.name]
-        done = warden.run(argv, environment, TURN_SECONDS, cwd=Path(__file__).resolve().parents[1])
+        done = supervisor.run(argv, environment, TURN_SECONDS, cwd=Path(__file__).resolve().parents[1])
         ending = f"the process {tool.ending(done, TURN_SECONDS)}"
         return dict.fromkeys(module.CASES, ending) | dict(map(json.loads, lines))
 

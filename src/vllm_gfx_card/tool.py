@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vllm_gfx import redaction
-from vllm_gfx.smoke import warden
+from vllm_gfx import redaction, supervisor
 from vllm_gfx_hardware import targets
 
 GPU_FACTS = ("target", "memory_bytes", "integrated")
@@ -32,7 +31,7 @@ def error(name: str, message: str, fix: str = "") -> dict[str, Any]:
     return {"id": name, "severity": "error", "message": message, "fix": fix}
 
 
-def ending(done: warden.Ending, limit: float) -> str:
+def ending(done: supervisor.Ending, limit: float) -> str:
     """The complaint is cut short last, since half a name or half a secret is not recognised."""
     how = f"was stopped after {limit} seconds" if done.status is None else f"ended with status {done.status}"
     return f"{how}:\n{redaction.anonymous(done.errors[-50 * COMPLAINT_CHARACTERS :])[-COMPLAINT_CHARACTERS:]}"
@@ -40,7 +39,7 @@ def ending(done: warden.Ending, limit: float) -> str:
 
 def ask(*arguments: str, environment: Mapping[str, str]) -> dict[str, Any]:
     """A subcommand's JSON. If it printed none, only a finding that holds its complaint."""
-    done = warden.run(["vllm-gfx", *arguments], environment, SECONDS)
+    done = supervisor.run(["vllm-gfx", *arguments], environment, SECONDS)
     try:
         return dict(json.loads(done.output))
     except ValueError:

@@ -54,7 +54,7 @@ def session(leader):
 
 @pytest.fixture
 def start(tmp_path, env):
-    """Starts scripts/serve as a terminal would, in a process group of its own and with no warden."""
+    """Starts scripts/serve as a terminal would, in a process group of its own and with no supervisor."""
     engine.engine()
     started = []
 

@@ -8,10 +8,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from vllm_gfx import redaction
+from vllm_gfx import redaction, supervisor
 from vllm_gfx.bench.results import Build
 from vllm_gfx.bench.schema import Invalid
-from vllm_gfx.smoke import warden
 from vllm_gfx.smoke.server import LAUNCHER, free_port
 
 NIX_RUN = ("nix", "--extra-experimental-features", "nix-command flakes", "run")
@@ -45,7 +44,7 @@ def argv(typed: str | None) -> list[str]:
 def manifest(command: list[str], limit: float) -> dict[str, Any] | None:
     """Asks the launcher, which also has Nix build it. A plain `vllm serve` refuses the question."""
     question = ["--dry-run", "--json", "--skip-model-check", "--port", str(free_port())]
-    answer = warden.run([*command, *question], os.environ, limit, shows_errors=True)
+    answer = supervisor.run([*command, *question], os.environ, limit, shows_errors=True)
     if answer.status is None:
         raise Invalid(f"the build was not ready in {limit:g} s; see --build-timeout")
     try:

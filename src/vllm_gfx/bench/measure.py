@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 import yaml
 
-from vllm_gfx import redaction
+from vllm_gfx import redaction, supervisor
 from vllm_gfx.bench import sanity, tools
 from vllm_gfx.bench.results import Run
 from vllm_gfx.bench.suite import Case
 from vllm_gfx.explain.diagnose import UNKNOWN, diagnose
 from vllm_gfx.explain.quote import quote
-from vllm_gfx.smoke import server, warden
+from vllm_gfx.smoke import server
 from vllm_gfx.smoke.client import Client
 from vllm_gfx.smoke.transport import Failure
 
@@ -76,7 +76,7 @@ class Measurement:
         env = {**os.environ, "OPENAI_API_KEY": own.api_key, "no_proxy": direct}
         with tempfile.TemporaryDirectory() as scratch, log.open("wb") as stream:
             argv = command(Path(scratch, "report.json"))
-            with warden.guarded(argv, stream, env) as process:
+            with supervisor.guarded(argv, stream, env) as process:
                 while process.poll() is None:
                     if death := own.death():
                         raise Failure(death)

@@ -7,8 +7,8 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import IO
 
+from vllm_gfx import supervisor
 from vllm_gfx.launch.build import program
-from vllm_gfx.smoke import warden
 
 
 @contextlib.asynccontextmanager
@@ -16,7 +16,7 @@ async def guarded(
     argv: Sequence[str], env: Mapping[str, str], output: IO[bytes] | int | None = None
 ) -> AsyncIterator[Process]:
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", warden.__file__, program(argv[0]) or argv[0], *argv[1:]),
+        *(sys.executable, "-P", supervisor.__file__, program(argv[0]) or argv[0], *argv[1:]),
         stdin=PIPE,
         stdout=output,
         stderr=output if output != PIPE else None,
@@ -34,5 +34,5 @@ async def guarded(
 async def drain(process: Process, seconds: float) -> int:
     """Asks a guarded command to stop, and gives it this much longer than usual. Returns its status."""
     if process.stdin and not process.stdin.is_closing():
-        process.stdin.write(f"{seconds + warden.GRACE_SECONDS}\n".encode())
+        process.stdin.write(f"{seconds + supervisor.GRACE_SECONDS}\n".encode())
     return await process.wait()

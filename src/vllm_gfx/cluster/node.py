@@ -14,7 +14,7 @@ from vllm_gfx.cluster.group import Group, say
 from vllm_gfx.cluster.layout import Failure, Layout, Stopped
 from vllm_gfx.cluster.link import interface
 from vllm_gfx.launch.plan import Plan
-from vllm_gfx.smoke.warden import GRACE_SECONDS
+from vllm_gfx.supervisor import GRACE_SECONDS
 
 TERMINATED = 128 + signal.SIGTERM
 

@@ -14,7 +14,7 @@ from typing import IO
 
 from vllm_gfx.smoke.client import Client
 from vllm_gfx.smoke.transport import Away, Failure, HungUp, Unreachable
-from vllm_gfx.smoke.warden import guarded
+from vllm_gfx.supervisor import guarded
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.2

@@ -13,7 +13,8 @@ import pytest
 
 import vllm_gfx
 from tool.smoke import mock_vllm
-from vllm_gfx.smoke import server, warden
+from vllm_gfx import supervisor
+from vllm_gfx.smoke import server
 
 
 def eventually(condition):
@@ -141,7 +142,7 @@ def test_sigkill_leaves_nothing(tmp_path):
     smoke.finish(-signal.SIGKILL)
 
 
-def test_killing_the_warden_leaves_nothing_of_its_process_group(tmp_path):
+def test_killing_the_supervisor_leaves_nothing_of_its_process_group(tmp_path):
     smoke = Smoke(tmp_path, "never-ready")
     smoke.wait_for_the_hang()
     os.kill(smoke.record["pids"][0], signal.SIGKILL)
@@ -150,11 +151,11 @@ def test_killing_the_warden_leaves_nothing_of_its_process_group(tmp_path):
 
 
 def test_a_server_that_ignores_sigterm_is_killed(tmp_path, monkeypatch):
-    impatient = tmp_path / "warden.py"
+    impatient = tmp_path / "supervisor.py"
     impatient.write_text(
-        Path(warden.__file__).read_text().replace("GRACE_SECONDS = 10", "GRACE_SECONDS = 0.1")
+        Path(supervisor.__file__).read_text().replace("GRACE_SECONDS = 10", "GRACE_SECONDS = 0.1")
     )
-    monkeypatch.setattr(warden, "__file__", str(impatient))
+    monkeypatch.setattr(supervisor, "__file__", str(impatient))
     deaf = "import signal, time; signal.signal(15, signal.SIG_IGN); print(flush=True); time.sleep(120)"
     with (
         (tmp_path / "log").open("wb") as log,

@@ -1,4 +1,4 @@
-"""Runs a command, and ends it and all its descendants when it exits or our standard input closes.
+"""A process supervisor: runs a command, and ends all its processes when it exits or our standard input closes.
 
 The kernel closes a pipe however its writer dies, so this also cleans up after a parent that got SIGKILL.
 A line on that pipe ends the command too, and is the number of seconds that it has to stop.
@@ -40,7 +40,7 @@ def guarded(
     errors: IO[bytes] | int | None = subprocess.STDOUT,
     cwd: Path | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs a command under the warden. On leaving, it and all that it started have ended."""
+    """Runs a command under the supervisor. On leaving, it and all that it started have ended."""
     with subprocess.Popen(
         [sys.executable, "-P", __file__, *argv],
         stdin=subprocess.PIPE,
@@ -53,7 +53,9 @@ def guarded(
         try:
             yield process
         finally:
-            if process.poll() == -signal.SIGKILL:  # The warden itself was killed, so its work falls to us.
+            if (
+                process.poll() == -signal.SIGKILL
+            ):  # The supervisor itself was killed, so its work falls to us.
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
@@ -67,7 +69,7 @@ def run(
     shows_errors: bool = False,
     cwd: Path | None = None,
 ) -> Ending:
-    """Runs a command under the warden, for a limited time."""
+    """Runs a command under the supervisor, for a limited time."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         status = None
         with (
