@@ -7,8 +7,7 @@ import pytest
 from dev.fake_gpu import rocm_platform
 from dev.setup import series, source
 from patches.test_gates import facts, observe
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice, targets
 
 TWIN, NEW = "gfx1030", "gfx1039"
 

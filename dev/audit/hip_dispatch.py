@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from unittest import mock
 
 from dev.fake_gpu import rocm_platform
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 LINEAR = "vllm.model_executor.kernels.linear"
 EXPERTS = "vllm.model_executor.layers.fused_moe.experts"

@@ -10,8 +10,7 @@ from dev.fake_gpu import hip_host, rocm_platform, triton_offline
 from dev.setup import source
 from vllm_gfx import markdown
 from vllm_gfx_card.unified import Batch
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice, targets
 from vllm_gfx_kernels.quantized import launch
 
 TARGETS = ("gfx906", "gfx1030")

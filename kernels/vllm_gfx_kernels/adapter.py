@@ -4,7 +4,7 @@ from vllm import envs
 from vllm.platforms import current_platform
 
 from vllm_gfx_hardware import targets
-from vllm_gfx_kernels.choice import Tuned
+from vllm_gfx_hardware.choice import Tuned
 
 
 def gpu() -> targets.Target:

@@ -9,8 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice, targets
 
 FOLDER = Path(__file__).parent
 LIBRARY = "operators.hip.so"  # With one dot, Python would take it for a module.

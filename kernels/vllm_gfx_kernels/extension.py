@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import build, choice
+from vllm_gfx_hardware import choice, targets
+from vllm_gfx_kernels import build
 
 LIBRARY = Path(__file__).with_name(build.LIBRARY)
 BUILT_FOR = LIBRARY.with_name(build.BUILT_FOR)

@@ -18,7 +18,8 @@ from vllm_gfx_card.quantized_weights import (
     Kind,
     matrix,
 )
-from vllm_gfx_kernels import choice, extension
+from vllm_gfx_hardware import choice
+from vllm_gfx_kernels import extension
 from vllm_gfx_kernels.quantized import launch
 
 DEVICE = "cuda"

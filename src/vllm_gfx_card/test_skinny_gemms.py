@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from vllm_gfx_card import reference, upstream
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.dot_gemm import launch
 
 pytestmark = pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)

@@ -8,8 +8,7 @@ import pytest
 from dev.audit import hip_audit, hip_budgets, hip_dispatch
 from dev.setup import series, source
 from vllm_gfx.codeobject.report import over_lds
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice, targets
 
 
 @pytest.fixture

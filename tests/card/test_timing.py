@@ -5,7 +5,7 @@ import pytest
 
 from vllm_gfx_card import timing
 from vllm_gfx_card.timed import gemm
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import pytest
 
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice, targets
 
 
 @pytest.fixture

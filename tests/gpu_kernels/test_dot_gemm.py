@@ -11,8 +11,7 @@ from gpu_kernels.linear import assert_rounded_once, operands
 from vllm_gfx import codeobject
 from vllm_gfx_card.layers import LAYERS
 from vllm_gfx_card.reference import normal
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice, targets
 
 SHAPES = LAYERS | {
     "Qwen3-4B lm_head": (151936, 2560),

@@ -12,7 +12,7 @@ from dev.setup import source
 from vllm_gfx import codeobject
 from vllm_gfx_card import reference
 from vllm_gfx_card.latent import Decode
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 CASES = {
     "ragged": Decode((70, 1, 33), heads=10),

@@ -9,7 +9,7 @@ from dev.whole_model.layers import run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import LAYER, GptOss, load
 from vllm_gfx_card.quantized_weights import MXFP4
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.quantized import rounding
 
 

@@ -15,8 +15,8 @@ from vllm_gfx_card import mamba, paged, quantized_weights, reference
 from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_card.quantized_weights import Kind
 from vllm_gfx_card.unified import Batch
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice, tiles
+from vllm_gfx_hardware import choice, targets
+from vllm_gfx_kernels import tiles
 
 FLA = "third_party.flash_linear_attention.ops"
 ONE_OF_EACH_KIND = ["gfx906", "gfx1030", "gfx1151", "gfx1200", "gfx908"]

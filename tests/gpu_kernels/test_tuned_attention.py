@@ -16,8 +16,7 @@ from dev.fake_gpu.triton_launch import execute
 from dev.setup import source
 from vllm_gfx_card import reference
 from vllm_gfx_card.unified import Batch
-from vllm_gfx_hardware import targets
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice, targets
 
 TUNED = ("gfx906", "gfx1030")
 STOCK_KERNEL = "kernel_unified_attention"

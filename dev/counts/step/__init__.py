@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dev.counts.step.sample import WORKGROUPS, Cost
 from vllm_gfx import markdown
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TARGET, CONTEXT, STREAMS = "gfx906", 2048, 8
 STEPS = ("1 stream", f"{STREAMS} streams", "prefill")

@@ -17,7 +17,7 @@ from dev.models import check, checkpoints, engine
 from dev.models.gpu import Gpu
 from dev.setup.workspace import Failure
 from dev.whole_model import memory
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 OPTIONS = {
     "compilation_config": {"mode": 0, "cudagraph_mode": "NONE"},

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 
 # The arguments that the kernels lack. Each leaves the call to vLLM, unless it is None.

@@ -3,7 +3,7 @@
 from torch import Tensor
 from vllm import envs
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 from vllm_gfx_kernels.dot_gemm import launch
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import triton
 from torch import Tensor
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import gpu, is_on
 from vllm_gfx_kernels.tiles import (
     CDNA,

@@ -2,7 +2,7 @@
 
 A module has:
 
-TUNED    its entry in vllm_gfx_kernels.choice, which has the GPUs that use it and the switch back to stock
+TUNED    its entry in vllm_gfx_hardware.choice, which has the GPUs that use it and the switch back to stock
 CASES    by name, a function that sets a workload up on the GPU and returns the call to time. That call goes
          through vLLM's own dispatch, and is captured in a graph
 

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 from vllm_gfx_card import paged
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.ATTENTION
 # By head size: query heads, KV heads, and a block size.

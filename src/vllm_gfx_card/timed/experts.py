@@ -11,7 +11,7 @@ from unittest import mock
 from vllm_gfx_card.quantized_models import WithSharedExpert
 from vllm_gfx_card.quantized_weights import AWQ
 from vllm_gfx_card.timed import int4
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.INTEGER_EXPERTS
 

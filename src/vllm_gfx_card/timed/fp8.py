@@ -4,7 +4,7 @@ from functools import partial
 
 from vllm_gfx_card.quantized_weights import FP8_BLOCKS
 from vllm_gfx_card.timed import int4
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.FP8
 CASES = {

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from vllm_gfx_card.layers import LAYERS
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.GEMM
 

@@ -7,7 +7,7 @@ import torch
 
 from vllm_gfx_card.quantized_models import Checkpoint, Model, load
 from vllm_gfx_card.quantized_weights import AWQ, GPTQ, W8A16, Format
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.INTEGER_LINEAR
 

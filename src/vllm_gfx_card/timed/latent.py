@@ -3,7 +3,7 @@
 from functools import partial
 
 from vllm_gfx_card.latent import Decode
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.LATENT_ATTENTION
 CASES = {

@@ -8,7 +8,7 @@ import torch
 from vllm_gfx_card.quantized_models import GptOss
 from vllm_gfx_card.quantized_weights import MXFP4
 from vllm_gfx_card.timed import int4
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.MXFP4
 

@@ -7,7 +7,7 @@ import torch
 
 from vllm_gfx_card import mamba, paged, reference
 from vllm_gfx_card.quantized_models import vllm
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 
 TUNED = choice.TILES
 KEY_HEADS, VALUE_HEADS, SIZE, CHUNK = 16, 48, 128, 64

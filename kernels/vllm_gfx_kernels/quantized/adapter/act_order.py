@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from vllm.model_executor.utils import set_weight_attrs
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 
 

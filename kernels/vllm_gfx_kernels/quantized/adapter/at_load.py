@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from vllm.model_executor.layers import linear, vocab_parallel_embedding
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 from vllm_gfx_kernels.quantized import rounding
 from vllm_gfx_kernels.quantized.adapter.linear import DTYPES, multiplied

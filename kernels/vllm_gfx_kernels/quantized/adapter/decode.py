@@ -16,7 +16,7 @@ from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 from vllm.model_executor.layers.fused_moe.runner.shared_experts import SharedExpertsOrder
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 from vllm_gfx_kernels.quantized import mixture
 from vllm_gfx_kernels.quantized.adapter import experts

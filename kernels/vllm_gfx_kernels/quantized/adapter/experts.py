@@ -12,7 +12,7 @@ from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExpert
 from vllm.model_executor.layers.fused_moe.moe_align_block_size import moe_align_block_size
 from vllm.model_executor.layers.quantization.utils.quant_utils import kMxfp4Static
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import gpu, is_on
 from vllm_gfx_kernels.quantized import launch
 from vllm_gfx_kernels.quantized.launch import Format, Matrix

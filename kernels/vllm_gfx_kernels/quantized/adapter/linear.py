@@ -11,7 +11,7 @@ from vllm.model_executor.parameter import permute_param_layout_
 from vllm.model_executor.utils import refill_derived, replace_parameter
 from vllm.scalar_type import scalar_types
 
-from vllm_gfx_kernels import choice
+from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import gpu, is_on
 from vllm_gfx_kernels.quantized import launch
 from vllm_gfx_kernels.quantized.adapter import act_order
