@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 
-def replace(path: Path, text: str) -> None:
+def replace(path: Path, text: str, end: str = "\n") -> None:
     """Whenever this is interrupted, the file is wholly old or wholly new. A link to it stays a link."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
@@ -14,7 +14,7 @@ def replace(path: Path, text: str) -> None:
         with draft.open("w", encoding="utf-8") as file:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
-            print(text, file=file, flush=True)
+            print(text, end=end, file=file, flush=True)
             os.fsync(file.fileno())
         draft.replace(target)
     finally:

@@ -46,4 +46,7 @@ found["known"] = {
     "tools": ToolParserManager.list_registered(),
     "reasoning": ReasoningParserManager.list_registered(),
 }
+found["enforced"] = [
+    name for name in found["known"]["tools"] if ToolParserManager.get_tool_parser(name).structural_tag_model
+]
 Path(sys.argv[2]).write_text(json.dumps(found))

@@ -8,6 +8,7 @@ import pytest
 from dev.setup import engine
 from dev.setup.workspace import run
 from vllm_gfx import models
+from vllm_gfx.launch import chat
 
 DIALECTS = models.document("dialects")
 MEANING = {"tools": [["get_weather", {"city": "Paris"}]], "reasoning": ["Hm.", "Hi."]}
@@ -37,3 +38,7 @@ def test_every_parser_is_a_dialect_that_vllm_has(found, kind, field):
 )
 def test_a_parser_reads_its_sample(found, kind, parser):
     assert found[kind][parser] == MEANING[kind]
+
+
+def test_the_plan_knows_which_parsers_have_a_grammar(found):
+    assert set(found["enforced"]) == chat.ENFORCED

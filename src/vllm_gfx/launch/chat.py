@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_gfx import models
+from vllm_gfx import files, models
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch.checkpoint import Checkpoint
+from vllm_gfx.launch.checkpoint import LONGEST_TEMPLATE, Checkpoint
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models.config import Model
@@ -18,6 +18,12 @@ TAUGHT = "hermes"
 """The dialect that templates/tools.jinja asks for."""
 UNMIXED = ("hf", "beam")
 """Parsers that vLLM combines with no other."""
+ENFORCED = frozenset(
+    """deepseek_v3 deepseek_v31 deepseek_v32 deepseek_v4 deepseek_v41 ergo glm45 glm47 granite_toolcall_parser
+    hermes hy_v4 kimi_k2 kimi_k3 ling3 llama3_json llama4_json longcat mimo minimax_m2 openai plamo3 qwen3_coder
+    qwen3_json qwen3_xml qwen4 ripple step3p5 step5""".split()  # noqa: SIM905
+)
+"""The tool parsers for whose calls vLLM has a grammar."""
 TOOL_PARSER, REASONING_PARSER = "--tool-call-parser", "--reasoning-parser"
 AUTO, NO_AUTO = "--enable-auto-tool-choice", "--no-enable-auto-tool-choice"
 
@@ -67,7 +73,8 @@ def chosen(request: Request, checkpoint: Checkpoint, model: Model) -> Dialect:
     if (own := request.text("--chat-template")) is None:
         return dialect(model.family, checkpoint.template)
     if os.path.isfile(own) and os.access(own, os.R_OK):
-        own = Path(own).read_text(errors="replace")
+        with open(own, errors="replace") as file:
+            own = file.read(LONGEST_TEMPLATE)
     found = dialect(model.family, own if "{" in own else checkpoint.template)
     tools = model.family.tool_parser if model.family else None
     return Dialect(tools, found.reasoning_parser) if found.template else found
@@ -76,7 +83,6 @@ def chosen(request: Request, checkpoint: Checkpoint, model: Model) -> Dialect:
 def stored(template: str, environ: Mapping[str, str]) -> Path:
     """Writes it to the user's cache, under a name that its text decides."""
     import hashlib
-    import tempfile
 
     cache = environ.get("XDG_CACHE_HOME", "")
     folder = Path(cache if os.path.isabs(cache) else os.path.expanduser("~/.cache"), "vllm-gfx/templates")
@@ -84,9 +90,7 @@ def stored(template: str, environ: Mapping[str, str]) -> Path:
     path = folder / f"{hashlib.sha256(content).hexdigest()[:16]}.jinja"
     if not path.is_file() or path.read_bytes() != content:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(content)
-        os.replace(file.name, path)
+        files.replace(path, content.decode(), end="")
     return path
 
 
@@ -112,8 +116,14 @@ def for_tools(request: Request, found: Dialect, environ: Mapping[str, str]) -> I
     )
     if words:
         yield Addition(words, "without a parser, every request with tools is refused")
-    if not request.has("--tool-strict-level") and parser not in UNMIXED:
-        yield Addition(("--tool-strict-level", "parameter"), "calls follow their schema, strict or not")
+    has_grammar = parser in ENFORCED and environ.get("VLLM_ENFORCE_STRICT_TOOL_CALLING", "1").lower() in (
+        "1",
+        "true",
+    )
+    if has_grammar and not request.has("--tool-strict-level"):
+        yield Addition(
+            ("--tool-strict-level", "parameter"), "calls follow each schema that a grammar can hold"
+        )
 
 
 def decisions(

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch import gguf, repository
 from vllm_gfx.launch.gguf import Gguf
 from vllm_gfx.launch.repository import HUB_NAME, Repository, Unavailable
@@ -19,6 +20,17 @@ from vllm_gfx.models.config import Config, section
 MISTRAL_WEIGHTS = "consolidated*.safetensors"
 MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
 NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
+MIB = 2**20
+LONGEST_TEMPLATE = MIB
+MOST_BYTES = {
+    "*config.json": 16 * MIB,
+    "params.json": 16 * MIB,
+    "chat_template.*": LONGEST_TEMPLATE,
+    "*.index.json": 64 * MIB,
+    "tokenizer.*": 256 * MIB,
+    "tekken.json": 256 * MIB,
+}
+"""The files that we or vLLM read whole."""
 Finder = Callable[[str, str | None], Repository]
 """Gives the files of a name and a revision."""
 
@@ -34,10 +46,24 @@ class Checkpoint:
     is_embedder: bool = False
     problem: str = ""
     """Why nothing could be read."""
+    error: Finding | None = None
+
+
+class TooLarge(Exception):
+    def __init__(self, what: str, most: int) -> None:
+        super().__init__(f"The model's {what} is larger than the {most // MIB} MiB that it may be.")
 
 
 def matching(files: Repository, *patterns: str) -> list[str]:
     return [name for pattern in patterns for name in fnmatch.filter(files.sizes, pattern) if "/" not in name]
+
+
+def bounded(files: Repository) -> Repository:
+    for pattern, most in MOST_BYTES.items():
+        for name in matching(files, pattern):
+            if (files.sizes[name] or 0) > most:
+                raise TooLarge(name, most)
+    return files
 
 
 def text(files: Repository, name: str) -> str:
@@ -101,6 +127,8 @@ def template(files: Repository) -> str | None:
             named = {str(each.get("name")): each.get("template") for each in found if isinstance(each, dict)}
             found = named.get("tool_use") or named.get("default")
         if isinstance(found, str):
+            if len(found) > LONGEST_TEMPLATE:
+                raise TooLarge(f"chat template in {name}", LONGEST_TEMPLATE)
             return found
     return "" if matching(files, "tokenizer*") else None
 
@@ -149,7 +177,7 @@ def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
     @cache
     def find(name: str, revision: str | None) -> Repository:
         if os.path.isdir(name):
-            return repository.folder(Path(name))
+            return bounded(repository.folder(Path(name)))
         if os.path.exists(name):
             raise Unavailable("it is a file, and vLLM needs the folder that holds it")
         if not re.fullmatch(HUB_NAME, name) or environ.get("VLLM_USE_MODELSCOPE", "").lower() in (
@@ -157,7 +185,7 @@ def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
             "true",
         ):
             raise Unavailable("it is neither a folder nor a name on the Hugging Face Hub")
-        return repository.on_hub(name, revision, request.text("--hf-token"))
+        return bounded(repository.on_hub(name, revision, request.text("--hf-token")))
 
     if gguf.is_named(request.model):
         return of_gguf(request, find)
@@ -174,6 +202,9 @@ def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
 def read(request: Request, environ: Mapping[str, str]) -> Checkpoint:
     try:
         return gather(request, environ)
+    except TooLarge as reason:
+        fix = "# download it again, or pass --skip-model-check if that size is right"
+        return Checkpoint(error=Finding("model-file-too-large", "error", str(reason), fix))
     except Unavailable as reason:
         return Checkpoint(problem=str(reason))
     except OSError as error:

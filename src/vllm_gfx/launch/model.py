@@ -100,6 +100,8 @@ def fitted(made: Plan, host: Host, checkpoint: Checkpoint | None, environ: Mappi
     """With no checkpoint, nothing is judged, and the memory is still shared out."""
     if checkpoint is None:
         return with_memory(made, host, Model({}))
+    if checkpoint.error:
+        return made.noting(checkpoint.error)
     request = made.request
     model = Model(overridden(checkpoint.config, request.mapping("--hf-overrides")))
     found = formats.quantization(model.config, request.text("--quantization"))

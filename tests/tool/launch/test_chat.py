@@ -1,6 +1,7 @@
 """The choice of parsers and templates. The templates are made up, each with the marks of a real one."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -124,6 +125,64 @@ def test_a_template_that_drops_tools_gets_them_and_is_otherwise_as_it_was(plan):
         f"Is it warm here?[assistant]{call}\n{call}"
         "[user]<tool_response>\n20\n</tool_response>\n<tool_response>\n21\n</tool_response>"
     )
+
+
+SYSTEM = {"role": "system", "content": "Check the weather."}
+CALLED = {"role": "assistant", "content": None, "tool_calls": [CALL]}
+RESULT = {"role": "tool", "content": "20"}
+
+
+@pytest.mark.parametrize(("model_type", "own"), [("llama", TURNS), ("gemma3", None)])
+@pytest.mark.parametrize("messages", [[SYSTEM], [SYSTEM, CALLED, RESULT], [CALLED], [SYSTEM, SYSTEM, CALLED]])
+def test_tools_are_offered_once_and_before_any_call_with_no_user_turn(plan, model_type, own, messages):
+    prompt = render(Path(plan(model_type, own).value(TEMPLATE)).read_text(), messages, [WEATHER])
+    assert prompt.count(json.dumps(WEATHER)) == prompt.partition("Paris")[0].count(json.dumps(WEATHER)) == 1
+    assert prompt.count(SYSTEM["content"]) == messages.count(SYSTEM)
+
+
+def test_an_image_in_a_result_is_kept(plan):
+    template = Path(plan("llama", TURNS).value(TEMPLATE)).read_text()
+    prompt = render(template, [PICTURE, CALLED, RESULT, PICTURE | {"role": "tool"}, RESULT], [WEATHER])
+    plain = "<tool_response>\n20\n</tool_response>"
+    assert prompt.endswith(
+        f"[user]{plain}\n<tool_response>\nIs it warm here?\n</tool_response><image>\n{plain}"
+    )
+
+
+def test_a_full_disk_leaves_no_draft_of_a_template(plan, tmp_path, monkeypatch):
+    def fail(_descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    assert plan("llama", TURNS).ids("warning") == ["no-tools"]
+    assert not list((tmp_path / "cache/vllm-gfx/templates").iterdir())
+
+
+def test_enforcement_is_claimed_only_where_vllm_has_a_grammar(plan):
+    level = "--tool-strict-level"
+    assert plan("qwen3", JSON).value(level) == "parameter"
+    assert plan("qwen3", JSON, VLLM_ENFORCE_STRICT_TOOL_CALLING="0").value(level) is None
+    assert [plan("qwen3", JSON, TOOLS, each).value(level) for each in ("gemma4", "mistral")] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "name", ["config.json", "chat_template.jinja", "model.safetensors.index.json", "tokenizer.json"]
+)
+def test_a_huge_file_is_refused_unread(plan, name):
+    made = plan("llama", JSON, files={name: 64})
+    assert made.status == 1 and name in made.finding("model-file-too-large")["message"]
+
+
+def test_a_huge_template_is_refused(plan):
+    assert plan("llama", "tools " + "<|start_header_id|> " * 100_000).ids("error") == ["model-file-too-large"]
+
+
+def test_gemma3_ends_a_system_turn_that_no_user_follows(plan):
+    template = Path(plan("gemma3").value(TEMPLATE)).read_text()
+    opening = "<bos><start_of_turn>user\nCheck the weather.<end_of_turn>\n"
+    assert render(template, [SYSTEM]) == opening
+    answer = {"role": "assistant", "content": "Warm."}
+    assert render(template, [SYSTEM, answer]) == f"{opening}<start_of_turn>model\nWarm.<end_of_turn>\n"
 
 
 def test_gemma3_with_no_template_of_its_own(plan):
