@@ -1,16 +1,14 @@
-"""The recorded spill budgets of the HIP kernels."""
+"""The spill budgets of the HIP kernels."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
+from dev.audit.triton_budgets import BUDGETS
 from dev.setup import hip
-from dev.setup.workspace import ROOT
 from vllm_gfx.codeobject import Kernel
 
-BUDGETS = ROOT / "dev/audit/hip_budgets.json"
 # Another compiler allocates registers differently. It may spill this multiple of a budget, and this many more.
 SLACK_FACTOR, SLACK_WORST, SLACK_TOTAL = 2, 64, 256
 
@@ -58,13 +56,6 @@ def breaches(found: Budget, budget: Budget) -> Iterator[str]:
             yield f"{name} spills {spills.total} VGPRs over all variants; {allowed.total} are allowed"
 
 
-def load() -> dict[str, Budget]:
-    return {
-        target: Budget(entry["compiler"], {name: Spills(**each) for name, each in entry["spills"].items()})
-        for target, entry in json.loads(BUDGETS.read_text()).items()
-    }
-
-
-def record(target: str, found: Budget) -> None:
-    entries = {name: asdict(budget) for name, budget in {**load(), target: found}.items()}
-    BUDGETS.write_text(json.dumps(entries, indent=2, sort_keys=True) + "\n")
+def allowed_for(target: str) -> Budget:
+    spills = {name: Spills(*each[target]) for name, each in BUDGETS["hip"].items() if target in each}
+    return Budget(BUDGETS["hip_compiler"], spills)

@@ -8,7 +8,6 @@ import ctypes
 import importlib
 import json
 import sys
-import tomllib
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -18,10 +17,9 @@ from unittest import mock
 import torch
 
 from dev.audit.rocm_modules import STAND_IN
+from dev.audit.shapes import MODELS
 from dev.fake_gpu import rocm_platform, triton_dry_run, triton_offline
-from dev.setup.workspace import ROOT
 
-MODELS = tomllib.loads((ROOT / "dev/audit/triton_models.toml").read_text())
 STEPS = ([(64, 1)], [(64, 1), (0, 127)])
 
 

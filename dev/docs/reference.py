@@ -81,15 +81,7 @@ def module_options() -> Rows:
 TABLES: dict[str, Callable[[], Rows]] = {
     make.__name__: make
     for make in (products, compatible_chips, failures, patches, omitted, commands, module_options)
-} | {
-    make.__name__: make
-    for make in (
-        model_tables.models,
-        model_tables.model_counts,
-        model_tables.model_reasons,
-        model_tables.parsers,
-    )
-}
+} | {"spills": model_tables.spills, "parsers": model_tables.parsers}
 
 
 def table(name: str) -> str:

@@ -1,72 +1,67 @@
-"""Check cells of the table of models, and record each as it ends. A cell takes from ten seconds to some minutes."""
+"""Start each model of the table on the fake GPU, in each format, and compare what happens with what is expected.
+
+A cell takes from ten seconds to some minutes, and the whole table takes hours.
+"""
 
 import argparse
-import fcntl
 import json
-import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from dev.fake_gpu import rocm_platform
+from dev.models import matrix
 from dev.setup import command
 from dev.setup.workspace import Failure, say
-from vllm_gfx import models
 from vllm_gfx.models import cells, formats
-from vllm_gfx.models.cells import CELLS, Cell
+from vllm_gfx.models.cells import Cell
 from vllm_gfx_hardware import targets
 
-MEMBERS = {name: keys for family in models.table().values() for name, keys in family.models.items()}
 
-
-def record(cell: Cell, is_known: bool = True) -> None:
-    """One line for each cell. Several checkers may run at once."""
-    with CELLS.open("r+", encoding="utf-8") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        found = {(each["target"], each["model"], each["format"]): each for each in json.load(file)}
-        found.pop((cell.target, cell.model, cell.format), None)
-        entries = [*found.values(), *([asdict(cell)] if is_known else [])]
-        file.seek(0)
-        file.write("[\n" + ",\n".join(sorted(map(json.dumps, entries))) + "\n]\n")
-        file.truncate()
-
-
-def wanted(target: str, call: argparse.Namespace) -> Iterator[tuple[str, str]]:
-    for name in call.model or MEMBERS:
-        for key in call.format or MEMBERS[name]:
-            if key in MEMBERS[name] and (call.again or cells.cell(target, name, key).support == "unknown"):
-                yield name, key
-
-
-def check_all(target: str, pairs: Sequence[tuple[str, str]]) -> int:
-    """Returns how many could not be checked."""
+def check_all(target: str, pairs: Iterable[tuple[str, str]], report: Path) -> int:
+    """Adds a row to the report as each cell ends, and returns how many are not as expected."""
     from dev.models import check
 
     gpu, failures = check.pretend(target), 0
     for name, key in pairs:
         try:
-            record(cell := check.check(gpu, target, name, key))
-            say(f"{target} {name} {key}: {cell.support} {cell.reason} {cell.limits or ''}".rstrip())
+            faults = matrix.faults(found := check.check(gpu, target, name, key))
         except (rocm_platform.ChildFailed, Failure) as error:
-            failures += 1
-            record(Cell(target, name, key), is_known=False)
-            say(f"{target} {name} {key} could not be checked:\n{error}")
+            say(str(error))
+            found, faults = Cell(target, name, key), [f"not checked: {str(error).strip().splitlines()[-1]}"]
+        failures += bool(faults)
+        say(f"{target} {name} {key}: {found.support}" + "".join(f"\n  FAILED: {each}" for each in faults))
+        with report.open("a", encoding="utf-8") as file:
+            file.write(matrix.row(found, faults))
     return failures
+
+
+def selected(names: Sequence[str] | None, keys: Sequence[str] | None) -> list[tuple[str, str]]:
+    pairs = ((name, key) for name in names or cells.members() for key in cells.members()[name])
+    return list(
+        dict.fromkeys((cells.checked_as(name), key) for name, key in pairs if not keys or key in keys)
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/models", description=__doc__)
     parser.add_argument("targets", metavar="TARGETS", nargs="?", default=",".join(targets.gpu_targets()))
-    parser.add_argument("--model", nargs="+", choices=MEMBERS, metavar="NAME", help=", ".join(MEMBERS))
+    parser.add_argument("--model", nargs="+", choices=cells.members(), metavar="NAME", help="%(choices)s")
     parser.add_argument("--format", nargs="+", choices=formats.FORMATS)
-    parser.add_argument("--again", action="store_true", help="check the recorded cells too")
+    parser.add_argument("--report", type=Path, default="models-report.md", help="by default, %(default)s")
+    parser.add_argument("--list", action="store_true", help="only print the targets that would run, as JSON")
     call = parser.parse_args()
     try:
-        names = [name for name in targets.parse_list(call.targets) if name != "cpu"]
+        names = matrix.distinct(targets.parse_list(call.targets))
     except targets.UnknownTarget as error:
         parser.error(str(error))
-    work = {name: list(wanted(name, call)) for name in names}
-    failures = sum(rocm_platform.forked(check_all, name, pairs) for name, pairs in work.items() if pairs)
-    print("Now run: scripts/docs", file=sys.stderr)
+    if call.list:
+        print(json.dumps(names))
+        return 0
+    if not (names and (pairs := selected(call.model, call.format))):
+        parser.error("the table of models has no such cell")
+    call.report.write_text(matrix.heading(), encoding="utf-8")
+    failures = sum(rocm_platform.forked(check_all, name, pairs, call.report) for name in names)
+    say(f"{failures} of {len(names) * len(pairs)} cells are not as expected. The report is {call.report}.")
     return 1 if failures else 0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vllm_gfx import models
+from vllm_gfx.models import cells
 from vllm_gfx.models.config import Model
 
 # What published checkpoints leave in 16 bits: towers, routers, the narrow projections of a delta net, and MTP heads.
@@ -82,10 +82,7 @@ def quantization_config(format: str, model: Model) -> Any:
 
 
 def config(name: str, format: str, is_cut: bool = True) -> dict[str, Any]:
-    shape = models.document("shapes")[name]
-    whole = dict(shape["config"])
-    for key, value in shape["cut"].items() if is_cut else ():
-        whole[key] = {**whole[key], **value} if isinstance(value, dict) else value
+    whole = dict(cells.shape(name, is_cut).config)
     quantised = quantization_config(format, Model(whole))
     return whole | ({"quantization_config": quantised} if quantised else {})
 

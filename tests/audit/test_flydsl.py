@@ -78,4 +78,4 @@ def test_kernels_compile_and_fit(target, cache_format):
     kernels = compiled(target)[cache_format]
     assert len(kernels) == len(GROUPS)
     assert all(0 < kernel.lds_bytes <= targets.table()[target].lds_bytes for kernel in kernels)
-    triton_budgets.check(target, cache_format, kernels)
+    assert triton_budgets.breaches(target, cache_format, kernels) == []

@@ -1,6 +1,5 @@
 """The audit of a target's HIP kernels, as the series builds them. dev/audit/README.md describes it."""
 
-import os
 import warnings
 
 import pytest
@@ -47,14 +46,10 @@ def test_every_kernel_fits_in_lds(target, kernels):
 def test_spills_keep_to_their_budget(target, kernels, record_property):
     found = hip_budgets.measure(kernels)
     record_property("compiler", found.compiler)
-    if os.environ.get("VLLM_GFX_RECORD") == "1":
-        hip_budgets.record(target, found)
-    advice = "To accept this, run with VLLM_GFX_RECORD=1."
-    budget = hip_budgets.load().get(target)
-    assert budget, f"{target} has no budget. {advice}"
+    budget = hip_budgets.allowed_for(target)
     if found.compiler != budget.compiler:
         warnings.warn(f"loose spill limits: the budget is for {budget.compiler}", stacklevel=1)
-    assert list(hip_budgets.breaches(found, budget)) == [], advice
+    assert list(hip_budgets.breaches(found, budget)) == []
 
 
 def test_our_own_kernels_are_whole_and_fit(target):

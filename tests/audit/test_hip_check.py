@@ -1,6 +1,5 @@
 """The HIP audit fails where it should."""
 
-import json
 import re
 from dataclasses import replace
 
@@ -13,7 +12,6 @@ from dev.setup import hip, series, source
 from dev.setup.hip_build import Cut
 from dev.setup.workspace import Failure
 from vllm_gfx import codeobject
-from vllm_gfx_hardware import targets
 
 KERNELS = """
 #include <hip/hip_runtime.h>
@@ -136,17 +134,10 @@ def test_budgets(compiler, name, spills, breach):
     assert [text.endswith(breach) for text in found] == ([True] if breach else [])
 
 
-def test_a_kernel_that_spills_fails_until_it_is_recorded(bad_kernels, tmp_path, monkeypatch):
-    monkeypatch.setattr(hip_budgets, "BUDGETS", tmp_path / "budgets.json")
-    hip_budgets.BUDGETS.write_text("{}")
+def test_a_kernel_that_spills_with_no_budget_fails(bad_kernels):
     found = hip_budgets.measure(bad_kernels)
-    (text,) = hip_budgets.breaches(found, replace(found, spills={}))
+    (text,) = hip_budgets.breaches(found, replace(hip_budgets.allowed_for("gfx906"), compiler=found.compiler))
     assert text.startswith("spills spills")
-    hip_budgets.record("gfx906", found)
-    hip_budgets.record("gfx908", replace(found, spills={}))
-    assert hip_budgets.load()["gfx906"] == found
-
-
-def test_each_target_has_a_budget():
-    triton = json.loads(triton_budgets.BUDGETS.read_text())
-    assert set(hip_budgets.load()) == set(triton) == set(targets.gpu_targets())
+    variants = [triton_budgets.Usage(kernel.function, kernel.vgpr_spills, 0) for kernel in bad_kernels]
+    (text,) = triton_budgets.breaches("gfx906", "Gemma-3-1B", variants)
+    assert text.startswith("spills spills")

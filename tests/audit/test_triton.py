@@ -1,7 +1,6 @@
 """The Triton kernels that vLLM picks for a target compile, fit its LDS and keep to their spill budgets."""
 
 import sys
-import tomllib
 import traceback
 from dataclasses import asdict
 from functools import cache, partial
@@ -9,12 +8,11 @@ from functools import cache, partial
 import pytest
 
 from dev.audit import triton_budgets
+from dev.audit.shapes import MODELS
 from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import flash_attn, source
-from dev.setup.workspace import ROOT
-from vllm_gfx_hardware import targets
+from vllm_gfx_hardware import choice, targets
 
-MODELS = tomllib.loads((ROOT / "dev/audit/triton_models.toml").read_text())
 VISION = "vision-towers"
 TOWER_HEAD_SIZES = (64, 72)  # Qwen3.5's smaller and larger towers.
 BACKENDS = (None, "TRITON_ATTN", "ROCM_ATTN")  # vLLM's own choice, and what users ask for.
@@ -104,21 +102,49 @@ def kernels(target, case):
 def test_kernels_compile_and_fit(target, case):
     variants = kernels(target, case)
     assert max(each.lds_bytes for each in variants) <= targets.table()[target].lds_bytes
-    triton_budgets.check(target, case, variants)
+    assert triton_budgets.breaches(target, case, variants) == []
 
 
-@pytest.mark.parametrize(
-    ("case", "kernel"),
-    [
-        ("Llama-3.1-8B", "attention"),
-        ("Llama-3.1-8B", "reshape_and_cache"),
-        ("Qwen3-30B-A3B", "fused_moe"),
-        ("Qwen3.5-35B-A3B", "chunk_gated_delta_rule"),
-        ("Qwen3.5-35B-A3B", "recurrent_gated_delta_rule"),
-        (VISION, "attn_fwd"),
-    ],
-)
-def test_each_family_is_reached(target, case, kernel):
-    if (target, kernel) == ("gfx1151", "chunk_gated_delta_rule"):
-        pytest.skip("vLLM has a HIP kernel for this on gfx1151")
-    assert any(kernel in each.kernel for each in kernels(target, case))
+UNIFIED = {"kernel_unified_attention", "reduce_segments"}
+DELTA_NET = {
+    *("_causal_conv1d_fwd_kernel", "_causal_conv1d_update_kernel", "_fused_post_conv_kernel"),
+    *("_fused_gdn_gated_rms_norm_kernel", "_fused_qk_rmsnorm_rope_gate_kernel"),
+    *("_gemma_rmsnorm_kernel", "_gemma_fused_add_rmsnorm_kernel"),
+    *("_gather_initial_states_kernel", "_scatter_states_kernel"),
+    *(
+        "fused_recurrent_gated_delta_rule_packed_decode_kernel",
+        "fused_sigmoid_gating_delta_rule_update_kernel",
+    ),
+}
+DELTA_NET_PREFILL = {
+    *("chunk_local_cumsum_scalar_kernel", "chunk_scaled_dot_kkt_fwd_kernel", "recompute_w_u_fwd_kernel"),
+    *("merge_16x16_to_64x64_inverse_kernel", "chunk_gated_delta_rule_fwd_kernel_h_blockdim64"),
+    "chunk_fwd_kernel_o",
+}
+
+
+def expected(gpu, case):
+    write = {"reshape_and_cache_kernel_flash"}
+    usual = write | ({"gfx_attention", "gfx_attention_merge"} if choice.ATTENTION.is_for(gpu) else UNIFIED)
+
+    def rocm_attn(decodes_in_hip):
+        return {"_fwd_kernel"} if decodes_in_hip else {"_fwd_kernel", "kernel_paged_attention_2d"}
+
+    delta_net = DELTA_NET | (set() if gpu.name == "gfx1151" else DELTA_NET_PREFILL)  # That chip's is in HIP.
+    return {
+        "Llama-3.1-8B": usual | rocm_attn(gpu.paged_attention),
+        "Qwen3-0.6B": usual | rocm_attn(gpu.paged_attention and gpu.family == "cdna"),
+        "Qwen3-30B-A3B": usual | rocm_attn(gpu.paged_attention) | {"fused_moe_kernel"},
+        "Gemma-2-2B": usual,
+        "Gemma-3-1B": usual | rocm_attn(False),
+        "Qwen3.5-35B-A3B": usual | rocm_attn(False) | {"fused_moe_kernel"} | delta_net,
+        "fp8-cache": rocm_attn(gpu.paged_attention) if gpu.family == "cdna" else write | UNIFIED,
+        VISION: {"attn_fwd"},
+        "encoders": {"_fwd_kernel"},
+    }[case]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_expected_kernels_are_launched(target, case):
+    """Otherwise a budget could be kept by compiling nothing."""
+    assert {each.kernel for each in kernels(target, case)} == expected(targets.table()[target], case)

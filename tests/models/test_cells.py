@@ -1,6 +1,7 @@
-"""A sample of the table of models, checked again. `scripts/models --again` does the whole."""
+"""A sample of the table of models, on the fake GPU. `scripts/models` runs all of it."""
 
 import json
+import re
 import sys
 import tempfile
 from dataclasses import replace
@@ -9,11 +10,29 @@ from pathlib import Path
 
 import pytest
 
+from dev.models import matrix
 from dev.setup.workspace import ROOT, run
 from vllm_gfx.models import cells
 
 TARGET = "gfx906"
 SAMPLE = [("Qwen3-30B-A3B", "awq"), ("all-MiniLM-L6-v2", "16-bit")]
+RAN = {
+    "Qwen3-30B-A3B": [
+        "float16",
+        ["prefill", "decode", "mixed"],
+        [
+            "dequantize",
+            "quantized_gemm",
+            "quantized_grouped_gemm",
+            "quantized_moe_down",
+            "quantized_moe_up",
+            "wvSplitK_dot",
+            "gfx_attention",
+            "gfx_attention_merge",
+        ],
+    ],
+    "all-MiniLM-L6-v2": ["float16", ["prefill"], []],
+}
 LARGE = ["Qwen3.5-27B", "Gemma-4-31B"]
 
 
@@ -25,12 +44,45 @@ def on_the_gpu(function, *arguments, target=TARGET):
         return json.loads(Path(out.name).read_text())
 
 
+def sampled(pair):
+    return cells.Cell(**on_the_gpu("sample", *SAMPLE)[0][SAMPLE.index(pair)])
+
+
 @pytest.mark.parametrize("pair", SAMPLE, ids="-".join)
-def test_a_cell_is_as_recorded(pair):
-    found = cells.Cell(**on_the_gpu("sample", *SAMPLE)[0][SAMPLE.index(pair)])
-    recorded = cells.cell(TARGET, *pair)
-    assert found.runs and replace(found, evidence={}) == replace(recorded, evidence={})
-    assert all(found.evidence[key] == recorded.evidence[key] for key in ("dtype", "steps", "ours"))
+def test_a_cell_is_as_expected(pair):
+    found = sampled(pair)
+    assert matrix.faults(found) == []
+    assert [found.evidence[key] for key in ("dtype", "steps", "ours")] == RAN[pair[0]]
+
+
+def test_a_changed_verdict_is_a_fault():
+    found = sampled(SAMPLE[0])
+    for change in ({"support": "stock"}, {"reason": "new"}, {"limits": {cells.TENSOR_PARALLEL: "new"}}):
+        assert len(matrix.faults(replace(found, **change))) == 1
+
+
+@pytest.mark.parametrize(
+    ("gpu", "spill", "count"),
+    [
+        ("gfx1030", "gfx_attention 28", 0),
+        ("gfx1030", "gfx_attention 29", 1),
+        ("gfx906", "gfx_attention 1", 1),
+        ("gfx1030", "unlisted 1", 1),
+    ],
+)
+def test_a_spill_past_its_allowance_is_a_fault(gpu, spill, count):
+    assert len(matrix.faults(replace(sampled(SAMPLE[0]), target=gpu, evidence={"spills": [spill]}))) == count
+
+
+def test_no_allowance_passes_100_registers():
+    assert max(each["most"] for each in matrix.BUDGETS["models"].values()) <= 100
+
+
+@pytest.mark.slow
+def test_the_command_measures_a_real_spill_and_reports_it(tmp_path):
+    report = tmp_path / "report.md"
+    run(ROOT / "scripts/models", "gfx1030", "--model=Gemma-4-31B", "--format=16-bit", f"--report={report}")
+    assert re.search(r"\| gfx1030 \| Gemma-4-31B \| 16-bit \| tuned \|.*attention \d+", report.read_text())
 
 
 @pytest.mark.slow
@@ -41,7 +93,7 @@ def test_a_cell_is_as_recorded(pair):
 )
 def test_a_cell_that_needs_a_patch_runs(gpu, pair):
     found = cells.Cell(**on_the_gpu("sample", pair, target=gpu)[0][0])
-    assert found.runs and not found.limits, found.reason
+    assert matrix.faults(found) == []
 
 
 def test_what_vllm_refuses_is_a_refusal():

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -14,23 +13,10 @@ from vllm_gfx import models
 from vllm_gfx.launch import build, options, support
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
+from vllm_gfx.models.names import search
 from vllm_gfx_hardware import targets
 
-
-def plain(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
-
-
-def search(name: str) -> dict[str, models.Family]:
-    """The families that a name is, or is the start of, or else the one that a checkpoint's name holds."""
-    table, wanted = models.table(), plain(name.rpartition("/")[2])
-    names = {
-        key: [*map(plain, (key, each.name, *each.model_types, *each.models))] for key, each in table.items()
-    }
-    if keys := [key for key in table if any(each.startswith(wanted) for each in names[key])]:
-        return {key: table[key] for key in keys if wanted or not name}
-    lengths = {key: max((len(each) for each in names[key] if each in wanted), default=0) for key in table}
-    return {key: table[key] for key in table if 0 < lengths[key] == max(lengths.values())}
+TRIAL = "`vllm-gfx try MODEL` tries any checkpoint, before its download."
 
 
 def cells_of(family: models.Family, names: Sequence[str], built: build.Build) -> Iterator[Cell]:
@@ -63,9 +49,6 @@ def details(cell: Cell) -> Iterator[str]:
         yield f"  instead: {support.instead(cell)}"
     for flag, reason in cell.limits.items():
         yield f"  not with {flag}: {reason}"
-    for key, value in cell.evidence.items():
-        if value:
-            yield f"  {key}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
 
 
 @click.command("models")
@@ -73,7 +56,7 @@ def details(cell: Cell) -> Iterator[str]:
 @options.as_json
 @click.argument("words", metavar="[NAME]", nargs=-1)
 def command(names: tuple[str, ...] | None, as_json: bool, words: tuple[str, ...]) -> None:
-    """Show which families and formats run on which card, or the evidence for one such as Gemma 4."""
+    """Show which families and formats run on which card, or the details of one such as Gemma 4."""
     built = build.read(names, os.environ)
     if names and not built.gpu_targets:
         raise click.UsageError("the table of models is for GPUs; name one, such as --targets gfx906")
@@ -92,7 +75,8 @@ def command(names: tuple[str, ...] | None, as_json: bool, words: tuple[str, ...]
     elif every:
         Console(width=40 + 10 * len(shown)).print(grid(every, shown))
         for cell in every if name else ():
-            if cell.support != "unknown":
+            if cell.reason or cell.limits:
                 click.echo("\n" + "\n".join(details(cell)))
+        click.echo(f"\n{TRIAL}")
     if not families:
-        raise click.ClickException(f"no family is known as {name!r}; `vllm-gfx models` lists them")
+        raise click.ClickException(f"no family is known as {name!r}; `vllm-gfx models` lists them. {TRIAL}")

@@ -14,6 +14,7 @@ class Family:
 
     name: str
     model_types: tuple[str, ...]
+    other_names: Sequence[str] = field(default=(), hash=False)
     float16: bool = False
     float16_evidence: str = ""
     tool_parser: str | None = None

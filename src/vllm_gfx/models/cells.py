@@ -1,17 +1,15 @@
-"""What the checker found for each model and format on each target. `scripts/models` writes cells.json."""
+"""How each model of the table is expected to run, in each format and on each target. `scripts/models` checks it."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from vllm_gfx import models
+from vllm_gfx.models import formats
 from vllm_gfx.models.config import Model
+from vllm_gfx_hardware import choice, targets
 
 Support = Literal["tuned", "stock", "slow", "refused", "unknown"]
-CELLS = Path(__file__).with_name("cells.json")
 TENSOR_PARALLEL, MTP = "--tensor-parallel-size", "--speculative-config"
 FIRST_TARGETS = ("gfx906", "gfx1030", "gfx1151", "gfx942")
 """One of each kind of GPU. They are shown unless others are named."""
@@ -26,7 +24,7 @@ class Cell:
     reason: str = ""
     """Why it is slow or refused."""
     evidence: Mapping[str, object] = field(default_factory=dict, hash=False)
-    """vLLM's version, the dtype, the steps that ran, and the kernels that they launched."""
+    """The command that tries such a model. In a cell that has just been checked, it is what ran."""
     limits: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Each of TENSOR_PARALLEL and MTP with which it did not start, and why."""
 
@@ -35,18 +33,45 @@ class Cell:
         return self.support in ("tuned", "stock", "slow")
 
 
-def shape(name: str) -> Model:
-    return Model(models.document("shapes")[name]["config"])
+def members() -> dict[str, Sequence[str]]:
+    """Each model of the table, with its formats."""
+    return {name: keys for family in models.table().values() for name, keys in family.models.items()}
 
 
-@cache
-def recorded() -> dict[tuple[str, str, str], Cell]:
-    cells = (Cell(**each) for each in json.loads(CELLS.read_bytes()))
-    return {(cell.target, cell.model, cell.format): cell for cell in cells}
+def checked_as(name: str) -> str:
+    """The model itself, or an earlier one with the same shapes."""
+    return str(models.document("shapes")[name].get("same_as", name))
+
+
+def shape(name: str, is_cut: bool = False) -> Model:
+    """Cut, it has one layer of each kind."""
+    entry = models.document("shapes")[checked_as(name)]
+    config = dict(entry["config"])
+    for key, value in entry["cut"].items() if is_cut else ():
+        config[key] = {**config[key], **value} if isinstance(value, dict) else value
+    return Model(config)
+
+
+def kernel_for(format: str, has_experts: bool) -> choice.Tuned | None:
+    """Which of our kernels would multiply by most of such a model's weights."""
+    if format == formats.PLAIN:
+        return None if has_experts else choice.GEMM
+    integers = choice.INTEGER_EXPERTS if has_experts else choice.INTEGER_LINEAR
+    floats = {"fp8-channel": choice.FP8, "fp8-block": choice.FP8, "mxfp4": choice.MXFP4}
+    return None if format == formats.GGUF else floats.get(format, integers)
 
 
 def cell(target: str, model: str, format: str) -> Cell:
-    return recorded().get((target, model, format)) or Cell(target, model, format)
+    if format not in members().get(model, ()) or target not in targets.gpu_targets():
+        return Cell(target, model, format)
+    kernel = kernel_for(format, shape(model).has_experts)
+    support: Support = "tuned" if kernel and kernel.is_for(targets.table()[target]) else "stock"
+    found = Cell(target, model, format, support, evidence={"trial": f"vllm-gfx try --target {target} MODEL"})
+    place = {"targets": target, "models": checked_as(model), "formats": format}
+    for verdict in models.document("verdicts")["verdict"]:
+        if all(value in verdict.get(key, [value]) for key, value in place.items()):
+            found = replace(found, **{key: verdict[key] for key in verdict.keys() - place.keys()})
+    return found
 
 
 def nearest(model: Model) -> str | None:

@@ -26,11 +26,11 @@ def compressed(kind, bits, strategy="channel", **rest):
 
 @pytest.fixture(autouse=True)
 def table(monkeypatch):
-    """Puts made-up cells in place of the recorded ones."""
+    """Puts made-up cells in place of the table's."""
 
     def fill(*rows, limits=None):
         made_up = {row[:3]: Cell(*row, evidence={"vllm": "0"}, limits=limits or {}) for row in rows}
-        monkeypatch.setattr(cells, "recorded", lambda: made_up)
+        monkeypatch.setattr(cells, "cell", lambda *place: made_up.get(place) or Cell(*place))
 
     fill()
     return fill
