@@ -1,15 +1,8 @@
-"""What a vLLM release expects of its platform, and what becomes of our patches on it."""
+"""What a vLLM release expects of its platform, and what it offers."""
 
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
-
-from dev.setup.series import Patch
-from dev.setup.workspace import Failure, run
 
 # Where upstream's ROCm image states each version. The first pattern that matches counts.
 IMAGE = "docker/Dockerfile.rocm_base"
@@ -19,15 +12,6 @@ STATED = {
     "Triton": (r"TRITON_VERSION=\"?(\d[\d.]*)", r"TRITON_BRANCH=.*?(?:/|\"v)(\d+\.[\d.x]+)"),
     "AITER": (r"AITER_BRANCH=\"?v?([\w.]+)",),
 }
-
-Status = Literal["applies", "already upstream", "conflicts"]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    name: str
-    status: Status
-    details: tuple[str, ...] = ()
 
 
 def first_match(file: Path, patterns: Sequence[str]) -> str | None:
@@ -50,51 +34,7 @@ def built_targets(tree: Path) -> list[str] | None:
     return found.split(";") if found else None
 
 
-def copy_files(paths: Sequence[str], tree: Path, to: Path) -> None:
-    for path in paths:
-        if (tree / path).is_file():
-            (to / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(tree / path, to / path)
-
-
-def attempt(patch: Patch, tree: Path, *, reverse: bool = False) -> list[str]:
-    """What is in the way of the patch. With nothing, `tree` is patched; in `reverse`, it is only tried."""
-    flags = ["-p1", "--fuzz=0", "--force", "--no-backup-if-mismatch", *(["--reverse"] if reverse else [])]
-    paths = patch.touched
-    if gone := [path for path in paths if not (tree / path).is_file()]:
-        return [f"{path} is gone" for path in gone]
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        copy_files(paths, tree, scratch)
-        try:
-            run("patch", *flags, "-i", patch.diff, cwd=scratch)
-        except Failure:
-            if not (rejects := sorted(scratch.rglob("*.rej"))):
-                raise
-            return [describe(reject, scratch) for reject in rejects]
-        if not reverse:
-            shutil.copytree(scratch, tree, dirs_exist_ok=True)
-    return []
-
-
-def describe(reject: Path, tree: Path) -> str:
-    lines = re.findall(r"(?m)^@@ -(\d+)", reject.read_text())
-    return f"{reject.relative_to(tree).with_suffix('')} has changed (our hunks at line {', '.join(lines)})"
-
-
-def judge(patch: Patch, tree: Path) -> Verdict:
-    """`tree` gets the patch if it applies."""
-    obstacles = attempt(patch, tree)
-    if not obstacles:
-        return Verdict(patch.name, "applies")
-    if not attempt(patch, tree, reverse=True):
-        return Verdict(patch.name, "already upstream")
-    return Verdict(patch.name, "conflicts", tuple(obstacles))
-
-
-def verdicts(patches: Sequence[Patch], release: Path) -> Iterator[Verdict]:
-    """Each patch is tried after those before it that applied, as in a build for every target."""
-    with tempfile.TemporaryDirectory() as scratch:
-        copy_files([path for patch in patches for path in patch.touched], release, Path(scratch))
-        for patch in patches:
-            yield judge(patch, Path(scratch))
+def variables(tree: Path) -> set[str]:
+    """The environment variables in the release's own list."""
+    file = tree / "vllm/envs.py"
+    return set(re.findall(r'(?m)^    "(\w+)":', file.read_text())) if file.exists() else set()

@@ -50,12 +50,18 @@ def difference(patches: Sequence[series.Patch], name: str, stock: Path, tree: Pa
             raise Failure(
                 f"a later patch is missing from {tree}, or the edit is too near it: {error}"
             ) from error
-        return "".join(line for path in paths for line in changes(path, before, after))
+        return "".join(
+            changes(path, (before / path).read_text(), (after / path).read_text()) for path in paths
+        )
 
 
-def changes(path: str, before: Path, after: Path) -> Iterator[str]:
-    old, new = ((side / path).read_text().splitlines(keepends=True) for side in (before, after))
-    return difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", n=CONTEXT_LINES)
+def changes(path: str, before: str, after: str) -> str:
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    return "".join(difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", n=CONTEXT_LINES))
+
+
+def description(patch: str) -> str:
+    return re.split(r"(?m)^--- ", patch)[0]
 
 
 def save(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) -> Path:
@@ -63,6 +69,5 @@ def save(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) ->
     [patch] = [patch for patch in patches if patch.name == name]
     if not (diff := difference(patches, name, stock, tree)):
         raise Failure(f"{tree} has no edit for {name}")
-    description = re.split(r"(?m)^--- ", patch.diff.read_text())[0] if patch.diff.exists() else ""
-    patch.diff.write_text(description + diff)
+    patch.diff.write_text(description(patch.diff.read_text() if patch.diff.exists() else "") + diff)
     return patch.diff

@@ -5,12 +5,13 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from dev.setup import pypi, series
 from dev.setup.workspace import Failure, run, say, step
-from dev.upgrade import edit, lock, release, versions
+from dev.upgrade import edit, imports, lock, release, versions
+from dev.upgrade.porting import Tree
+from dev.upgrade.report import Companion, Component, Report
 from vllm_gfx_hardware import targets
 
 PINS = "pkgs/pins.toml"
@@ -23,27 +24,10 @@ FOLLOWERS = {
 }
 # What nixpkgs had when the recipes were last evaluated. A build's manifest, if given, overrides it.
 SEEN_IN_NIXPKGS = {"rocm": "7.2.3"}
-
-
-@dataclass(frozen=True)
-class Component:
-    name: str
-    expected: str | None
-    ours: str
-
-
-@dataclass(frozen=True)
-class Report:
-    """`wheels` maps each package whose locked versions changed to those before and after."""
-
-    old: str
-    new: str
-    patches: list[release.Verdict]
-    platform: list[Component]
-    wheels: dict[str, tuple[str | None, str | None]]
-    warnings: list[str]
-    changed: list[str]
-    written: bool
+README = "README.md"
+# The other projects that we patch, and the folder of each one's patches.
+COMPANIONS = {"flash-attn": "pkgs/flash-attn", "vllm-gguf-plugin": "pkgs/gguf"}
+OUR_CODE = ("src", "kernels", "dev", "tests")
 
 
 def find_pin(project: str, version: str, ending: str) -> dict[str, str] | None:
@@ -56,11 +40,11 @@ def find_pin(project: str, version: str, ending: str) -> dict[str, str] | None:
     return None
 
 
-def unpack(sdist: Mapping[str, str]) -> Path:
+def unpack(sdist: Mapping[str, str], project: str = "vllm") -> Path:
     """Into the folder where source.sdist will look once it is pinned."""
-    archive = pypi.download("vllm", sdist["file"], sdist["sha256"])
+    archive = pypi.download(project, sdist["file"], sdist["sha256"])
     tar = ("tar", "-xf", archive, "--no-same-owner", "--strip-components=1", "-C")
-    return step("sdists/vllm", sdist["sha256"][:12], lambda out: run(*tar, out))
+    return step(f"sdists/{project}", sdist["sha256"][:12], lambda out: run(*tar, out))
 
 
 def with_pin(text: str, name: str, pin: Mapping[str, str]) -> str:
@@ -129,53 +113,69 @@ def build_warnings(tree: Path) -> Iterator[str]:
         yield f"The release's CMake no longer builds for {', '.join(lost)}."
 
 
-def prepare(checkout: Path, version: str, *, write: bool) -> tuple[Report, edit.Edit]:
-    old = edit.read(checkout, [PINS, LOCK, REQUIREMENTS])
-    sdist = find_pin("vllm", version, ".tar.gz")
-    if sdist is None:
-        newest = ", ".join(versions.released()[-5:])
-        raise Failure(f"the package index has no sdist of vLLM {version}; the newest are {newest}")
-    tree = unpack(sdist)
-    verdicts = list(release.verdicts(series.load(checkout / SERIES), tree))
+def sdist_of(project: str, version: str) -> dict[str, str]:
+    if sdist := find_pin(project, version, ".tar.gz"):
+        return sdist
+    newest = ", ".join(versions.released(project)[-5:])
+    raise Failure(f"the package index has no sdist of {project} {version}; the newest are {newest}")
+
+
+def python_files(tree: Tree, *folders: str) -> dict[str, str]:
+    paths = (
+        str(file.relative_to(tree.folder)) for each in folders for file in (tree.folder / each).rglob("*.py")
+    )
+    return {path: tree.read(path) or "" for path in sorted(paths)}
+
+
+def prepare(checkout: Path, version: str, *, write: bool, move_all: bool) -> tuple[Report, edit.Edit]:
+    ours = series.load(checkout / SERIES)
+    others = {name: sorted((checkout / folder).rglob("*.patch")) for name, folder in COMPANIONS.items()}
+    diffs = [*(patch.diff for patch in ours), *(diff for each in others.values() for diff in each)]
+    old = edit.read(
+        checkout, [PINS, LOCK, REQUIREMENTS, README, *(str(d.relative_to(checkout)) for d in diffs)]
+    )
+    was = tomllib.loads(old[PINS])
+    sdist = sdist_of("vllm", version)
+    vllm = Tree(tree := unpack(sdist))
+    verdicts = [vllm.take(patch.diff) for patch in ours]
+    pins, rewritten = repinned(old[PINS], sdist), dict(vllm.rewritten)
+    code = python_files(Tree(checkout), *OUR_CODE) | {
+        p: t for p, t in vllm.patched.items() if p.endswith(".py")
+    }
+    companions = []
+    for name, patches in others.items():
+        if not patches:
+            continue
+        newest = sdist_of(name, versions.released(name)[-1])
+        pin = newest if move_all else was[name]
+        judged = pinned = Tree(unpack(newest, name))
+        companions.append(Companion(name, pin["version"], newest["version"], [*map(judged.take, patches)]))
+        if pin != newest:
+            pinned = Tree(unpack(pin, name))
+            for patch in patches:
+                pinned.take(patch)
+        pins, rewritten = with_pin(pins, name, pin), rewritten | pinned.rewritten
+        code |= python_files(pinned, name.replace("-", "_"))
     new = {
-        PINS: repinned(old[PINS], sdist),
+        PINS: pins,
+        README: old[README].replace(f"vLLM {was['vllm']['version']}", f"vLLM {version}"),
         **relocked(checkout, tree),
+        **{str(diff.relative_to(checkout)): text for diff, text in rewritten.items()},
     }
     change = edit.Edit(checkout, old, new)
     before, after = locked_versions(old[LOCK]), locked_versions(new[LOCK])
     pairs = {name: (before.get(name), after.get(name)) for name in sorted(before | after)}
     report = Report(
-        old=tomllib.loads(old[PINS])["vllm"]["version"],
+        old=was["vllm"]["version"],
         new=version,
         patches=verdicts,
+        companions=companions,
+        missing_imports=imports.missing(code, vllm),
+        dropped_variables=sorted(release.variables(unpack(was["vllm"])) - release.variables(tree)),
         platform=platform(tree, new),
         wheels={name: pair for name, pair in pairs.items() if pair[0] != pair[1]},
-        warnings=[*left_behind(new[PINS], version), *aiter_warnings(new[PINS], tree), *build_warnings(tree)],
+        warnings=[*left_behind(pins, version), *aiter_warnings(pins, tree), *build_warnings(tree)],
         changed=change.changed,
         written=write,
     )
     return report, change
-
-
-def as_text(report: Report) -> Iterator[str]:
-    yield f"vLLM {report.old} -> {report.new}\n\nPatches"
-    width = max((len(verdict.name) for verdict in report.patches), default=0)
-    for verdict in report.patches:
-        yield f"  {verdict.name:{width}}  {verdict.status}"
-        yield from (f"      {detail}" for detail in verdict.details)
-    yield f"\n{'Platform':10}{'it expects':16}ours"
-    yield from (f"  {each.name:8}{each.expected or 'not stated':16}{each.ours}" for each in report.platform)
-    yield f"\nWheels: {len(report.wheels)} changed"
-    yield from (
-        f"  {name} {old or '(new)'} -> {new or '(gone)'}" for name, (old, new) in report.wheels.items()
-    )
-    yield from (f"\nWarning: {warning}" for warning in report.warnings)
-    yield f"\n{'Changed' if report.written else 'Would change'}: {', '.join(report.changed) or 'nothing'}"
-    statuses = {verdict.status for verdict in report.patches}
-    if "already upstream" in statuses:
-        yield "To do: delete each patch that is already upstream, with its entry in series.toml."
-    if "conflicts" in statuses:
-        yield "To do: port each patch that conflicts."
-    if statuses - {"applies"}:
-        yield "Until then, the patched source does not build."
-    yield "A patch that applies can still be wrong: run scripts/test."

@@ -1,4 +1,4 @@
-"""vLLM's releases, as the package index lists them."""
+"""A project's releases, as the package index lists them."""
 
 from packaging.utils import parse_sdist_filename
 from packaging.version import InvalidVersion, Version
@@ -14,12 +14,12 @@ def normal(typed: str) -> str | None:
         return None
 
 
-def released() -> list[str]:
+def released(project: str = "vllm") -> list[str]:
     """Those with an sdist, oldest first, without the withdrawn ones and the candidates."""
-    files = [file for file, entry in pypi.listing("vllm").items() if not entry.is_yanked]
-    versions = sorted(parse_sdist_filename(file)[1] for file in files if file.endswith(".tar.gz"))
+    files = [file for file, entry in pypi.listing(project).items() if not entry.is_yanked]
+    versions = sorted({parse_sdist_filename(file)[1] for file in files if file.endswith(".tar.gz")})
     if not (final := [str(version) for version in versions if not version.is_prerelease]):
-        raise Failure("the package index has no release of vLLM")
+        raise Failure(f"the package index has no release of {project}")
     return final
 
 

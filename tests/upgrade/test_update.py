@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -18,14 +19,20 @@ import pytest
 
 from dev.setup import pypi, series, source, wheels
 from dev.setup.workspace import CACHE, ROOT
-from dev.upgrade import edit, release, update
+from dev.upgrade import edit, imports, porting, release, update
+from dev.upgrade.report import CHECKS
 
 pytestmark = pytest.mark.network  # For uv and `packaging` themselves.
 
 OLD = "one\ntwo\nthree\n"
 PATCH = "--- a/vllm/{0}.py\n+++ b/vllm/{0}.py\n@@ -1,3 +1,3 @@\n one\n-two\n+mended\n three\n"
+WIDER = PATCH.format("moved").replace(",3", ",4") + " four\n"
+OTHERS = {
+    "pkgs/flash-attn/1-kept.patch": PATCH.format("kept"),
+    "pkgs/gguf/extension/1-a.patch": PATCH.format("a"),
+}
 PASSWORD = f"Basic {base64.b64encode(b'me:madeUpSecret').decode()}"
-NAMES = ("kept", "merged", "rewritten", "split")
+NAMES = ("kept", "merged", "rewritten", "split", "moved")
 IMAGE = """ARG TORCH_VERSION=2.14.0+rocm10.1.0
 ARG TRITON_VERSION=3.9.0+git1
 ARG AITER_BRANCH="v0.1.30.post2"
@@ -34,7 +41,9 @@ ARG ROCM_SDK_VERSION=10.1.0
 RELEASE = {
     "vllm/kept.py": f"new first line\n{OLD}",
     "vllm/merged.py": OLD.replace("two", "mended"),
-    "vllm/rewritten.py": OLD.replace("three", "3"),
+    "vllm/rewritten.py": OLD.replace("two", "2"),
+    "vllm/moved.py": f"{OLD}4\n",
+    "vllm/envs.py": '    "VLLM_KEPT": 1,\n',
     "requirements/cpu.txt": "torch==2.14.0+cpu\nmade-up >= 2\n",
     "docker/Dockerfile.rocm_base": IMAGE,
     "CMakeLists.txt": 'set(HIP_SUPPORTED_ARCHS "gfx90a;gfx942")\nset(TORCH_SUPPORTED_VERSION_ROCM "2.15.0")',
@@ -58,7 +67,13 @@ def wheel(version):
 
 
 PROJECTS = {
+    "flash-attn": {"flash_attn-1.0.tar.gz": sdist({"vllm/kept.py": OLD})},
+    "vllm-gguf-plugin": {
+        "vllm_gguf_plugin-1.0.tar.gz": sdist({"vllm/a.py": OLD, "vllm_gguf_plugin/b.py": "import vllm.gone"}),
+        "vllm_gguf_plugin-2.0.tar.gz": sdist({"vllm/a.py": OLD.replace("two", "2")}),
+    },
     "vllm": {
+        "vllm-1.0.0.tar.gz": sdist({"vllm/envs.py": '    "VLLM_KEPT": 1,\n    "VLLM_DROPPED": 1,\n'}),
         "vllm-1.1.0.tar.gz": sdist(RELEASE),
         "vllm-1.1.0-cp38-abi3-manylinux_2_28_aarch64.whl": b"arm",
         "vllm-1.1.0-cp38-abi3-manylinux_2_28_x86_64.whl": b"x86",
@@ -130,13 +145,22 @@ def env(tmp_path_factory):
 def checkout(tmp_path):
     entry = '[[patch]]\nname = "{}"\ntargets = ["gpu"]\nreason = "-"\nupstream = "-"\ntest = "-"\n'
     locked = {"name": "made-up", "version": "1", "groups": ["engine"], "pythons": [wheels.PYTHON]}
+    pins = (ROOT / update.PINS).read_text()
+    for name, version in {"vllm": "1.0.0", "flash-attn": "1.0", "vllm-gguf-plugin": "1.0"}.items():
+        file = f"{name.replace('-', '_')}-{version}.tar.gz"
+        pins = update.with_pin(
+            pins, name, {"version": version, "file": file, "sha256": sha256(PROJECTS[name][file])}
+        )
     write(
         tmp_path,
         {
+            "README.md": "It builds vLLM 1.0.0.",
+            "src/ours.py": "from vllm import kept\nfrom vllm.kept import mended, two",
             "pyproject.toml": "",
-            update.PINS: (ROOT / update.PINS).read_text(),
+            update.PINS: pins,
             update.SERIES: "# A comment.\n" + "\n".join(map(entry.format, NAMES)),
             **{f"pkgs/vllm/patches/{name}.patch": PATCH.format(name) for name in NAMES},
+            "pkgs/vllm/patches/moved.patch": WIDER,
             update.LOCK: json.dumps([locked]),
             "pkgs/wheels/requirements.txt": "made-up==1\n",
             "pkgs/wheels/groups.toml": (
@@ -160,15 +184,27 @@ def bump(checkout, env):
 
 
 def test_it_pins_relocks_and_reports(bump, checkout):
+    write(checkout, OTHERS)
     done = bump(" V1.1.0", "--json", cwd=checkout / "pkgs/wheels")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert [(each["status"], each["details"]) for each in report["patches"]] == [
         ("applies", []),
         ("already upstream", []),
-        ("conflicts", ["vllm/rewritten.py has changed (our hunks at line 1)"]),
+        ("conflicts", ["vllm/rewritten.py has 1 to resolve"]),
         ("conflicts", ["vllm/split.py is gone"]),
+        ("merged", []),
     ]
+    companions = [
+        (each["pinned"], each["newest"], each["patches"][0]["status"]) for each in report["companions"]
+    ]
+    assert companions == [("1.0", "1.0", "applies"), ("1.0", "2.0", "conflicts")]
+    assert report["missing_imports"] == {
+        "src/ours.py": ["vllm.kept.two"],
+        "vllm_gguf_plugin/b.py": ["vllm.gone"],
+    }
+    assert report["dropped_variables"] == ["VLLM_DROPPED"]
+    assert "Port rewritten, split," in report["steps"][2]
     expected = {each["name"]: each["expected"] for each in report["platform"]}
     assert expected == {"ROCm": "10.1.0", "torch": "2.14.0", "Triton": "3.9.0", "AITER": "0.1.30.post2"}
     assert report["wheels"] == {"made-up": ["1", "2"]}
@@ -179,13 +215,24 @@ def test_it_pins_relocks_and_reports(bump, checkout):
     pins = tomllib.loads((checkout / update.PINS).read_text())
     assert pins["vllm"]["sha256"] == sha256(PROJECTS["vllm"]["vllm-1.1.0.tar.gz"])
     assert pins["vllm-wheel"]["sha256"] == sha256(b"x86")
-    assert pins["flash-attn"] == tomllib.loads((ROOT / update.PINS).read_text())["flash-attn"]
+    assert pins["vllm-gguf-plugin"]["version"] == "1.0"
+    assert (checkout / "pkgs/gguf/extension/1-a.patch").read_text() == PATCH.format("a")
+    assert (checkout / "pkgs/vllm/patches/moved.patch").read_text() == WIDER.replace("four", "4")
+    assert (checkout / "README.md").read_text() == "It builds vLLM 1.1.0."
     assert (checkout / update.SERIES).read_text().startswith("# A comment.")
     assert "made-up==2" in (checkout / "pkgs/wheels/requirements.txt").read_text()
 
     before = contents(checkout)
-    assert "Changed: nothing" in bump("1.1.0").stdout
+    again = bump("1.1.0").stdout
+    assert "Changed: nothing" in again and "vllm/rewritten.py has 1 to resolve" in again
     assert contents(checkout) == before
+
+
+def test_all_moves_the_other_projects_too(bump, checkout):
+    write(checkout, OTHERS)
+    assert "Port rewritten, split, 1-a," in bump("1.1.0", "--all").stdout
+    assert tomllib.loads((checkout / update.PINS).read_text())["vllm-gguf-plugin"]["version"] == "2.0"
+    assert "+<<<<<<<" in (checkout / "pkgs/gguf/extension/1-a.patch").read_text()
 
 
 def test_a_dry_run_reports_and_changes_nothing(bump, checkout):
@@ -269,4 +316,11 @@ def test_outside_a_checkout(bump, tmp_path_factory):
 
 def test_the_pinned_release_states_its_platform_and_takes_every_patch():
     assert None not in release.expected(source.sdist()).values()
-    assert {each.status for each in release.verdicts(series.load(), source.sdist())} == {"applies"}
+    vllm = porting.Tree(source.sdist())
+    assert {vllm.take(patch.diff).status for patch in series.load()} == {"applies"}
+    assert imports.missing(update.python_files(porting.Tree(ROOT), *update.OUR_CODE), vllm) == {}
+
+
+def test_the_steps_name_files_that_exist():
+    named = re.findall(r"\w+/[\w/.-]*\w", " ".join(CHECKS))
+    assert named and [path for path in named if not (ROOT / path).exists()] == []
