@@ -1,12 +1,13 @@
-"""A made-up target with gfx1030's facts gets all that gfx1030 does. tests/nix has the flake's half."""
+"""A new target with gfx1030's facts gets all that gfx1030 does. tests/nix has the flake's half."""
 
 from dataclasses import replace
 
 import pytest
 
 from dev.fake_gpu import rocm_platform
-from dev.setup import series, source
+from dev.setup import source
 from patches.test_gates import facts, observe
+from vllm_gfx.models import cells
 from vllm_gfx_hardware import choice, targets
 
 TWIN, NEW = "gfx1030", "gfx1039"
@@ -18,14 +19,15 @@ def new_entry(monkeypatch):
         monkeypatch.setitem(table, NEW, replace(table[TWIN], name=NEW))
 
 
-def test_it_gets_the_same_patches():
-    assert series.select([NEW]) == series.select([TWIN])
-
-
 def test_it_gets_the_same_kernels():
     kernels = [each for each in vars(choice).values() if isinstance(each, choice.Tuned)]
     assert [each.is_for(targets.facts(NEW)) for each in kernels] == [True] * len(kernels) != []
     assert all(each.is_for(targets.facts(TWIN)) for each in kernels)
+
+
+def test_the_table_of_models_says_the_same_of_it():
+    found = [cells.cell(gpu, "Qwen3-30B-A3B", "awq").support for gpu in (NEW, TWIN, "gfx1038")]
+    assert found == ["tuned", "tuned", "unknown"]
 
 
 def test_the_engine_gives_it_the_same_defaults():

@@ -28,14 +28,14 @@ def has(vllm: Tree, module: str, name: str) -> bool:
     is_module = (
         text(f"{module}.{name}") is not None or vllm.folder.joinpath(*module.split("."), name).is_dir()
     )
-    return is_built or is_module or bool(re.search(rf"\b{re.escape(name)}\b", text(module) or ""))
+    return is_built or is_module or bool(re.search(rf"\b{re.escape(name)}\b|import \*", text(module) or ""))
 
 
 def missing(files: Mapping[str, str], vllm: Tree) -> dict[str, list[str]]:
-    """By file. A name counts as present if its module has the word, so more may be missing."""
+    """By file. A name counts as present if its module has the word or imports *, so more may be missing."""
     found = {}
     for path, text in files.items():
-        with suppress(SyntaxError):  # It has conflict markers, and is reported for those.
+        with suppress(SyntaxError):  # Conflict markers, which are reported with their patch.
             wanted = {pair for pair in imported(ast.parse(text)) if pair[0].partition(".")[0] == "vllm"}
             if names := sorted(".".join(pair) for pair in wanted if not has(vllm, *pair)):
                 found[path] = names

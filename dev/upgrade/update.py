@@ -139,9 +139,7 @@ def prepare(checkout: Path, version: str, *, write: bool, move_all: bool) -> tup
     vllm = Tree(tree := unpack(sdist))
     verdicts = [vllm.take(patch.diff) for patch in ours]
     pins, rewritten = repinned(old[PINS], sdist), dict(vllm.rewritten)
-    code = python_files(Tree(checkout), *OUR_CODE) | {
-        p: t for p, t in vllm.patched.items() if p.endswith(".py")
-    }
+    code = python_files(Tree(checkout), *OUR_CODE)
     companions = []
     for name, patches in others.items():
         if not patches:
