@@ -47,6 +47,7 @@ runCommand name
     chmod -R u+w tree
     cd tree
     if [ -d scripts ]; then patchShebangs --build scripts; fi
-    PYTHONPATH=$PWD:$PWD/src:$PWD/kernels \
+    entryPoints=$(python -c 'from dev.setup import engine; print(engine.metadata())')
+    PYTHONPATH=$PWD:$PWD/src:$PWD/kernels:$entryPoints \
       pytest -m 'not network' --junitxml=$out/results.xml ${lib.escapeShellArgs arguments}
   ''

@@ -12,7 +12,7 @@ Triton's HIP driver sees a device. Tensors stay on the CPU, and vLLM's compiled 
 vLLM reads the architecture once, as it is imported, so each target needs a process of its own.
 """
 
-import importlib
+import importlib.metadata
 import json
 import multiprocessing.util
 import operator
@@ -130,6 +130,8 @@ def pretend(tree: Path, host: str | Host, env: Mapping[str, str] | None = None) 
     """Make this process's next `import vllm` load `tree` and find `host`. It cannot be undone."""
     if "vllm" in sys.modules:
         raise RuntimeError("vLLM is already imported in this process, so it has chosen its platform")
+    if "vllm_gfx" not in importlib.metadata.entry_points(group="vllm.platform_plugins").names:
+        raise RuntimeError("vLLM would not find our platform plugin; run this through scripts/env")
     if isinstance(host, str):
         host = Host((host,))
     torch: Any = importlib.import_module("torch")

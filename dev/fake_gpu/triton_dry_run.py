@@ -116,6 +116,7 @@ def prepare_process() -> None:
     for group in ("_WORLD", "_TP", "_ETP", "_PP", "_DP", "_EP", "_DCP", "_PCP"):
         setattr(vllm("distributed.parallel_state"), group, alone)
     vllm("v1.worker.workspace").init_workspace_manager(DEVICE)
+    vllm("platforms").current_platform.register_triton_kernel_overrides()
 
 
 def _engine_config(hf_config: Mapping[str, Any], options: Mapping[str, Any]) -> Any:

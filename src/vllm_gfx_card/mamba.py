@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vllm_gfx_card import reference
-from vllm_gfx_card.quantized_models import vllm
+from vllm_gfx_card.quantized_models import register_overrides, vllm
 
 SIZE, STATE, CHUNK = 64, 128, 128
 
@@ -40,6 +40,7 @@ class Scan:
         return torch.stack(outputs)
 
     def prepare(self, device: str) -> Callable[[], Tensor]:
+        register_overrides()
         *inputs, state = (each.to(device) for each in self.inputs())
         chunks = [min(CHUNK, self.tokens - start) for start in range(0, self.tokens, CHUNK)]
         sequences = reference.starts([self.tokens], device), reference.starts(chunks, device)

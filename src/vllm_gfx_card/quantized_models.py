@@ -252,7 +252,13 @@ class Model:
         return out
 
 
+def register_overrides() -> None:
+    """As a worker does before it builds a model."""
+    vllm("platforms").current_platform.register_triton_kernel_overrides()
+
+
 def start_as_one_worker(device: str) -> None:
+    register_overrides()
     if torch.distributed.is_initialized():
         return
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"

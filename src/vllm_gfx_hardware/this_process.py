@@ -1,15 +1,12 @@
-"""The GPUs of the calling process, learnt without starting the runtime. The `visible-gpu` patch calls this."""
+"""The GPUs of the calling process, learnt without starting the runtime."""
 
+import importlib
 import logging
 import os
-from collections.abc import Callable, Iterable
-from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
 
 from vllm_gfx_hardware import kfd, runtime
 
-Handle = TypeVar("Handle")
 logger = logging.getLogger("vllm.platforms.rocm")
 
 
@@ -37,24 +34,9 @@ def target() -> str | None:
     return names[0] if names and names[0] != kfd.UNKNOWN else None
 
 
-def in_runtime_order(handles: Iterable[Handle], kfd_info: Callable[[Handle], Any]) -> list[Handle]:
+def amdsmi_handles() -> list[object]:
     """amdsmi's handles of the GPUs that ROCr offers. amdsmi has an order of its own, and knows no mask."""
-    by_node = {kfd_info(handle)["node_id"]: handle for handle in handles}
+    amdsmi = importlib.import_module("amdsmi")
+    handles = amdsmi.amdsmi_get_processor_handles()
+    by_node = {amdsmi.amdsmi_get_gpu_kfd_info(handle)["node_id"]: handle for handle in handles}
     return [by_node[gpu.node] for gpu in runtime.offered(gpus(), os.environ)]
-
-
-def or_else(fallback: Callable[..., object]) -> Callable[[Callable[..., object]], Callable[..., object]]:
-    """Makes a class's query of amdsmi answer with `fallback` where amdsmi is missing or lacks the GPU."""
-
-    def decorate(query: Callable[..., object]) -> Callable[..., object]:
-        @wraps(query)
-        def answer(cls: type, *arguments: object, **named: object) -> object:
-            try:
-                return query(cls, *arguments, **named)
-            except Exception as error:  # Without amdsmi, even the name of its exception is missing.
-                logger.debug("%s failed via amdsmi: %r", query.__name__, error)
-                return fallback(*arguments, **named)
-
-        return answer
-
-    return decorate

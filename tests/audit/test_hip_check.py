@@ -12,6 +12,7 @@ from dev.setup import hip, series, source
 from dev.setup.hip_build import Cut
 from dev.setup.workspace import Failure
 from vllm_gfx import codeobject
+from vllm_gfx_hardware import targets
 
 KERNELS = """
 #include <hip/hip_runtime.h>
@@ -50,8 +51,10 @@ def test_stock_vllm_reaches_the_paged_attention_stubs():
 
 
 @pytest.mark.slow
-def test_a_python_gate_that_is_wider_than_the_cxx_guard_is_caught():
-    found = stubs_reached(source.patched(["gfx1101"], without=["octave-gate"]), "gfx1101")
+def test_a_python_gate_that_is_wider_than_the_cxx_guard_is_caught(monkeypatch):
+    monkeypatch.setitem(targets.chips(), "gfx1101", replace(targets.chip("gfx1101"), octave_cache=True))
+    found = stubs_reached(source.patched(["gfx1101"]), "gfx1101")
+    hip_dispatch.reached.cache_clear()
     assert {operator for operator, _ in found} == {"octave"}
 
 

@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import sys
 
 import pytest
 
@@ -13,19 +12,14 @@ from vllm_gfx_kernels import extension
 LOAD = extension.load_for
 
 
-def start(without_package):
-    extension.load_for = LOAD  # The pretend GPU has put it aside.
-    if without_package:
-        sys.modules["vllm_gfx_kernels"] = None
+def start():
+    extension.load_for = LOAD  # The fake GPU has put it aside.
     importlib.import_module("vllm._custom_ops")
 
 
-@pytest.mark.parametrize(
-    ("without_package", "message"), [(False, "kernels for gfx906 are missing"), (True, "vllm_gfx_kernels")]
-)
-def test_a_start_with_no_extension_fails_and_says_so(without_package, message):
-    with pytest.raises(rocm_platform.ChildFailed, match=message):
-        rocm_platform.run(source.patched(["gfx906"]), "gfx906", start, without_package)
+def test_a_start_with_no_extension_fails_and_says_so():
+    with pytest.raises(rocm_platform.ChildFailed, match="kernels for gfx906 are missing"):
+        rocm_platform.run(source.patched(["gfx906"]), "gfx906", start)
 
 
 @pytest.fixture

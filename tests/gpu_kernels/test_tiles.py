@@ -12,7 +12,7 @@ from dev.fake_gpu.triton_launch import execute
 from dev.setup import source
 from vllm_gfx import codeobject
 from vllm_gfx_card import mamba, paged, quantized_weights, reference
-from vllm_gfx_card.quantized_models import vllm
+from vllm_gfx_card.quantized_models import register_overrides, vllm
 from vllm_gfx_card.quantized_weights import Kind
 from vllm_gfx_card.unified import Batch
 from vllm_gfx_hardware import choice, targets
@@ -27,6 +27,7 @@ def on(target, function, *arguments, env=None):
     def offline():
         triton_offline.install(target)
         torch.accelerator.device_index = contextlib.nullcontext
+        register_overrides()
         return function(*arguments)
 
     return rocm_platform.run(source.patched([target]), target, offline, env=env)
@@ -41,7 +42,7 @@ def variants():
     kernels = [
         getattr(vllm(f"{FLA}.{module}"), name) for module, name in zip(modules, tiles.DELTA_NET, strict=True)
     ]
-    return [len(kernel.fn.configs) for kernel in kernels]
+    return [len(getattr(kernel, "configs", None) or kernel.fn.configs) for kernel in kernels]
 
 
 def test_a_delta_net_has_one_variant_of_each_kernel():

@@ -1,6 +1,8 @@
 """Our reading of the masks and overrides, against what ROCm 7.2.4's HIP and ROCr did on a modelled host."""
 
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -80,5 +82,9 @@ def test_the_engine_finds_amdsmis_handles_whatever_their_order(tmp_path, monkeyp
     topology = (made_up_host.write(tmp_path, *CARDS) / NODES).parent
     monkeypatch.setattr(os, "environ", {"HSA_MODEL_TOPOLOGY": str(topology), R: "2,0", H: "1"})
     nodes = {"first": 2, "second": 3, "third": 1}
-    assert this_process.in_runtime_order(nodes, lambda name: {"node_id": nodes[name]}) == ["second", "third"]
+    amdsmi = SimpleNamespace(
+        amdsmi_get_processor_handles=nodes.keys, amdsmi_get_gpu_kfd_info=lambda name: {"node_id": nodes[name]}
+    )
+    monkeypatch.setitem(sys.modules, "amdsmi", amdsmi)
+    assert this_process.amdsmi_handles() == ["second", "third"]
     assert (this_process.target(), this_process.count()) == ("gfx906", 1)

@@ -1,6 +1,7 @@
 """What the real, patched ROCm platform decides on each target. Only the device query is replaced."""
 
 import os
+import pkgutil
 from functools import cache
 
 import pytest
@@ -48,7 +49,7 @@ def attention_backends():
     def chosen(backend):
         config = AttentionSelectorConfig(128, torch.float16, "auto", 16)
         try:
-            return current_platform.get_attn_backend_cls(backend, config).rpartition(".")[2]
+            return pkgutil.resolve_name(current_platform.get_attn_backend_cls(backend, config)).get_name()
         except ValueError as error:
             return str(error)
 
@@ -93,12 +94,16 @@ def dtypes():
 def observe():
     import torch
     from vllm.platforms import current_platform, rocm
-    from vllm.v1.attention.backends.rocm_octave_attn import RocmOctaveAttentionBackend
-    from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum as backends
 
+    tritons = (
+        each.get_class().get_impl_cls() for each in (backends.TRITON_ATTN, backends.TRITON_ATTN_DIFFKV)
+    )
     return {
-        "octave": RocmOctaveAttentionBackend.supports_compute_capability(None),
-        "fp8 queries": TritonAttentionImpl(8, 128, 1.0, 8, None, None, "fp8").supports_quant_query_input,
+        "octave": backends.ROCM_OCTAVE.get_class().supports_compute_capability(None),
+        "fp8 queries": [
+            each(8, 128, 1.0, 8, None, None, "fp8").supports_quant_query_input for each in tritons
+        ],
         "fp8": current_platform.supports_fp8(),
         "blackwell": [
             current_platform.is_device_capability_family(100),
@@ -120,7 +125,7 @@ def facts(target):
 
 @every_gpu
 def test_custom_paged_attention_is_used_only_where_it_is_built(target):
-    assert facts(target)["custom attention"] == (target not in ("gfx906", "gfx908", "gfx1030"))
+    assert facts(target)["custom attention"] == GPUS[target].paged_attention
 
 
 def custom_attention_by_cache():
@@ -143,7 +148,7 @@ def test_fp8_is_claimed_where_the_hardware_has_it(target):
 
 @every_gpu
 def test_queries_are_rounded_to_fp8_only_where_the_hardware_has_it(target):
-    assert facts(target)["fp8 queries"] == (GPUS[target].fp8 != "none")
+    assert facts(target)["fp8 queries"] == [GPUS[target].fp8 != "none"] * 2
 
 
 @every_gpu
@@ -164,16 +169,19 @@ def test_the_gates_of_wvsplitkq_and_of_the_triton_kernels_moe_stay_shut(target):
 @every_gpu
 def test_the_default_attention_backend(target):
     chosen = facts(target)["attention"]
-    assert (chosen["TRITON_ATTN"], chosen["ROCM_ATTN"]) == ("TritonAttentionBackend", "RocmAttentionBackend")
+    assert (chosen["TRITON_ATTN"], chosen["ROCM_ATTN"]) == ("TRITON_ATTN", "ROCM_ATTN")
     assert chosen["default"] == chosen["ROCM_ATTN" if GPUS[target].matrix == "mfma" else "TRITON_ATTN"]
 
 
 def aiter_is_a_candidate():
+    import torch
     from vllm import _aiter_ops
-    from vllm.platforms import rocm
+    from vllm.platforms import current_platform
+    from vllm.v1.attention.selector import AttentionSelectorConfig
 
     _aiter_ops.is_aiter_found_and_supported = lambda: True
-    return any("AITER" in backend.name for backend in rocm._get_backend_priorities(False, False))
+    sinks = AttentionSelectorConfig(64, torch.bfloat16, "auto", 16, has_sink=True)
+    return "aiter" in current_platform.get_attn_backend_cls(None, sinks)
 
 
 @pytest.mark.parametrize(("switch", "expected"), [("0", False), ("1", True)])

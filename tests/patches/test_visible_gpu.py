@@ -62,6 +62,5 @@ def test_a_machine_with_no_gpu_is_not_rocm():
     assert found(Host(())) is None
 
 
-def test_without_the_patch_masks_are_ignored_and_amdsmi_is_needed():
+def test_without_the_patch_masks_are_ignored():
     assert found(Host(GPUS, current=1), {ROCR: "1"}, ["visible-gpu"])["arch"] == "gfx1103"
-    assert found(Host(GPUS, amdsmi="no handles"), without=["visible-gpu"]) is None

@@ -20,8 +20,8 @@ def backends(package):
     return [current_platform.get_vit_attn_backend(64, dtype).name for dtype in (torch.float16, torch.float32)]
 
 
-def chosen(target, package, without=()):
-    return rocm_platform.run(source.patched(GPUS, without), target, backends, package)
+def chosen(target, package):
+    return rocm_platform.run(source.patched(GPUS), target, backends, package)
 
 
 @pytest.mark.parametrize(
@@ -30,8 +30,3 @@ def chosen(target, package, without=()):
 def test_towers_use_flash_attention_exactly_where_it_imports(target):
     assert chosen(target, flash_attn.patched()) == ["FLASH_ATTN", "TORCH_SDPA"]
     assert chosen(target, flash_attn.patched(["1-triton-by-default"])) == ["TORCH_SDPA", "TORCH_SDPA"]
-
-
-@pytest.mark.parametrize("target", ["gfx906", "gfx1030"])
-def test_without_the_patch_they_do_not(target):
-    assert chosen(target, flash_attn.patched(), ["vision-flash-attention"])[0] == "TORCH_SDPA"

@@ -1,6 +1,5 @@
 """What vLLM's `unified_attention` and its TRITON_MLA backend try first."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,37 +8,46 @@ from torch import Tensor
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 
-# The arguments that the kernels lack. Each leaves the call to vLLM, unless it is None.
-LACKED = ("alibi_slopes", "output_scale", "qq_bias", "rswa_prefix_lens")
 
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    *,
+    cu_seqlens_q: Tensor,
+    max_seqlen_q: int,
+    seqused_k: Tensor,
+    block_table: Tensor,
+    softmax_scale: float,
+    window_size: tuple[int, int],
+    softcap: float,
+    sinks: Tensor | None,
+    mm_prefix_range: Tensor | None,
+    mm_prefix_clamp_sliding_window: bool,
+) -> bool:
+    """Whether our kernels have filled the output. The arguments are those of vLLM's `unified_attention`.
 
-def attend(call: Mapping[str, Any]) -> bool:
-    """Whether our kernels have filled the output. `call` has each argument by its name."""
-    if (
-        not is_on(choice.ATTENTION)
-        or call["causal"] is not True
-        or any(call[name] is not None for name in LACKED)
-        or call["kv_quant_mode"]
-        or call["chunk_lookback"] > -1
-        or call["use_td"]
-    ):
+    The patch calls this only for causal attention with none of the arguments that the kernels lack.
+    """
+    if not is_on(choice.ATTENTION):
         return False
     from vllm_gfx_kernels.attention import launch  # Gluon takes a while to import.
 
     step = launch.Step(
-        *(call["q"], call["k"], call["v"], call["out"]),
-        starts=call["cu_seqlens_q"],
-        lengths=call["seqused_k"],
-        tables=call["block_table"],
-        scale=call["softmax_scale"],
-        window=max(call["window_size"][0] + 1, 0),
-        soft_cap=max(float(call["softcap"]), 0.0),
-        sinks=call["sinks"],
-        pictures=call["mm_prefix_range"],
-        window_cuts_pictures=call["mm_prefix_clamp_sliding_window"],
+        *(q, k, v, out),
+        starts=cu_seqlens_q,
+        lengths=seqused_k,
+        tables=block_table,
+        scale=softmax_scale,
+        window=max(window_size[0] + 1, 0),
+        soft_cap=max(float(softcap), 0.0),
+        sinks=sinks,
+        pictures=mm_prefix_range,
+        window_cuts_pictures=mm_prefix_clamp_sliding_window,
     )
     if step.is_supported:
-        launch.attend(step, int(call["max_seqlen_q"]))  # Chunked attention gives NumPy's.
+        launch.attend(step, int(max_seqlen_q))  # Chunked attention gives NumPy's.
     return step.is_supported
 
 

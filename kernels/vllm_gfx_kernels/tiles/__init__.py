@@ -86,6 +86,12 @@ MAMBA: Settings = {
     "_bmm_chunk_fwd_kernel": (BLOCKS, {**PRODUCT}),
     "_chunk_scan_fwd_kernel": (BLOCKS, {**PRODUCT}),
 }
+# Arguments that a kernel's launcher sets, and that we replace.
+LAUNCHER_SETTINGS = {
+    "recompute_w_u_fwd_kernel": {chip: {"BK": 32, "BV": 32} for chip in (WIDE, NARROW, GFX11, GFX12)},
+    # Above 128, the kernel takes a slice of the state at a time, and not all of it.
+    "_chunk_scan_fwd_kernel": {chip: {"BLOCK_SIZE_DSTATE": 256} for chip in (WIDE, NARROW)},
+}
 
 
 def kind_of(gpu: Target) -> str:

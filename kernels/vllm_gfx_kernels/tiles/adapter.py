@@ -1,32 +1,49 @@
-"""What the patches ask for the GPU that the engine is on."""
+"""What the patches and the platform ask for the GPU that the engine is on."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import pkgutil
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import TypeVar
 
 import triton
 from torch import Tensor
+from vllm.triton_utils.dispatcher import register_kernels
 
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import gpu, is_on
 from vllm_gfx_kernels.tiles import (
     CDNA,
-    DELTA_NET,
     EXPERTS,
     GFX11,
     GFX12,
-    MAMBA,
     MOST_SUMS_OF_A_WAVE,
-    NARROW,
     ROCM_ATTN,
     ROCM_ATTN_ON_EARLY_CDNA,
     TIMED_UPSTREAM,
     TRITON_ATTN,
     WIDE,
     Tile,
+    fixed,
     kind_of,
 )
 
 T = TypeVar("T")
+FLA, SSD = "vllm.third_party.flash_linear_attention.ops", "vllm.model_executor.layers.mamba.ops"
+AUTOTUNED = {
+    "chunk_local_cumsum_scalar_kernel": f"{FLA}.cumsum",
+    "chunk_scaled_dot_kkt_fwd_kernel": f"{FLA}.chunk_scaled_dot_kkt",
+    "merge_16x16_to_64x64_inverse_kernel": f"{FLA}.solve_tril",
+    "recompute_w_u_fwd_kernel": f"{FLA}.wy_fast",
+    "chunk_gated_delta_rule_fwd_kernel_h_blockdim64": f"{FLA}.chunk_delta_h",
+    "chunk_fwd_kernel_o": f"{FLA}.chunk_o",
+    "_chunk_cumsum_fwd_kernel": f"{SSD}.ssd_chunk_state",
+    "_chunk_state_fwd_kernel": f"{SSD}.ssd_chunk_state",
+    "_state_passing_fwd_kernel": f"{SSD}.ssd_state_passing",
+    "_bmm_chunk_fwd_kernel": f"{SSD}.ssd_bmm",
+    "_chunk_scan_fwd_kernel": f"{SSD}.ssd_chunk_scan",
+}
+"""The module of each kernel whose autotuning we replace."""
 
 
 def kind() -> str:
@@ -81,27 +98,13 @@ def experts(config: dict[str, int]) -> dict[str, int]:
     return {name: min(value, limits.get(name, value)) for name, value in config.items()}
 
 
-def autotune(*, configs: list[Any], key: list[str], **others: Any) -> Callable[[Any], Any]:
-    """In place of `triton.autotune`, which compiles and times every configuration at the first start."""
-
-    def decorate(kernel: Any) -> Any:
-        names, by_chip = (DELTA_NET | MAMBA)[kernel.__name__]
-        if (chip := kind()) not in by_chip:
-            return triton.autotune(configs=configs, key=key, **others)(kernel)
-        *sizes, waves = by_chip[chip]
-        # A second stage holds the next operands in registers, which CDNA can spare.
-        stages = 2 if chip == CDNA else 1
-        fixed = triton.Config(dict(zip(names, sizes, strict=True)), num_warps=waves, num_stages=stages)
-        return triton.autotune([fixed], key)(kernel)
-
-    return decorate
-
-
-def delta_net_block(stock: int) -> int:
-    """For recompute_w_u_fwd_kernel, whose launcher sets it."""
-    return stock if kind() in ("", CDNA) else 32
-
-
-def mamba_state_block(stock: int) -> int:
-    """Above 128, _chunk_scan_fwd_kernel takes a slice of the state at a time, and not all of it."""
-    return 256 if kind() in (WIDE, NARROW) else stock
+@cache
+def replace_autotuning() -> None:
+    """vLLM would compile and time about 100 variants for a delta net, and 60 for Mamba 2, at the first start."""
+    overrides = {
+        f"{module}.{name}": fixed.kernel(pkgutil.resolve_name(f"{module}:{name}"), name, kind())
+        for name, module in AUTOTUNED.items()
+        if fixed.has_settings(name, kind())
+    }
+    with warnings.catch_warnings(action="ignore"):  # vLLM looks into every object, even deprecated ones.
+        register_kernels(overrides)

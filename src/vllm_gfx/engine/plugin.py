@@ -1,13 +1,29 @@
-"""Our entry in `vllm.general_plugins`, which vLLM calls in each of its processes."""
+"""Our entries in `vllm.platform_plugins` and `vllm.general_plugins`, which vLLM calls in each of its processes."""
 
 import contextlib
+import importlib.util
 import logging
 from typing import Any
 
 from vllm_gfx import redaction
+from vllm_gfx_hardware import this_process
 
 NAME = "vllm_gfx"
-"""Of the plugin, and of its media connector."""
+"""Of both plugins, and of our media connector."""
+
+
+def platform() -> str | None:
+    """Our platform, on an AMD GPU. A vLLM that has only the tool beside it, and not our kernels, keeps its own."""
+    if not importlib.util.find_spec("vllm_gfx_kernels"):
+        return None
+    import torch
+    from vllm.platforms import rocm_platform_plugin
+
+    if not rocm_platform_plugin():  # amdsmi is missing, or lists nothing. The kernel driver may know better.
+        if not (torch.version.hip and this_process.gpus()):
+            return None
+        torch.cuda._device_count_amdsmi = this_process.count  # Or torch would count no GPU either.
+    return "vllm_gfx.engine.platform.GfxPlatform"
 
 
 def redact_log() -> None:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from vllm_gfx_card import mamba, paged, reference
-from vllm_gfx_card.quantized_models import vllm
+from vllm_gfx_card.quantized_models import register_overrides, vllm
 from vllm_gfx_hardware import choice
 
 TUNED = choice.TILES
@@ -14,6 +14,7 @@ KEY_HEADS, VALUE_HEADS, SIZE, CHUNK = 16, 48, 128, 64
 
 
 def delta_net(tokens: int, device: str) -> Callable[[], object]:
+    register_overrides()
     q, k = torch.nn.functional.normalize(
         reference.normal(2, 1, tokens, KEY_HEADS, SIZE, seed=0), dim=-1
     ).half()

@@ -13,7 +13,6 @@ from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.fused_moe.activation import MoEActivation
 from vllm.model_executor.layers.fused_moe.prepare_finalize.no_dp_ep import MoEPrepareAndFinalizeNoDPEPModular
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
-from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 from vllm.model_executor.layers.fused_moe.runner.shared_experts import SharedExpertsOrder
 
 from vllm_gfx_hardware import choice
@@ -34,10 +33,8 @@ SHARED_EXPERT = "vllm.model_executor.models.qwen3_moe", "Qwen3MoeMLP"
 
 def is_plain(runner: Any) -> bool:
     """Whether a step is the gate, the router and then the experts, with no tokens sent to another GPU."""
-    return (
-        type(runner) is MoERunner
-        and type(runner.routed_experts).forward_modular is RoutedExperts.forward_modular
-        and not (runner._fse_fuse_gate or runner.do_naive_dispatch_combine or runner.moe_config.pcp_size > 1)
+    return type(runner.routed_experts).forward_modular is RoutedExperts.forward_modular and not (
+        runner._fse_fuse_gate or runner.do_naive_dispatch_combine or runner.moe_config.pcp_size > 1
     )
 
 
