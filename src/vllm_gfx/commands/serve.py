@@ -11,13 +11,16 @@ from vllm_gfx.findings import Finding
 from vllm_gfx.launch import (
     build,
     checkpoint,
+    download,
     exposure,
     host,
     listener,
     model,
+    offline,
     options,
     overrides,
     report,
+    repository,
     request,
 )
 from vllm_gfx.launch.findings import has_error
@@ -117,7 +120,7 @@ def command(
     """
     asked = request.parse(words, os.environ)
     place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
-    machine = host.read(sysroot)
+    machine, find = host.read(sysroot), repository.finder(asked, os.environ)
     made = plan(machine, build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
     if sysroot == Path("/") or not dry_run:
         if address := listener.address(asked):
@@ -127,8 +130,8 @@ def command(
     if not dry_run:
         made = made.noting(*program_findings(made))
     if not has_error(made.findings):
-        files = None if skip_model_check else checkpoint.read(asked, os.environ)
-        made = model.fitted(made, machine, files, os.environ)
+        files = None if skip_model_check else checkpoint.read(asked, find)
+        made = offline.from_cache(model.fitted(made, machine, files, os.environ), find)
 
     if as_json:
         report.show_json(report.plan_json(made))
@@ -137,4 +140,5 @@ def command(
     if has_error(made.findings):
         sys.exit(1)
     if not dry_run:
+        download.prepare(asked, find)
         start(made, place, probe_timeout if probe else None)

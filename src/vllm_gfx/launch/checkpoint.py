@@ -4,35 +4,29 @@ import fnmatch
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import gguf, repository
 from vllm_gfx.launch.gguf import Gguf
-from vllm_gfx.launch.repository import HUB_NAME, Repository, Unavailable
+from vllm_gfx.launch.repository import HUB_NAME, NOT_WEIGHTS, Finder, Repository, Unavailable
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models.config import Config, section
 
 MISTRAL_WEIGHTS = "consolidated*.safetensors"
 MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
-NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
 MIB = 2**20
 LONGEST_TEMPLATE = MIB
 MOST_BYTES = {
     "*config.json": 16 * MIB,
     "params.json": 16 * MIB,
     "chat_template.*": LONGEST_TEMPLATE,
-    "*.index.json": 64 * MIB,
+    "*.index.json": repository.MOST_INDEX_BYTES,
     "tokenizer.*": 256 * MIB,
     "tekken.json": 256 * MIB,
 }
 """The files that we or vLLM read whole."""
-Finder = Callable[[str, str | None], Repository]
-"""Gives the files of a name and a revision."""
 
 
 @dataclass(frozen=True)
@@ -173,20 +167,7 @@ def of_gguf(request: Request, find: Finder) -> Checkpoint:
         return replace(known, problem=f"the settings in {name} cannot be read: {reason}")
 
 
-def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
-    @cache
-    def find(name: str, revision: str | None) -> Repository:
-        if os.path.isdir(name):
-            return bounded(repository.folder(Path(name)))
-        if os.path.exists(name):
-            raise Unavailable("it is a file, and vLLM needs the folder that holds it")
-        if not re.fullmatch(HUB_NAME, name) or environ.get("VLLM_USE_MODELSCOPE", "").lower() in (
-            "1",
-            "true",
-        ):
-            raise Unavailable("it is neither a folder nor a name on the Hugging Face Hub")
-        return bounded(repository.on_hub(name, revision, request.text("--hf-token")))
-
+def gather(request: Request, find: Finder) -> Checkpoint:
     if gguf.is_named(request.model):
         return of_gguf(request, find)
     files = find(request.model, request.text("--revision"))
@@ -199,9 +180,9 @@ def gather(request: Request, environ: Mapping[str, str]) -> Checkpoint:
     return with_settings(known, request.model, request, find)
 
 
-def read(request: Request, environ: Mapping[str, str]) -> Checkpoint:
+def read(request: Request, find: Finder) -> Checkpoint:
     try:
-        return gather(request, environ)
+        return gather(request, lambda name, revision: bounded(find(name, revision)))
     except TooLarge as reason:
         fix = "# download it again, or pass --skip-model-check if that size is right"
         return Checkpoint(error=Finding("model-file-too-large", "error", str(reason), fix))

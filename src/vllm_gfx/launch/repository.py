@@ -1,14 +1,28 @@
-"""A model's files, in a folder or on the Hugging Face Hub. huggingface_hub alone deals with the Hub and its cache."""
+"""A model's files, in a folder or on the Hugging Face Hub. huggingface_hub alone talks to the Hub."""
 
+import fnmatch
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-HUB_SECONDS = 3
+from vllm_gfx.launch import hub_cache
+from vllm_gfx.launch.request import Request
+
+CACHED_SECONDS, HUB_SECONDS = 3, 10
+"""How long the Hub has to answer, with and without a snapshot to fall back on."""
 HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
+SETTINGS = ("config.json", "params.json")
+NEEDED = re.compile(r"(\w+_)?config\.json|tokenizer\.json|tekken\.json|chat_template\.\w+|modules\.json")
+"""The small files without which a model fails or answers differently, if its repository has them."""
+INDEX = "model.safetensors.index.json"
+MOST_INDEX_BYTES = 64 << 20
+NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
 
 
 class Unavailable(Exception):
@@ -22,6 +36,12 @@ class Repository:
     fetch: Callable[[str], Path]
     original: str | None = None
     """The one model that its card says it was made from."""
+    outage: str = ""
+    """Why these are the cache's files, and not the Hub's."""
+
+
+Finder = Callable[[str, str | None], Repository]
+"""Gives the files of a name and a revision."""
 
 
 def folder(path: Path) -> Repository:
@@ -37,19 +57,25 @@ def asking() -> Iterator[None]:
         yield
     except Exception as error:
         if status := getattr(getattr(error, "response", None), "status_code", None):
-            hint = "; check the name, and HF_TOKEN if it is gated" if status < 500 else ""
+            hint = "; check the name, and HF_TOKEN if it is gated" if status in (401, 403, 404) else ""
             raise Unavailable(f"the Hub answered {status}{hint}") from None
         raise Unavailable(f"the Hub could not be asked ({type(error).__name__})") from None
 
 
-def listed(name: str, revision: str | None, token: str | None) -> Repository:
+def original(card: Any) -> str | None:
+    base = card and card.get("base_model")
+    base = base[0] if isinstance(base, list) and len(base) == 1 else base
+    return base if isinstance(base, str) and re.fullmatch(HUB_NAME, base) else None
+
+
+def listed(name: str, revision: str | None, token: str | None, seconds: float) -> Repository:
     """Files are fetched by commit, which leaves the cache's branches on the snapshots that have the weights."""
     from huggingface_hub import HfApi
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     hub = HfApi(token=token)
     with asking():
-        info = hub.model_info(name, revision=revision, files_metadata=True, timeout=HUB_SECONDS)
+        info = hub.model_info(name, revision=revision, files_metadata=True, timeout=seconds)
         sizes = {file.rfilename: file.size for file in info.siblings or ()}
         if None in sizes.values():  # Some mirrors give sizes only here.
             tree = hub.list_repo_tree(name, revision=info.sha, recursive=True)
@@ -59,25 +85,85 @@ def listed(name: str, revision: str | None, token: str | None) -> Repository:
         with asking(), disable_progress_bars():
             return Path(hub.hf_hub_download(name, file, revision=info.sha))
 
-    base = info.card_data and info.card_data.get("base_model")
-    base = base[0] if isinstance(base, list) and len(base) == 1 else base
-    return Repository(sizes, fetch, base if isinstance(base, str) and re.fullmatch(HUB_NAME, base) else None)
+    if "README.md" in sizes and fnmatch.filter(sizes, "*.gguf"):
+        with suppress(Unavailable):
+            fetch("README.md")  # It names the tokenizer, which a later start without the Hub must know too.
+    return Repository(sizes, fetch, original(info.card_data))
 
 
-def on_hub(name: str, revision: str | None, token: str | None) -> Repository:
-    """As vLLM will find it: on the Hub where that answers, and otherwise in the cache."""
+def weight_files(files: Repository, gguf: str = "") -> list[str]:
+    """Those that vLLM's loader takes, present or not. `gguf` is a part of their names, such as Q4_K_M."""
+    if gguf:
+        return [name for name in fnmatch.filter(files.sizes, "*.gguf") if gguf.lower() in name.lower()]
+    top = [name for name in files.sizes if "/" not in name and name not in NOT_WEIGHTS]
+    mistrals = fnmatch.filter(top, "consolidated*.safetensors")
+    if 0 < (files.sizes.get(INDEX) or 0) <= MOST_INDEX_BYTES and not mistrals:
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            return sorted(set(json.loads(files.fetch(INDEX).read_bytes())["weight_map"].values()))
+    found = (fnmatch.filter(top, pattern) for pattern in ("*.safetensors", "*.bin", "*.pt"))
+    return mistrals or next(filter(None, found), [])
+
+
+def is_whole(snapshot: Repository, gguf: str = "") -> bool:
+    """Whether it has every part of the weights, and the small files that go with them."""
+    names = weight_files(snapshot, gguf)
+    parts = max((int(n) for name in names for n in re.findall(r"-of-(\d+)\.", name)), default=1)
+    small = [] if gguf else filter(NEEDED.fullmatch, hub_cache.listed_files(snapshot.fetch("")))
+    return len(names) >= parts and all(name in snapshot.sizes for name in (*names, *small))
+
+
+def cached(name: str, revision: str | None, request: Request) -> Repository | None:
+    """The newest snapshot that is whole. Failing that, one with the settings, which is all that a tokenizer needs."""
+    gguf = request.model[len(name) + 1 :] if request.model.startswith((f"{name}:", f"{name}/")) else ""
+
+    def completeness(files: Repository) -> tuple[bool, ...]:
+        has_settings = any(file in files.sizes for file in SETTINGS)
+        return is_whole(files, gguf), has_settings, bool(fnmatch.filter(files.sizes, "tokenizer*"))
+
+    roots = hub_cache.roots(request.text("--download-dir"))
+    found = [folder(path) for root in roots for path in hub_cache.snapshots(root, name, revision)]
+    best = max(found, key=completeness, default=None)
+    if best is None or not any(completeness(best)[:2]):
+        return None
+    if gguf and "README.md" in best.sizes:
+        from huggingface_hub import metadata_load
+
+        with suppress(Unavailable), asking():
+            return replace(best, original=original(metadata_load(best.fetch("README.md"))))
+    return best
+
+
+def on_hub(name: str, revision: str | None, request: Request) -> Repository:
+    """On the Hub where that answers, and otherwise in the cache."""
     from huggingface_hub import constants
 
-    failure = Unavailable("we are offline, and it is not in the cache")
-    if not constants.HF_HUB_OFFLINE:
-        try:
-            return listed(name, revision, token)
-        except Unavailable as error:
-            failure = error
-    from huggingface_hub import try_to_load_from_cache
+    snapshot = cached(name, revision, request)
+    try:
+        if constants.HF_HUB_OFFLINE:
+            raise Unavailable("we are offline" if snapshot else "we are offline, and it is not in the cache")
+        seconds = CACHED_SECONDS if snapshot else HUB_SECONDS
+        files = listed(name, revision, request.text("--hf-token"), seconds)
+        if snapshot and 0 < (files.sizes.get(SETTINGS[0]) or 0) <= MOST_INDEX_BYTES:
+            files.fetch(SETTINGS[0])  # The Hub limits downloads apart from listings.
+        return files
+    except Unavailable as reason:
+        if snapshot is None:
+            raise
+        return replace(snapshot, outage=str(reason))
 
-    for file in ("config.json", "params.json"):
-        with asking():
-            if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
-                return folder(Path(cached).parent)
-    raise failure
+
+def finder(request: Request, environ: Mapping[str, str]) -> Finder:
+    """It remembers what it found, so that all of a plan is about the same files."""
+
+    @cache
+    def find(name: str, revision: str | None) -> Repository:
+        if os.path.isdir(name):
+            return folder(Path(name))
+        if os.path.exists(name):
+            raise Unavailable("it is a file, and vLLM needs the folder that holds it")
+        uses_modelscope = environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
+        if uses_modelscope or not re.fullmatch(HUB_NAME, name):
+            raise Unavailable("it is neither a folder nor a name on the Hugging Face Hub")
+        return on_hub(name, revision, request)
+
+    return find

@@ -23,16 +23,23 @@ TRIALS: dict[Kind, Callable[[Client], Awaitable[object]]] = {
 }
 
 
-async def discover(client: Client) -> Kind:
+async def discover(client: Client, needs_chat: bool = True) -> Kind:
+    """Without `needs_chat`, a completion will do where the chat template refuses a bare greeting."""
+    excused: Refused | None = None
     for kind, trial in TRIALS.items():
         try:
             await trial(client)
         except Refused as refusal:
-            if refusal.status not in NO_SUCH_ROUTE and "must provide a chat template" not in str(refusal):
+            is_absent = refusal.status in NO_SUCH_ROUTE or "must provide a chat template" in str(refusal)
+            is_excused = kind == "chats" and not needs_chat and refusal.status not in BUSY
+            if not (is_absent or is_excused):
                 raise
+            excused = excused if is_absent else refusal
         else:
             return kind
-    raise Failure(f"{client.model} is listed, but there is no route for text, speech or embeddings")
+    raise excused or Failure(
+        f"{client.model} is listed, but there is no route for text, speech or embeddings"
+    )
 
 
 async def patiently(
@@ -42,16 +49,20 @@ async def patiently(
     *,
     if_away: bool = False,
     spent: float = 0,
+    progress: Callable[[], object] = lambda: None,
 ) -> T:
     """Tries again while a proxy or the server says to wait, and tells `say` of each new reason.
 
     With `if_away` it also waits for something to listen. The limit bounds the whole wait, of which
-    `spent` seconds are over.
+    `spent` seconds are over. It starts again whenever `progress` gives a new value.
     """
     reasons: list[str] = []
+    seen = progress()
     try:
-        async with asyncio.timeout(limit - spent):
+        async with asyncio.timeout(limit - spent) as deadline:
             while True:
+                if seen != (seen := progress()):
+                    deadline.reschedule(asyncio.get_running_loop().time() + limit)
                 try:
                     return await attempt()
                 except (Away, Refused) as failure:

@@ -1,4 +1,4 @@
-"""The launcher against a made-up Hub on loopback. Each start is a process: the library reads its variables once."""
+"""The launcher against a mock Hub on loopback. Each start is a process: the library reads its variables once."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ CONFIG = json.dumps({"model_type": "qwen3"}).encode()
 SIZES = {"config.json": len(CONFIG), "model.safetensors": 40 * GIB, "up-Q4_K_M.gguf": 11 * GIB}
 
 
-class MadeUpHub(BaseHTTPRequestHandler):
+class MockHub(BaseHTTPRequestHandler):
     def do_GET(self):
         if "/made/" in self.path:
             self.server.asked.append((self.path, self.headers["Authorization"]))
@@ -29,7 +29,8 @@ class MadeUpHub(BaseHTTPRequestHandler):
             files = [{"rfilename": name, "size": None if is_mirror else size} for name, size in SIZES.items()]
             body = {"id": "made/up", "sha": NEW, "siblings": files, "cardData": {"base_model": ["made/base"]}}
         content = json.dumps(body).encode() if self.path.startswith("/api/") else CONFIG
-        self.send_response(404 if "unknown" in self.path else 200)
+        is_limited = self.server.limited and self.server.limited in self.path
+        self.send_response(404 if "unknown" in self.path else 429 if is_limited else 200)
         self.send_header("X-Repo-Commit", NEW)
         self.send_header("ETag", hashlib.sha1(content).hexdigest())
         self.send_header("Content-Length", str(len(content)))
@@ -42,8 +43,8 @@ class MadeUpHub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub():
-    with ThreadingHTTPServer(("127.0.0.1", 0), MadeUpHub) as server:
-        server.asked = []
+    with ThreadingHTTPServer(("127.0.0.1", 0), MockHub) as server:
+        server.asked, server.limited = [], None
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -116,3 +117,11 @@ def test_a_gguf_repositorys_card_names_the_tokenizer(plan):
     made = plan("made/up:Q4_K_M")
     assert (made["fit"]["weights_bytes"], made["fit"]["family"]) == (11 * GIB, "Qwen3")
     assert made["argv"][made["argv"].index("--tokenizer") + 1] == "made/base"
+
+
+def test_a_cached_model_starts_while_the_hub_answers_429(plan, hub, cached, tmp_path):
+    assert plan("made/up", "--skip-model-check")["argv"][2] == "made/up"
+    hub.limited = "/"
+    made = plan("made/up")
+    assert made["argv"][2] == str(tmp_path / f"huggingface/hub/models--made--up/snapshots/{OLD}")
+    assert made["model"] == "made/up" and "answered 429" in made["findings"][-1]["message"]

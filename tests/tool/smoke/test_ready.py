@@ -38,12 +38,43 @@ def test_it_has_the_model_do_its_work_with_the_key(routed, route, answer, kind):
 
 
 @pytest.mark.parametrize(
-    ("fault", "status", "message"),
-    [(None, 0, "it chats\n"), ("tools", 0, "calls tools"), ("tools-off-schema", 1, "the tool's schema")],
+    ("fault", "message"),
+    [(None, "it chats\n"), ("tools", "calls tools"), ("tools-off-schema", "Warning: a tool call went wrong")],
 )
-def test_it_has_a_chat_model_call_a_tool_where_tools_are_on(serve, fault, status, message):
+def test_a_tool_call_is_tried_and_only_reported(serve, fault, message):
     outcome = ready("--url", serve(fault))
-    assert (outcome.exit_code, message in outcome.output) == (status, True)
+    assert (outcome.exit_code, message in outcome.output) == (0, True)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_template_that_refuses_a_greeting_is_no_failure_if_the_model_completes_text(routed, status):
+    routed.routes["/v1/chat/completions"] = lambda *_: (status, "A system message is required")
+    assert (
+        "system message is required" in (outcome := ready("--url", routed.url)).output and outcome.exit_code
+    )
+    routed.routes["/v1/completions"] = lambda *_: TEXT
+    assert ready("--url", routed.url).exit_code == 0
+
+
+def test_an_engine_that_dies_of_the_tool_call_is_not_ready(routed):
+    answers = iter([TEXT])
+    routed.routes["/v1/chat/completions"] = lambda *_: next(answers, (500, "EngineDeadError"))
+    assert ready("--url", routed.url).exit_code == 1
+
+
+@pytest.mark.parametrize(("growth", "status"), [(1 << 16, 0), (0, 1)])
+def test_the_time_limit_spares_only_a_download_that_moves(routed, tmp_path, monkeypatch, growth, status):
+    monkeypatch.setattr(kinds, "POLL_SECONDS", 0.1)
+    (blobs := tmp_path / "models--mock--model/blobs").mkdir(parents=True)
+    answers = iter([(503, "")] * 25)
+
+    def download(*_):
+        with (blobs / "etag.0123abcd.incomplete").open("ab") as file:
+            file.write(b"x" * growth)
+        return next(answers, TEXT)
+
+    routed.routes["/v1/completions"] = download
+    assert ready("--url", routed.url, "--timeout", 2, "--download-dir", tmp_path).exit_code == status
 
 
 @pytest.mark.parametrize(
