@@ -9,36 +9,20 @@ import importlib
 import json
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
 from dev.audit.rocm_modules import STAND_IN
 from dev.audit.shapes import MODELS
-from dev.fake_gpu import rocm_platform, triton_dry_run, triton_offline
+from dev.fake_gpu import batches
+from dev.setup import engine
+from dev.setup.wheels import SITE_PACKAGES
+from vllm_gfx.trial.fake_gpu.gpu import FakeGpu
+from vllm_gfx.trial.fake_gpu.operators import has_kernel
 
 STEPS = ([(64, 1)], [(64, 1), (0, 127)])
-
-
-class Registered:
-    """One of torch's namespaces, whose operators do nothing but must exist and have a kernel for the GPU."""
-
-    def __init__(self, real: Any, idle: Any, called: set[str]) -> None:
-        self._real, self._idle, self._called = real, idle, called
-
-    def __getattr__(self, name: str) -> Callable[..., object]:
-        operator = getattr(self._real, name)._qualified_op_name
-
-        def call(*arguments: object, **options: object) -> object:
-            if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator, "CUDA"):
-                raise NotImplementedError(f"{operator} is declared, and has no kernel for the GPU")
-            self._called.add(operator)
-            return getattr(self._idle, name)(*arguments, **options)
-
-        return call
 
 
 def load_modules(folder: Path) -> list[str]:
@@ -57,38 +41,38 @@ def compiler_passes() -> None:
     importlib.import_module("vllm.compilation.passes.pass_manager")
 
 
-def run_model(config: dict[str, Any]) -> None:
-    no_launch = mock.patch(
-        "triton.runtime.jit.KernelInterface.__getitem__"
-    )  # The Triton audit compiles these.
-    with no_launch, triton_dry_run.load(config) as model:
+class Built(FakeGpu):
+    """The trial's GPU as a real build has it, with the operators that its own modules register."""
+
+    def __init__(self, target: str, folder: Path) -> None:
+        super().__init__(target)
+        self.folder = folder
+
+    def install_kernels(self) -> None:
+        super().install_kernels()
+        self.modules = load_modules(self.folder)
+
+
+def run_model(gpu: FakeGpu, config: dict[str, Any]) -> None:
+    with batches.load(gpu, config) as model:
         for step in STEPS:
-            model.step([triton_dry_run.Request(*request) for request in step])
-
-
-def has_kernel(operator: str) -> bool:
-    keys = ("CUDA", "CPU")  # Some take only tensors of the host's.
-    return any(torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator, key) for key in keys)
+            model.step([batches.Request(*request) for request in step])
 
 
 def main(target: str, folder: Path) -> dict[str, list[str]]:
-    rocm_platform.pretend(folder, target)
-    triton_offline.install(target)
-    modules = load_modules(folder)
+    sys.path.insert(0, str(folder))
+    sys.path.append(str(engine.media() / SITE_PACKAGES))
+    gpu = Built(target, folder).take_over()
     compiler_passes()
-    real = {name: getattr(torch.ops, name) for name in triton_dry_run.HIP_NAMESPACES}
-    triton_dry_run.prepare_process()
-    called: set[str] = set()
-    for name, namespace in real.items():
-        setattr(torch.ops, name, Registered(namespace, getattr(torch.ops, name), called))
     failures = []
     for name, config in MODELS.items():
         try:
-            run_model(config)
+            run_model(gpu, config)
         except Exception:
             failures.append(f"{name}: {traceback.format_exc()}")
     usable = [name for name in torch._C._dispatch_get_all_op_names() if name[0] == "_" and has_kernel(name)]
-    return {"modules": modules, "usable": usable, "called": sorted(called), "failures": failures}
+    called = sorted(name for name in gpu.tensors.operators if name[0] == "_")
+    return {"modules": gpu.modules, "usable": usable, "called": called, "failures": failures}
 
 
 if __name__ == "__main__":

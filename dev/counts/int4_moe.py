@@ -11,8 +11,8 @@ import torch
 from dev.counts import int4_launches, table
 from dev.counts.figures import Figures, Row
 from dev.fake_gpu import rocm_platform, triton_offline
+from dev.fake_gpu.in_torch import moe_align_block_size
 from dev.setup import source
-from dev.whole_model.operators import moe_align_block_size
 from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_kernels.quantized.mixture import Activation
 

@@ -9,7 +9,7 @@ from dev.setup.workspace import digest, run, step
 from vllm_gfx_kernels import build
 
 STAND_INS = Path(__file__).with_name("host")
-NVIDIA_HEADERS = Path(__file__).parents[1] / "nvidia/include"
+NVIDIA_HEADERS = Path(__file__).with_name("nvidia") / "include"
 
 
 def made(kind: str, kernel: str, command: Sequence[str], name: str, *inputs: Path) -> Path:

@@ -13,13 +13,12 @@ import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from dev.setup.workspace import CACHE
-from vllm_gfx_hardware import targets
+from vllm_gfx.trial.fake_gpu import triton_driver
 
-MAX_WORKGROUP_SIZE = 1024
 # Triton ends every kernel's parameters with these pointers, which are null unless it asks for scratch.
 SCRATCH_POINTERS = ("global_scratch", "profile_scratch")
 
@@ -91,75 +90,10 @@ class _Launcher:
             listener(launch)
 
 
-class _Driver:
-    """The part of Triton's HIP driver, and of its `utils`, that compiling and launching use."""
-
-    launcher_cls = _Launcher
-
-    def __init__(self, target: targets.Target) -> None:
-        self.target = target
-        self.utils = self
-
-    def is_active(self) -> bool:
-        return True
-
-    def get_current_target(self) -> Any:
-        compiler = importlib.import_module("triton.backends.compiler")
-        return compiler.GPUTarget("hip", self.target.name, self.target.wave)
-
-    def get_current_device(self) -> int:
-        """Triton keeps kernels and limits by device, so each target is a device of its own."""
-        return list(targets.table()).index(self.target.name)
-
-    def get_current_stream(self, _device: int) -> int:
-        return 0
-
-    def get_device_properties(self, _device: int) -> dict[str, Any]:
-        return {
-            "arch": self.target.name,
-            "warpSize": self.target.wave,
-            "max_shared_mem": self.target.lds_bytes,
-        }
-
-    def load_binary(self, _name: str, code_object: bytes, _lds: int, _device: int) -> tuple[Any, ...]:
-        """No module; the code object as the function's handle, which Triton hands on to the launcher."""
-        return None, code_object, 0, 0, MAX_WORKGROUP_SIZE
-
-
-def _run_first_that_fits(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    """Autotuning with nothing to time. Like Triton's own, it passes over unusable configurations."""
-    unusable = (
-        importlib.import_module("triton.runtime.errors").OutOfResources,
-        importlib.import_module("triton.compiler.errors").CompileTimeAssertionFailure,
-    )
-    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    *others, last = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
-
-    def run(config: Any) -> Any:
-        tuner.best_config = config
-        if config.pre_hook:
-            config.pre_hook({**tuner.nargs, **kwargs, **config.all_kwargs()})
-        return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
-
-    for config in others:
-        try:
-            return run(config)
-        except unusable:
-            continue
-    return run(last)
-
-
 def install(target: str) -> None:
     """Make this process's Triton compile for `target`. A later call switches to another."""
     os.environ["TRITON_CACHE_DIR"] = str(CACHE / "triton")
-    driver = _Driver(targets.table()[target])
-    backends = importlib.import_module("triton.backends").backends
-    amd = replace(backends["amd"], driver=driver)
-    backends.clear()
-    backends["amd"] = amd
-    runtime = importlib.import_module("triton.runtime")
-    runtime.driver.set_active(driver)
-    runtime.Autotuner.run = _run_first_that_fits
+    triton_driver.install(target, _Launcher)
 
 
 @contextmanager

@@ -70,7 +70,8 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     import transformers
     from tqdm import tqdm
 
-    from dev.whole_model import checkpoints, comparison, engine, gguf_files
+    from dev.fake_gpu import interpreted
+    from dev.whole_model import checkpoints, comparison, gguf_files
 
     began = time.monotonic()
     try:
@@ -90,17 +91,17 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     if length > limit:
         raise Failure(f"the prompt and the answer take {length} tokens, and the model holds {limit}")
 
-    tally = engine.Tally()
+    tally = interpreted.Tally()
     with (
         tqdm(
             desc="starting", unit=" launches", mininterval=1 if sys.stderr.isatty() else PROGRESS_SECONDS
         ) as bar,
-        engine.start(model, call.target, length, tally, bar.update, call.model) as llm,
+        interpreted.start(model, call.target, length, tally, bar.update, call.model) as llm,
     ):
         tally.clear()
         bar.reset()
         bar.set_description("answering")
-        result = engine.answer(llm, prompt, call.max_tokens, LIKELIEST)
+        result = interpreted.answer(llm, prompt, call.max_tokens, LIKELIEST)
     errors = comparison.compare(expected, [result])
     return {
         "text": tokenizer.decode(result.outputs[0].token_ids),

@@ -1,6 +1,5 @@
 """The Triton kernels that vLLM picks for a target compile, fit its LDS and keep to their spill budgets."""
 
-import sys
 import traceback
 from dataclasses import asdict
 from functools import cache, partial
@@ -9,8 +8,8 @@ import pytest
 
 from dev.audit import triton_budgets
 from dev.audit.shapes import MODELS
-from dev.fake_gpu import rocm_platform, triton_offline
-from dev.setup import flash_attn, source
+from dev.fake_gpu import batches, rocm_platform, triton_offline
+from dev.fake_gpu.compiled import Compiled
 from vllm_gfx_hardware import choice, targets
 
 VISION = "vision-towers"
@@ -20,23 +19,19 @@ BACKENDS = (None, "TRITON_ATTN", "ROCM_ATTN")  # vLLM's own choice, and what use
 STEPS = ([(4096, 1)], [(4096, 1)] * 256, [(4096, 1)] * 16 + [(512, 127)] * 16)
 
 
-def run_model(name, backends=BACKENDS, **options):
-    from dev.fake_gpu import triton_dry_run
-
+def run_model(name, gpu, backends=BACKENDS, **options):
     for backend in backends:
-        with triton_dry_run.load(MODELS[name], attention_backend=backend, **options) as model:
+        with batches.load(gpu, MODELS[name], attention_backend=backend, **options) as model:
             for step in STEPS:
-                model.step([triton_dry_run.Request(*request) for request in step])
+                model.step([batches.Request(*request) for request in step])
 
 
-def run_towers():
+def run_towers(gpu):
     import torch
     from vllm.model_executor.layers.attention import MMEncoderAttention
     from vllm.utils.torch_utils import set_default_torch_dtype
 
-    from dev.fake_gpu import triton_dry_run
-
-    with triton_dry_run.load(MODELS["Qwen3-0.6B"]) as model:
+    with batches.load(gpu, MODELS["Qwen3-0.6B"]) as model:
         for head_size in TOWER_HEAD_SIZES:
             with set_default_torch_dtype(model.config.model_config.dtype):
                 MMEncoderAttention(16, head_size)(
@@ -46,20 +41,18 @@ def run_towers():
                 )
 
 
-def run_encoders():
+def run_encoders(gpu):
     import torch
     from vllm.v1.attention.ops.triton_prefill_attention import context_attention_fwd
 
-    from dev.fake_gpu import triton_dry_run
-
-    with triton_dry_run.load(MODELS["Qwen3-0.6B"]):
+    with batches.load(gpu, MODELS["Qwen3-0.6B"]):
         tensors = torch.empty(4, 1024, 12, 64, dtype=torch.float16, device="cuda")  # BERT's heads.
         starts, lengths = (torch.empty(2, dtype=torch.int32, device="cuda") for _ in range(2))
         context_attention_fwd(*tensors, starts, lengths, 512, is_causal=False)
 
 
 CASES = {name: partial(run_model, name) for name in MODELS} | {
-    "fp8-cache": partial(run_model, "Llama-3.1-8B", [None], kv_cache_dtype="fp8"),
+    "fp8-cache": partial(run_model, "Llama-3.1-8B", backends=[None], kv_cache_dtype="fp8"),
     VISION: run_towers,
     "encoders": run_encoders,
 }
@@ -77,18 +70,14 @@ def outcome(case):
 
 
 def compile_all(target):
-    triton_offline.install(target)
-    sys.path.insert(0, str(flash_attn.patched()))
-    from dev.fake_gpu import triton_dry_run
-
-    triton_dry_run.prepare_process()
+    gpu = Compiled(target).take_over()
     triton_offline.compile_only_what_runs()
-    return {name: outcome(case) for name, case in CASES.items()}
+    return {name: outcome(partial(case, gpu)) for name, case in CASES.items()}
 
 
 @cache
 def outcomes(target):
-    return rocm_platform.run(source.patched([target]), target, compile_all, target)
+    return rocm_platform.forked(compile_all, target)
 
 
 def kernels(target, case):

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from dev.fake_gpu import rocm_platform
+from vllm_gfx.trial.fake_gpu import device
 from vllm_gfx_card import __main__ as check
 from vllm_gfx_card import suite, timing
 from vllm_gfx_card import tool as asked
@@ -63,7 +64,7 @@ def run(tmp_path, monkeypatch, seen):
         monkeypatch.setattr(timing, "run", lambda *_, keep: timings() if callable(timings) else list(timings))
         (tmp_path / "root").mkdir()
         if gpus:
-            rocm_platform.write_topology(gpus, tmp_path / "root/sys/class/kfd/kfd/topology")
+            device.write_topology(gpus, tmp_path / "root/sys/class/kfd/kfd/topology")
         (tmp_path / "smoke.json").write_text(smoke if isinstance(smoke, str) else json.dumps(smoke))
         arguments = ["--target", "gfx906", "--source", "source", "--model", "a model", *flags]
         return CliRunner().invoke(check.main, arguments, catch_exceptions=False)

@@ -14,11 +14,11 @@ import torch
 import torch.distributed
 import transformers
 
-from dev.fake_gpu import rocm_platform
-from dev.models import gpu
+from dev.fake_gpu import interpreted, rocm_platform
 from dev.setup import gguf_plugin
 from dev.setup.workspace import run
-from dev.whole_model import checkpoints, comparison, engine, gguf_files
+from dev.whole_model import checkpoints, comparison, gguf_files
+from vllm_gfx.trial.fake_gpu import ranks
 
 # The kernels round activations to 8 bits, which the reference does not.
 TOLERANCE, UNROUNDED = 0.15, 0.02
@@ -61,7 +61,7 @@ def split(folder):
     return min(folder.glob("*-of-*.gguf")), expected
 
 
-class Pair(gpu.Group):
+class Pair(ranks.Group):
     """Two processes, which exchange tensors through Gloo."""
 
     def all_reduce(self, tensor):
@@ -76,17 +76,10 @@ class Pair(gpu.Group):
 def as_one_of_two(rank, folder):
     def join(*_):
         torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-        groups = {name: Pair(2) for name in ("_WORLD", "_TP", "_EP", "_ETP")}
         Pair.rank_in_group = rank
-        groups |= {name: gpu.Group() for name in ("_PP", "_PP_SINGLE_STAGE", "_DP", "_DCP", "_PCP")}
-        vars(gpu.vllm("distributed.parallel_state")).update(groups, _NODE_COUNT=1)
+        ranks.share(Pair(2))
 
-    def inspect():
-        inspect_here()
-        gpu.vllm("v1.worker.gpu_worker").init_worker_distributed_environment = join
-        torch.accelerator.device_count = torch.cuda.device_count = lambda: 2
-
-    inspect_here, rocm_platform.inspect_models_here = rocm_platform.inspect_models_here, inspect
+    ranks.join = join
     return {"tensor_parallel_size": 2, "distributed_executor_backend": "uni"}
 
 
@@ -127,14 +120,14 @@ def outcome(make, target, folder, tokens=9, ranks=1, **options):
         importlib.import_module(name)
 
     def child():
-        (file, expected), tally = make(folder), engine.Tally()
+        (file, expected), tally = make(folder), interpreted.Tally()
         prompt = torch.randint(checkpoints.VOCABULARY, [tokens]).tolist()
 
         def answer(rank):
             layout = as_one_of_two(rank, folder) if ranks > 1 else {}
-            with engine.start(file, target, tokens + 2, tally, **layout, **options) as llm:
+            with interpreted.start(file, target, tokens + 2, tally, **layout, **options) as llm:
                 tally.clear()
-                return engine.answer(llm, prompt, 2, 20)
+                return interpreted.answer(llm, prompt, 2, 20)
 
         if ranks > 1:
             multiprocessing.get_context("fork").Process(target=answer, args=[1], daemon=True).start()

@@ -9,9 +9,9 @@ import torch
 from gguf import GGMLQuantizationType as Kind
 
 from dev import interpreter
-from dev.fake_gpu import gguf_hip, rocm_platform
+from dev.fake_gpu import gguf_hip, in_torch, rocm_platform
 from dev.setup import gguf_plugin
-from dev.whole_model import gguf_files, operators
+from dev.whole_model import gguf_files
 from vllm_gfx.models.formats import GGUF_TYPES
 
 pytestmark = pytest.mark.slow
@@ -48,7 +48,7 @@ def experts(kind, is_batch, choices=(0, 2, 2, 1, 0, 2)):
         return ops.ggml_moe_a8_vec(x, packed, chosen, 2, kind, 40, len(x)), expected.flatten(0, 1)
     block = ops.ggml_moe_get_block_size(kind)
     order = [torch.empty(size, dtype=torch.int32) for size in (6 * block, 6, 1)]
-    operators.moe_align_block_size(chosen, count, block, *order, None)
+    in_torch.moe_align_block_size(chosen, count, block, *order, None)
     return ops.ggml_moe_a8(x, packed, *order, kind, 40, 2, len(x)), expected.flatten(0, 1)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dev.fake_gpu import hip_host
-from dev.whole_model.operators import moe_align_block_size
+from dev.fake_gpu.in_torch import moe_align_block_size
 from vllm_gfx_card.quantized_weights import Kind
 
 KINDS = {

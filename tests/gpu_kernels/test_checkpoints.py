@@ -5,7 +5,7 @@ from functools import cache, partial
 import pytest
 import torch
 
-from dev.whole_model.layers import run_cases
+from dev.fake_gpu.layers import run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import FUSED, LAYER, Checkpoint, GptOss, load, vllm
 from vllm_gfx_card.quantized_weights import AWQ, FP8_BLOCKS, FP8_CHANNELS, GPTQ, MXFP4, W8A16, Format, Kind

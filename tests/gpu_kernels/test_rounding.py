@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from dev.fake_gpu.layers import run_cases
 from dev.setup import small_models
 from dev.setup.workspace import ROOT
-from dev.whole_model.layers import run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import LAYER, GptOss, load
 from vllm_gfx_card.quantized_weights import MXFP4

@@ -6,8 +6,9 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from dev.models import check, checkpoints, engine
-from dev.models.gpu import compile_nothing
+from dev.fake_gpu.checkout import Skipped
+from dev.fake_gpu.compiled import Compiled
+from dev.models import check, checkpoints
 
 
 def sample(*pairs):
@@ -22,13 +23,12 @@ def aborted(message):
         os.write(2, message.encode())
         os._exit(134)
 
-    engine.start = start
+    check.start = start
     return check.run(gpu, {}, []).refusal
 
 
 def whole(*names):
     """Every layer, in 32 GiB that vLLM measures: with the launcher's flags, and then with vLLM's own defaults."""
-    compile_nothing()
     found = {}
     for name in names:
         settings = checkpoints.config(name, "w4a16", is_cut=False)
@@ -38,5 +38,5 @@ def whole(*names):
 
 
 out, target, function, arguments = sys.argv[1:]
-gpu = check.pretend(target)
+gpu = check.pretend(target, Skipped if function == "whole" else Compiled)
 Path(out).write_text(json.dumps(globals()[function](*json.loads(arguments))))

@@ -37,7 +37,7 @@ CASES = [
 @pytest.mark.parametrize(("model", "target"), CASES)
 def test_a_model_matches_transformers(model, target, run_as, tmp_path, record_property):
     file, ours = tmp_path / "report.json", (MODELS | OTHER_MODELS).get(model, ["gfx_quantized_dense"])
-    done = run_as(target, sys.executable, "-m", "dev.nvidia.whole_engine", model, file)
+    done = run_as(target, sys.executable, "-m", "dev.whole_model.on_nvidia", model, file)
     assert file.exists(), done.stdout[-8000:]
     report = json.loads(file.read_text())
     errors = Errors(**report["errors"])

@@ -2,13 +2,11 @@
 
 import json
 import shlex
-import sys
-from unittest.mock import MagicMock
 
 import pytest
 
-from dev.fake_gpu import rocm_platform, triton_offline
-from dev.setup import flash_attn, source
+from dev.fake_gpu import rocm_platform
+from dev.fake_gpu.checkout import Skipped
 from vllm_gfx_hardware import runtime, targets
 
 FLAGS = """--max-model-len 4096 --gpu-memory-utilization 0.95 --limit-mm-per-prompt '{"image": 0, "video": 0}'
@@ -48,15 +46,7 @@ def engine_config(folder):
 
 
 def start(target, folder):
-    import torch
-
-    from dev.fake_gpu import triton_dry_run
-
-    triton_offline.install(target)
-    sys.path.insert(0, str(flash_attn.patched()))
-    triton_dry_run.DEVICE = torch.device("cpu")
-    triton_dry_run.prepare_process()
-    sys.modules["vllm.transformers_utils.processors.minimax_m3"] = MagicMock()  # It needs torchvision.
+    Skipped(target).take_over({runtime.OVERRIDE: runtime.version(target)})
     config = engine_config(folder)
     return {
         "dtype": str(config.model_config.dtype),
@@ -68,8 +58,7 @@ def start(target, folder):
 @pytest.mark.slow
 def test_inductor_is_on_with_no_fusion_that_needs_other_kernels(target, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
-    env = {runtime.OVERRIDE: runtime.version(target)}
-    started = rocm_platform.run(source.patched([target]), target, start, target, str(tmp_path), env=env)
+    started = rocm_platform.forked(start, target, str(tmp_path))
     dtype = "torch.float16" if targets.table()[target].bf16 == "no" else "torch.bfloat16"
     assert (started["dtype"], started["compiler"]) == (dtype, "inductor")
     assert started["fusions"] == ["eliminate_noops"]

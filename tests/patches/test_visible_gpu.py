@@ -5,6 +5,7 @@ import pytest
 from dev.fake_gpu import rocm_platform
 from dev.fake_gpu.rocm_platform import Host
 from dev.setup import source
+from vllm_gfx.trial.fake_gpu import device
 
 GPUS = ("gfx1103", "gfx906", "gfx90a")
 ROCR, HIP, CUDA = (f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA"))
@@ -53,7 +54,7 @@ def test_kfd_serves_where_amdsmi_does_not(amdsmi):
     assert found(Host(GPUS, current=1, amdsmi=amdsmi), {ROCR: "1,2"}) == {
         "arch": "gfx906",
         "name": "AMD gfx906",
-        "memory": rocm_platform.MEMORY_BYTES,
+        "memory": device.MEMORY_BYTES,
         "count": [2, 2],
     }
 

@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 import torch
 
-from dev.fake_gpu import rocm_platform, triton_offline
+from dev.fake_gpu import batches, rocm_platform, triton_offline
+from dev.fake_gpu.compiled import Compiled
 from dev.setup import source
 from regressions.probes import launches
 from vllm_gfx_card import paged, reference
@@ -72,13 +73,10 @@ def test_the_longest_query_that_is_split(host, without, longest):
 @pytest.mark.parametrize("target", WITH_FP8)
 def test_a_model_with_an_fp8_cache_gets_all_four(target):
     def attention_constants():
-        triton_offline.install(target)
-        from dev.fake_gpu import triton_dry_run
-
-        triton_dry_run.prepare_process()
-        with triton_dry_run.load(MIMO, kv_cache_dtype="fp8") as model, triton_offline.capture() as captured:
-            model.step([triton_dry_run.Request(64, 64), triton_dry_run.Request(37, 37)])
+        gpu = Compiled(target).take_over()
+        with batches.load(gpu, MIMO, kv_cache_dtype="fp8") as model, triton_offline.capture() as captured:
+            model.step([batches.Request(64, 64), batches.Request(37, 37)])
         return next(each.constants for each in captured if each.name == "kernel_unified_attention_diffkv")
 
-    constants = rocm_platform.run(source.patched([target]), target, attention_constants)
+    constants = rocm_platform.forked(attention_constants)
     assert {**ALL_FOUR, "IS_3D": True}.items() <= constants.items()

@@ -11,8 +11,7 @@ from torch.nn.functional import gelu, silu
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dev.counts.step.tally import Tally
-from dev.whole_model import memory
-from dev.whole_model.layers import run_cases
+from dev.fake_gpu.layers import run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import Checkpoint, GptOss, WithSharedExpert, load, vllm
 from vllm_gfx_card.quantized_weights import AWQ, MXFP4
@@ -48,8 +47,6 @@ class Launches(TorchDispatchMode):
 
 @cache
 def loaded(checkpoint):
-    memory.stand_in_for_the_driver()  # vLLM gives a shared expert a stream of its own.
-    vllm("utils.torch_utils")._current_stream_tls.value = memory.Idle()
     return load(checkpoint, "cpu")
 
 

@@ -7,9 +7,8 @@ from functools import cache
 import pytest
 import torch
 
-from dev.fake_gpu import rocm_platform, triton_offline
+from dev.fake_gpu import in_torch, rocm_platform, triton_offline
 from dev.setup import flash_attn, source
-from dev.whole_model import operators
 from terms.test_attention import (
     CHUNKS,
     ENCODER,
@@ -70,7 +69,7 @@ def found():
         sys.path.insert(0, str(flash_attn.patched()))
         triton_offline.install(GPU)
         torch.Tensor.is_cuda = True
-        vllm("_custom_ops").reshape_and_cache_flash = operators.reshape_and_cache_flash
+        vllm("_custom_ops").reshape_and_cache_flash = in_torch.reshape_and_cache_flash
         cases = APPLIED | {name: case for name, (case, _) in REFUSED.items()}
         return outcomes(
             {name: replace(case, backend=FLASH) for name, case in cases.items()}, [other_refusals]

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 from dev import interpreter
-from dev.fake_gpu import rocm_platform
+from dev.fake_gpu import interpreted, rocm_platform
 from dev.setup import flash_attn, small_models
 from dev.setup.workspace import ROOT
-from dev.whole_model import checkpoints, comparison, engine
+from dev.whole_model import checkpoints, comparison
 from vllm_gfx_kernels.quantized import launch as quantized
 
 TOLERANCE = 0.02
@@ -55,7 +55,7 @@ def one_layer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("one-layer")
 
     def runs():
-        expected, tally = checkpoints.save_tiny("one-layer,int4", folder)[1], engine.Tally()
+        expected, tally = checkpoints.save_tiny("one-layer,int4", folder)[1], interpreted.Tally()
         quantized.MOST_PACKED_TOKENS[False] = 32
         prompt, launch = torch.randint(checkpoints.VOCABULARY, [33]).tolist(), interpreter.launch
 
@@ -66,13 +66,13 @@ def one_layer(tmp_path_factory):
 
             interpreter.launch = planted
             tally.clear()
-            result = engine.answer(llm, prompt, 2, 20)
+            result = interpreted.answer(llm, prompt, 2, 20)
             if result.outputs[0].finish_reason == "error":  # Its logits are not finite.
                 return {"worst": math.inf}
             ran = {"launches": dict(tally.launches), "in_torch": dict(tally.in_torch)}
             return ran | asdict(comparison.compare(expected, [result]))
 
-        with engine.start(folder, "gfx906", 40, tally) as llm:
+        with interpreted.start(folder, "gfx906", 40, tally) as llm:
             # A fault can leave NaN in the cache, so each gets a copy of the engine.
             return {"": run(""), **{faulty: rocm_platform.forked(run, faulty) for faulty in OURS}}
 
@@ -109,10 +109,10 @@ def test_a_moe_with_a_shared_expert_matches_transformers(target, tmp_path):
     """Both steps are short enough for the two launches of a decode."""
 
     def run():
-        expected, tally = checkpoints.save_tiny("shared-expert,int4", tmp_path)[1], engine.Tally()
-        with engine.start(tmp_path, target, 8, tally) as llm:
+        expected, tally = checkpoints.save_tiny("shared-expert,int4", tmp_path)[1], interpreted.Tally()
+        with interpreted.start(tmp_path, target, 8, tally) as llm:
             tally.clear()
-            result = engine.answer(llm, [5, 300, 41], 2, 20)
+            result = interpreted.answer(llm, [5, 300, 41], 2, 20)
         return tally.launches, tally.in_torch, asdict(comparison.compare(expected, [result]))
 
     launches, in_torch, errors = rocm_platform.forked(run)
@@ -130,11 +130,11 @@ def test_flash_attn_matches_transformers(target, tmp_path):
     def run():
         settings = checkpoints.SHAPE | {"model_type": "mistral", "sliding_window": 12}
         model = checkpoints.save_random(settings, tmp_path)
-        expected, tally = checkpoints.reference(model), engine.Tally()
+        expected, tally = checkpoints.reference(model), interpreted.Tally()
         sys.path.insert(0, str(flash_attn.patched()))
-        with engine.start(model, target, 24, tally, attention_backend="FLASH_ATTN") as llm:
+        with interpreted.start(model, target, 24, tally, attention_backend="FLASH_ATTN") as llm:
             tally.clear()
-            result = engine.answer(llm, torch.randint(checkpoints.VOCABULARY, [37]).tolist(), 3, 20)
+            result = interpreted.answer(llm, torch.randint(checkpoints.VOCABULARY, [37]).tolist(), 3, 20)
         return tally.launches, asdict(comparison.compare(expected, [result]))
 
     launches, errors = rocm_platform.forked(run)

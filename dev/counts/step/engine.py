@@ -2,21 +2,20 @@
 
 import multiprocessing
 import os
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
-import torch
-
 from dev.counts.step import CONTEXT, MODELS, ROUNDED, STEPS, STREAMS, TARGET, Costs
 from dev.counts.step.sample import Cost
 from dev.counts.step.tally import Tally
 from dev.fake_gpu import rocm_platform, triton_offline
-from dev.models import check, checkpoints, engine
-from dev.models.gpu import Gpu
+from dev.fake_gpu.compiled import Compiled
+from dev.fake_gpu.interpreted import Memory
+from dev.models import check, checkpoints
 from dev.setup.workspace import Failure
-from dev.whole_model import memory
 from vllm_gfx_hardware import choice
 
 OPTIONS = {
@@ -31,7 +30,7 @@ OPTIONS = {
 
 
 @cache
-def pretend_gpu() -> Gpu:
+def pretend_gpu() -> Compiled:
     """It takes over the process, and forks inherit it."""
     gpu = check.pretend(TARGET)
     triton_offline.compile_only_what_runs()
@@ -47,11 +46,11 @@ def count(name: str, is_rounded: bool) -> dict[str, Any]:
     if plain:
         settings["quantization_config"]["modules_to_not_convert"] += plain
     gpu.tensors = tally = Tally(TARGET)
+    gpu.memory = memory = Memory(Counter())
     vars(gpu).update(launched=tally.triton)
     found = {}
-    with engine.start(gpu, settings, ["--language-model-only"], load_format="dummy", **OPTIONS) as started:
-        modes = torch.overrides._get_current_function_mode_stack()
-        tally.host = next(mode for mode in modes if isinstance(mode, memory.GpuIsHost))
+    with check.start(gpu, settings, ["--language-model-only"], load_format="dummy", **OPTIONS) as started:
+        tally.host = memory
 
         def step(kind: str, requests: int) -> None:
             with tally.step() as costs:

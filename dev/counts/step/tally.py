@@ -1,4 +1,4 @@
-"""Counts what an engine on the pretend GPU launches."""
+"""Counts what an engine on the fake GPU launches."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -11,16 +11,16 @@ from torch.utils._pytree import tree_leaves
 
 from dev.counts.step import sample
 from dev.counts.step.sample import Cost
-from dev.fake_gpu import hip_host, triton_launch, triton_offline
+from dev.fake_gpu import hip_host, in_torch, triton_launch, triton_offline
+from dev.fake_gpu.interpreted import Memory
 from dev.fake_gpu.tensors import buffer
-from dev.models.gpu import vllm
-from dev.models.hollow import Hollow
-from dev.whole_model import memory, operators
+from vllm_gfx.trial.fake_gpu.hollow import Hollow
+from vllm_gfx.trial.fake_gpu.operators import VLLMS
+from vllm_gfx_card.quantized_models import vllm
 
 ROCBLAS = ("mm", "addmm", "bmm", "baddbmm")
 GATHERS = ("embedding", "index", "index_select", "gather")
 NO_LAUNCH = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense", "lift_fresh", "resize_", "set_")
-VLLMS_HIP = ("_C", "_C_cache_ops", "_moe_C", "_rocm_C")
 ROUTERS = ("topk_softmax", "topk_sigmoid")
 SHARED = ("shared_weights", "shared_scales", "gate_weights")
 # The arguments of our operators that are the weights of linear layers.
@@ -59,7 +59,7 @@ class Tally(Hollow):
         self.target = target
         self.costs: defaultdict[str, Cost] | None = None
         self.known: dict[Hashable, Cost] = {}
-        self.host: memory.GpuIsHost | None = None
+        self.host: Memory | None = None
         """It is set once the engine has started."""
 
     @contextmanager
@@ -80,7 +80,7 @@ class Tally(Hollow):
         out = super().__torch_dispatch__(func, types, args, kwargs)
         if self.costs is None or not is_in_model():
             return out
-        if func.namespace in VLLMS_HIP:
+        if func.namespace in VLLMS:
             self.route(name, args)
             written = [each.alias_info and each.alias_info.is_write for each in func._schema.arguments]
             self.uncounted(
@@ -109,7 +109,7 @@ class Tally(Hollow):
                 scores = torch.rand(logits.shape, generator=torch.Generator().manual_seed(0))
                 choices.copy_(scores.topk(choices.size(1)).indices)
             elif name == "moe_align_block_size":
-                operators.moe_align_block_size(*args[:6], None)
+                in_torch.moe_align_block_size(*args[:6], None)
 
     def add(self, kernel: str, key: Hashable, *launch: Any) -> None:
         assert self.costs is not None

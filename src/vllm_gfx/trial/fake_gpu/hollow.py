@@ -7,15 +7,17 @@ writes to, so it reads as zeros. An operator with a large operand only checks th
 import math
 import mmap
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from vllm_gfx.trial.fake_gpu import operators
+
 LARGE = 2**17
-"""Elements. A picture's patches have fewer positions, and a layer's weights more values."""
+"""Elements. An image's patches have fewer positions, and a layer's weights more values."""
 NO_RESERVE = 0x4000
 aten = torch.ops.aten
 READ_VALUES = {
@@ -42,25 +44,35 @@ def on_meta(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class Hollow(TorchDispatchMode):
-    """It also counts the bytes that the large tensors would take, and notes the operators that are not torch's own."""
+    """It also counts the bytes that the large tensors would take, and notes the operators that are not torch's own.
 
-    def __init__(self) -> None:
+    The compiled operators of the namespaces in `skipped` only make their results.
+    """
+
+    def __init__(self, skipped: Collection[str] = operators.VLLMS) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.skipped = skipped
         self.bytes = self.peak = 0
+        self.sizes: dict[int, int] = {}
+        """Of the large tensors on the GPU, by their address."""
         self.operators: set[str] = set()
 
-    def release(self, size: int) -> None:
-        self.bytes -= size
+    def release(self, address: int) -> None:
+        self.bytes -= self.sizes.pop(address, 0)
+
+    def keep_on_host(self, tensor: torch.Tensor) -> None:
+        self.release(tensor.untyped_storage().data_ptr())
 
     def allocate(self, like: torch.Tensor) -> torch.Tensor:
         size = like.untyped_storage().nbytes()
         if like.numel() <= LARGE:
             return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="cpu").zero_()
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
+        storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+        self.sizes[storage.data_ptr()] = size
         self.bytes += size
         self.peak = max(self.peak, self.bytes)
-        weakref.finalize(pages, self.release, size)
-        storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+        weakref.finalize(pages, self.release, storage.data_ptr())
         return torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, 0, like.shape, like.stride())
 
     def __torch_dispatch__(
@@ -102,6 +114,11 @@ class Hollow(TorchDispatchMode):
     def other_operator(self, func: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
         """One that is written in Python makes tensors of its own, so this mode has to stay on inside it."""
         self.operators.add(func.name())
+        if func.name() == operators.VIEW_OF_HOST:
+            self.keep_on_host(args[0])
+        if func.namespace in self.skipped and not operators.is_in_python(func):
+            with self:
+                return operators.result(func, *args, **named)
         has = torch._C._dispatch_has_kernel_for_dispatch_key
         for key in ("CUDA", "CompositeExplicitAutograd", "CompositeImplicitAutograd"):
             if func.namespace not in ("c10d", "profiler") and has(func.name(), key):

@@ -14,9 +14,8 @@ from unittest.mock import MagicMock
 
 import torch
 
-from dev.fake_gpu import rocm_platform
-from dev.nvidia import kernels
-from dev.whole_model import operators
+from dev.fake_gpu import in_torch, rocm_platform
+from dev.fake_gpu.nvidia import kernels
 
 AMD_LAUNCH_OPTIONS = {"waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint"}
 # By name: the kernels that this process has launched, and the compiled operators that torch stood in for.
@@ -66,6 +65,6 @@ def pretend(tree: Path, libraries: Path, target: str) -> None:
     modules["vllm.third_party"] = ModuleType("vllm.third_party")
     modules["vllm.third_party"].__path__ = [str(tree / "vllm/third_party")]
     drop_amd_launch_options()
-    operators.install(tree, "CUDA", IN_TORCH)
+    in_torch.install(tree, "CUDA", IN_TORCH)
     for library in libraries.glob("*.so"):
         kernels.load(library, LAUNCHES)

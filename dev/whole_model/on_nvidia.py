@@ -1,6 +1,6 @@
 """A tiny model through the engine as users get it, with torch.compile and graphs, against transformers.
 
-scripts/nvidia run DIR gfx906 python3 -m dev.nvidia.whole_engine MODEL REPORT.json
+scripts/nvidia run DIR gfx906 python3 -m dev.whole_model.on_nvidia MODEL REPORT.json
 """
 
 import importlib
@@ -17,9 +17,9 @@ from unittest import mock
 
 import torch
 
-from dev.fake_gpu import rocm_platform
-from dev.nvidia import pretend
+from dev.fake_gpu.nvidia import pretend
 from dev.whole_model import checkpoints, comparison
+from vllm_gfx.trial.fake_gpu import device
 
 STEP_TOKENS = 256  # Longer prompts are prefilled in chunks, beside other requests' decodes.
 BATCHES = ([7], [1, 90, 300, 1300], [33] * 3, [20] * 11)
@@ -38,12 +38,12 @@ def allow_an_older_torch() -> None:
 def run(name: str, folder: Path) -> dict[str, Any]:
     began = time.monotonic()
     os.environ.update(
-        rocm_platform.ONE_PROCESS, VLLM_CACHE_ROOT=str(folder / "cache"), VLLM_DISABLED_KERNELS=ONLY_IN_HIP
+        device.ONE_PROCESS, VLLM_CACHE_ROOT=str(folder / "cache"), VLLM_DISABLED_KERNELS=ONLY_IN_HIP
     )
     allow_an_older_torch()
     model, expected = checkpoints.save_tiny(name, folder)
     vllm = importlib.import_module("vllm")
-    rocm_platform.inspect_models_here()
+    device.inspect_models_here()
     llm = vllm.LLM(
         str(model),
         dtype="bfloat16" if "bf16" in name else "float16",

@@ -4,11 +4,8 @@ None reads a value back from its device, so a graph can capture them. An operato
 defined, since vLLM's compiler passes name many that they never call, and calling it is an error.
 """
 
-import re
-import subprocess
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,28 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-BINDINGS = [f"csrc/{name}.cpp" for name in ("torch_bindings", "moe/torch_bindings", "rocm/torch_bindings")]
-BINDINGS.append("csrc/rocm/torch_bindings_stable.cpp")
-DEFINITION = re.compile(r'TORCH_LIBRARY\w*\((\w+)|\.def\(\s*((?:"[^"]*"\s*)+)')
+from dev.fake_gpu.checkout import library, schemas
+
 STAND_INS: dict[str, Callable[..., Any]] = {}
-
-
-def schemas(tree: Path) -> Iterator[tuple[str, str]]:
-    """The namespace and the schema of each operator."""
-    for file in BINDINGS:
-        text = re.sub(r"(?m)^\s*#\s*include.*", "", (tree / file).read_text())
-        command = ["c++", "-E", "-P", "-DUSE_ROCM", "-DTORCH_EXTENSION_NAME=_rocm_C", "-xc++", "-"]
-        code = subprocess.run(command, input=text, text=True, stdout=subprocess.PIPE, check=True).stdout
-        namespace = ""
-        for opened, pieces in DEFINITION.findall(code):
-            namespace = opened or namespace
-            if "(" in (schema := "".join(pieces.split('"')[1::2])):
-                yield namespace, schema
-
-
-@cache
-def library(namespace: str) -> torch.library.Library:
-    return torch.library.Library(namespace, "FRAGMENT")
 
 
 def install(tree: Path, dispatch_key: str, calls: Counter[str]) -> None:

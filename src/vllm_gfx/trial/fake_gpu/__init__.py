@@ -1,0 +1,1 @@
+"""A fake AMD GPU, on which vLLM's engine starts with no card. `gpu.FakeGpu` puts these parts together."""

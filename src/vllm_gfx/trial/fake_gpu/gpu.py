@@ -1,0 +1,53 @@
+"""Takes over a process, so that vLLM's engine starts in it as on a GPU of one target. It cannot be undone."""
+
+import gc
+import importlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from vllm_gfx.trial.fake_gpu import device, driver, operators, ranks, triton_driver
+from vllm_gfx.trial.fake_gpu.hollow import Hollow
+
+
+def sample(arguments: Mapping[str, Any]) -> None:
+    """The one result of a skipped kernel that is filled in. With no token sampled, a request would never decode."""
+    if (counts := arguments.get("num_sampled_ptr")) is not None:
+        counts.fill_(1)
+
+
+class FakeGpu:
+    """Its kernels are skipped. A subclass that compiles or runs them changes `install_kernels` and `running`."""
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.host = device.Host((target, target))
+        self.tensors = Hollow((*operators.VLLMS, operators.OURS))
+        self.memory = driver.GpuIsHost(self.tensors.keep_on_host)
+        self.graphs = driver.Graphs()
+
+    def take_over(self, env: Mapping[str, str] | None = None) -> Self:
+        device.pretend(self.host, {**(env or {}), **device.ONE_PROCESS})
+        self.install_kernels()
+        driver.install(self.host, self.tensors, self.graphs)
+        device.inspect_models_here()
+        vars(importlib.import_module("vllm.v1.worker.gpu_worker")).update(
+            init_worker_distributed_environment=ranks.join
+        )
+        # vLLM collects many times in a start, and each would walk all that has been imported.
+        gc.freeze()
+        vars(gc)["unfreeze"] = lambda: None
+        return self
+
+    def install_kernels(self) -> None:
+        def skip(kernel: Any, *values: object, **named: object) -> None:
+            sample(dict(zip(kernel.arg_names, values, strict=False)) | named)
+
+        triton_driver.install(self.target)
+        importlib.import_module("triton.runtime").JITFunction.run = skip
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Whatever uses the GPU runs inside this block."""
+        with self.memory, self.tensors:
+            yield
