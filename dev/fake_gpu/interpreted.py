@@ -81,10 +81,13 @@ class Interpreted(Skipped):
         triton_offline.install(self.target)
         triton_offline.compile_only_what_runs()
 
+    def reachable(self) -> list[Array]:
+        return self.memory.reachable()
+
     def launched(self, launch: triton_offline.Launch) -> None:
         if min(launch.grid):
             with torch._C.DisableTorchFunction():
-                counts = triton_launch.execute(launch, reachable=self.memory.reachable())
+                counts = triton_launch.execute(launch, reachable=self.reachable())
                 self.count(launch.name, counts.instructions)
 
     @contextmanager
@@ -107,7 +110,8 @@ def start(
     gpu, llm = Interpreted(target, tally, lambda _: on_launch()), None
     if str(model).endswith(".gguf"):  # Its kernels would take minutes over the warm-up.
         gguf_hip.install(target, gpu.count, lambda: llm is not None)
-    with gpu.take_over().running():
+    gpu.take_over().prepare_engine()
+    with gpu.running():
         llm = importlib.import_module("vllm").LLM(
             str(model),
             tokenizer=tokenizer,

@@ -1,15 +1,41 @@
-"""Runs single layers of vLLM on the fake GPU, with their kernels interpreted."""
+"""Runs single layers of vLLM on CPU tensors, with their kernels interpreted."""
 
 import importlib
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from dev.fake_gpu import rocm_platform
+from dev.fake_gpu import rocm_platform, triton_offline
 from dev.fake_gpu.interpreted import Interpreted, Tally
+from dev.fake_gpu.tensors import buffer
+from dev.interpreter.memory import Array
+from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_hardware import targets
+
+REACHABLE: list[torch.Tensor] = []
+"""Tensors that a kernel finds through a table of addresses, as it does an adapter's."""
+
+
+class ForLayers(Interpreted):
+    """Dynamo cannot trace the mode that passes CPU tensors off as a GPU's, so here vLLM dispatches on the CPU."""
+
+    def install_kernels(self) -> None:
+        super().install_kernels()
+        vllm("utils.torch_utils").PIN_MEMORY = False
+        lds = targets.table()[self.target].lds_bytes
+        vllm("_custom_ops").get_max_shared_memory_per_block_device_attribute = lambda device: lds
+        type(vllm("platforms").current_platform).dispatch_key = "CPU"
+
+    def reachable(self) -> list[Array]:
+        return [buffer(each) for each in REACHABLE]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with triton_offline.listen(self.launched), torch.inference_mode():
+            yield
 
 
 def run_cases(
@@ -25,11 +51,7 @@ def run_cases(
     def run() -> dict[str, Any]:
         results = {}
         ran: list[str] = []
-        gpu, lds = Interpreted(target, Tally(), ran.append).take_over(env), targets.table()[target].lds_bytes
-        vars(importlib.import_module("vllm._custom_ops")).update(
-            get_max_shared_memory_per_block_device_attribute=lambda device: lds
-        )
-        with gpu.running(), torch.inference_mode():
+        with ForLayers(target, Tally(), ran.append).take_over(env).running():
             for name, case in cases.items():
                 ran.clear()
                 try:

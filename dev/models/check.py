@@ -88,12 +88,13 @@ def pretend(target: str, kind: type[FakeGpu] = Compiled) -> Any:
     for module in SHARED_IMPORTS:
         importlib.import_module(module)
     importlib.import_module("vllm_gfx.trial.settings").parser()
+    made.prepare_engine()
     return made
 
 
 @contextmanager
 def start(gpu: FakeGpu, settings: Mapping[str, Any], flags: Sequence[str], **options: Any) -> Iterator[Any]:
-    """The engine of a checkpoint with these settings. `flags` are those of `vllm serve`, and `options` of EngineArgs."""
+    """The engine of such a checkpoint. `flags` are those of `vllm serve`, and `options` of EngineArgs."""
     from vllm_gfx.trial import engine
     from vllm_gfx.trial.settings import parse
 

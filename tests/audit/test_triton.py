@@ -100,6 +100,7 @@ DELTA_NET = {
     *("_fused_gdn_gated_rms_norm_kernel", "_fused_qk_rmsnorm_rope_gate_kernel"),
     *("_gemma_rmsnorm_kernel", "_gemma_fused_add_rmsnorm_kernel"),
     *("_gather_initial_states_kernel", "_scatter_states_kernel"),
+    *("_fused_sigmoid_gate_mul_kernel", "_mamba_align_block_table_kernel"),
     *(
         "fused_recurrent_gated_delta_rule_packed_decode_kernel",
         "fused_sigmoid_gating_delta_rule_update_kernel",

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from dev.fake_gpu.layers import run_cases
+from dev.fake_gpu.layers import REACHABLE, run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import LAYER, Checkpoint, GptOss, load, vllm
 from vllm_gfx_card.quantized_weights import FP8_BLOCKS, GPTQ, Format
@@ -94,6 +94,12 @@ def an_adapter(tokens, on_experts=True, form=GPTQ):
     layer.set_mapping(punica)
     if on_experts:
         layer.set_lora(0, list(a), list(b))
+    REACHABLE[:] = (
+        *layer.w13_lora_a_stacked,
+        *layer.w13_lora_b_stacked,
+        *layer.w2_lora_a_stacked,
+        *layer.w2_lora_b_stacked,
+    )
     punica.update_metadata(vllm("lora.layers").LoRAMapping(has_it.tolist(), has_it.tolist()), [1], 1, 64)
     model.layer.mlp.experts = layer
 

@@ -31,13 +31,16 @@ class FakeGpu:
         self.install_kernels()
         driver.install(self.host, self.tensors, self.graphs)
         device.inspect_models_here()
-        vars(importlib.import_module("vllm.v1.worker.gpu_worker")).update(
-            init_worker_distributed_environment=ranks.join
-        )
         # vLLM collects many times in a start, and each would walk all that has been imported.
         gc.freeze()
         vars(gc)["unfreeze"] = lambda: None
         return self
+
+    def prepare_engine(self) -> None:
+        """A whole engine needs this too. It imports most of vLLM."""
+        worker = importlib.import_module("vllm.v1.worker.gpu_worker")
+        vars(worker)["init_worker_distributed_environment"] = ranks.join
+        gc.freeze()
 
     def install_kernels(self) -> None:
         def skip(kernel: Any, *values: object, **named: object) -> None:
