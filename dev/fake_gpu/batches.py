@@ -104,6 +104,7 @@ def load(gpu: FakeGpu, hf_config: Mapping[str, Any], **options: Any) -> Iterator
         )
         config = arguments.create_engine_config()
     ranks.join(config)
+    vllm("platforms").current_platform.register_triton_kernel_overrides()
     vllm("v1.worker.workspace").init_workspace_manager(HOST)
     with vllm("config").set_current_vllm_config(config), gpu.running(), torch.inference_mode():
         yield Model(config)

@@ -10,6 +10,7 @@ from typing import Self
 
 import torch
 
+from dev.fake_gpu.rocm_platform import require_our_plugin
 from dev.setup import engine, flash_attn, source
 from dev.setup.wheels import SITE_PACKAGES
 from vllm_gfx.trial.fake_gpu.gpu import FakeGpu
@@ -52,6 +53,7 @@ def library(namespace: str) -> torch.library.Library:
 
 def provide(target: str) -> Path:
     """Puts the packages on this process's path, and returns vLLM's source tree."""
+    require_our_plugin()
     tree = source.patched([target])
     sys.path.insert(0, str(tree))
     sys.path += [str(flash_attn.patched()), str(engine.media() / SITE_PACKAGES)]

@@ -9,7 +9,7 @@ Tensors stay on the CPU, and vLLM's compiled extensions are absent.
     run(source.patched(["gfx906"]), "gfx906", architecture)
 """
 
-import importlib
+import importlib.metadata
 import json
 import multiprocessing
 import sys
@@ -40,8 +40,14 @@ class ChildFailed(Exception):
     """The function given to `run` raised, or its process died."""
 
 
+def require_our_plugin() -> None:
+    if "vllm_gfx" not in importlib.metadata.entry_points(group="vllm.platform_plugins").names:
+        raise RuntimeError("vLLM would not find our platform plugin; run this through scripts/env")
+
+
 def pretend(tree: Path, host: str | Host, env: Mapping[str, str] | None = None) -> None:
     """Make this process's next `import vllm` load `tree` and find `host`. It cannot be undone."""
+    require_our_plugin()
     device.pretend(Host((host,)) if isinstance(host, str) else host, env)
     sys.path.insert(0, str(tree))
 

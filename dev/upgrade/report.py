@@ -15,7 +15,7 @@ CHECKS = (
     "Run scripts/models, or start the workflow everything.yml. Write the changes that you accept into "
     "src/vllm_gfx/models/verdicts.toml and dev/audit/budgets.toml.",
     "Run scripts/compile-hip and scripts/rehearse, which build what the tests do not.",
-    "With an NVIDIA GPU, run the checks of dev/nvidia/README.md.",
+    "With an NVIDIA GPU, run the checks of dev/fake_gpu/nvidia/README.md.",
     "Run scripts/counts --write, for the figures in docs/performance.md.",
 )
 
