@@ -39,6 +39,7 @@ class Target:
     processors: tuple[str, ...] = ()
     device_ids: tuple[int, ...] = ()
     env: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
+    one_gpu_env: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
     multi_gpu_env: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
 
     @property

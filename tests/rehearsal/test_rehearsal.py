@@ -91,7 +91,7 @@ def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
     command = nix.command("develop", "-c", "env", "VLLM_TARGET_DEVICE=cpu", "vllm", "serve", model)
     assert "Paris" in answer(nix, command, tmp_path / "log")
     log = (tmp_path / "log").read_text()
-    assert "set    VLLM_NO_USAGE_STATS=1" in log and f"'middleware': ['{GUARD}']" in log
+    assert "cpu    no GPU is used" in log and f"'middleware': ['{GUARD}']" in log
 
 
 def test_a_shells_commands_are_set_up_for_the_gpu(nix, tmp_path):

@@ -9,12 +9,13 @@ import click
 
 from vllm_gfx import redaction
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import build, choice, collectives, defaults, diagnosis, host, options, report
+from vllm_gfx.launch import build, choice, collectives, defaults, diagnosis, host, options, report, slowdowns
 from vllm_gfx.launch.findings import gib, has_error, worst_first
 from vllm_gfx_hardware import targets
 
 RELEVANT = re.compile(
-    r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|PYTORCH_(ROCM_ARCH|.*ALLOC_CONF)"
+    r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|GPU_MAX_HW_QUEUES"
+    r"|PYTORCH_(ROCM_ARCH|.*ALLOC_CONF)"
 )
 
 
@@ -30,7 +31,9 @@ def examine(machine: host.Host, built: build.Build, chosen: choice.Choice) -> It
         return
     yield from chosen.findings
     yield from diagnosis.strix_halo(machine, machine.gpus)
+    yield from slowdowns.kernel_findings(machine)
     if chosen.runs_as:
+        yield from slowdowns.notes(chosen.runs_as, built, os.environ)
         yield from defaults.gpu_findings(chosen.runs_as, built, os.environ)
         alike = [gpu for gpu in chosen.visible if gpu.target == chosen.gpus[0].target]
         yield from collectives.findings(alike, chosen.runs_as, os.environ, "warning" if alike[1:] else "info")
@@ -53,7 +56,9 @@ def lines(
     for name, value in variables(os.environ).items():
         yield report.row("env", f"{name}={shlex.quote(value)}")
     yield ""
-    yield from report.finding_lines(findings) if findings else ["Nothing is wrong."]
+    yield from report.finding_lines(findings)
+    if all(finding.severity == "info" for finding in findings):
+        yield "Nothing is wrong."
 
 
 @click.command("doctor")

@@ -1,6 +1,8 @@
 import os
+import resource
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -61,6 +63,8 @@ def program_findings(made: Plan) -> Iterator[Finding]:
 
 def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) -> NoReturn:
     env = made.environment(os.environ)
+    if env.get(exposure.NO_DUMPS) == "1":  # The process's own core file has the prompts too.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if place or probe_seconds:
         import asyncio  # These take longer to import than the plan takes.
 
@@ -81,12 +85,17 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
         "token_normalize_func": lambda name: name.replace("_", "-"),
     },
 )
-@click.option("--dry-run", is_flag=True, help="Stop after the plan.")
+@click.option("--dry-run", is_flag=True, help="Print the whole plan, and stop.")
 @options.as_json
 @options.target_list
 @options.sysroot
 @click.option(overrides.INSIST, "insist", is_flag=True, help="Keep an HSA override that would be refused.")
 @click.option(exposure.ALLOW, "allow_no_key", is_flag=True, help="Listen beyond loopback with no API key.")
+@click.option(
+    "--max-memory-share",
+    type=click.FloatRange(0.01, 1),
+    help="The most of each GPU's memory that the launcher may choose, such as 0.5.",
+)
 @click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's files.")
 @click.option("--probe", is_flag=True, help="Try an all-reduce before a start on several GPUs.")
 @click.option("--probe-timeout", type=SECONDS, default=120, show_default=True, help="Seconds for the probe.")
@@ -106,6 +115,7 @@ def command(
     sysroot: Path,
     insist: bool,
     allow_no_key: bool,
+    max_memory_share: float | None,
     skip_model_check: bool,
     probe: bool,
     probe_timeout: int,
@@ -118,7 +128,7 @@ def command(
     Every other flag is vLLM's; --help=all lists them. With no MODEL, it serves $VLLM_GFX_DEFAULT_MODEL or
     else Qwen/Qwen3-0.6B.
     """
-    asked = request.parse(words, os.environ)
+    asked = replace(request.parse(words, os.environ), max_share=max_memory_share)
     place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
     machine, find = host.read(sysroot), repository.finder(asked, os.environ)
     made = plan(machine, build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
@@ -136,7 +146,7 @@ def command(
     if as_json:
         report.show_json(report.plan_json(made))
     else:
-        report.show(report.plan_lines(made), err=not dry_run)
+        report.show(report.plan_lines(made, is_brief=not dry_run), err=not dry_run)
     if has_error(made.findings):
         sys.exit(1)
     if not dry_run:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import BinaryIO
 
 from vllm_gfx.explain import context, lines, statements
-from vllm_gfx.explain.life import Life, Suspect
+from vllm_gfx.explain.life import Candidate, History
 from vllm_gfx.explain.lines import Line
 from vllm_gfx.explain.quote import quote
 from vllm_gfx.explain.signatures import catalogue
@@ -44,28 +44,28 @@ def shape(text: str) -> bytes:
 
 
 @cache
-def telling_words() -> set[bytes]:
+def keywords() -> set[bytes]:
     known = catalogue()
     clues = (*known.starts, *known.events.values(), *known.facts.values(), *known.signatures, context.CLUE)
     return {shape(word) for words in (statements.WORDS, *(clue.text for clue in clues)) for word in words}
 
 
-def may_matter(text: str, dull: set[int]) -> bool:
-    """Whether a line has any word that we know. `dull` remembers those that had none."""
+def may_matter(text: str, irrelevant: set[int]) -> bool:
+    """Whether a line has any word that we know. `irrelevant` remembers those that had none."""
     line = shape(text)
-    if hash(line) in dull:
+    if hash(line) in irrelevant:
         return False
-    if any(map(line.__contains__, telling_words())):
+    if any(map(line.__contains__, keywords())):
         return True
-    if len(dull) == REMEMBERED:
-        dull.clear()
-    dull.add(hash(line))
+    if len(irrelevant) == REMEMBERED:
+        irrelevant.clear()
+    irrelevant.add(hash(line))
     return False
 
 
 def follow(log: Iterator[Line]) -> Diagnosis:
-    known, life, ahead = catalogue(), Life(), deque[Line]()
-    dull: set[int] = set()
+    known, history, ahead = catalogue(), History(), deque[Line]()
+    irrelevant: set[int] = set()
     number, is_log = 0, False
     while line := ahead.popleft() if ahead else next(log, None):
         number, text, end = line
@@ -75,19 +75,20 @@ def follow(log: Iterator[Line]) -> Diagnosis:
             if text.count(lines.UNREADABLE) > 4:
                 continue
             is_log = bool(LOG_LINE.search(text))
-        if (life.latest.known or life.latest.unknown) and known.alive.search(text):
-            life.latest.survive()
-        elif may_matter(text, dull) and not known.harmless.search(text):
-            is_quiet = bool(known.quiet.search(text))
-            if not is_quiet:
+        if history.latest.has_candidates and known.alive.search(text):
+            history.latest.on_answer()
+        elif may_matter(text, irrelevant) and not known.harmless.search(text):
+            is_below_error = bool(known.quiet.search(text))
+            if not is_below_error:
                 ahead.extend(islice(log, LINES_AHEAD - len(ahead)))
                 line = Line(number, statements.with_reason(text, (each.text for each in ahead)))
-            life.add(line, is_quiet)
-            is_log = is_log or bool(life.latest.known or life.latest.unknown)
-        if life.latest.unknown and "INFO " in text and known.quiet.search(text):
-            life.latest.go_on(text)
-    facts = life.latest.context.facts()
-    return Diagnosis(number, [finding(each, facts) for each in life.latest.suspects()], is_log, life.failed)
+            history.read(line, is_below_error)
+            is_log = is_log or history.latest.has_candidates
+        if history.latest.unknown and "INFO " in text and known.quiet.search(text):
+            history.latest.on_progress(text)
+    facts = history.latest.context.facts()
+    findings = [finding(each, facts) for each in history.latest.candidates()]
+    return Diagnosis(number, findings, is_log, history.earlier_failure)
 
 
 def diagnose(log: BinaryIO) -> Diagnosis:
@@ -100,8 +101,8 @@ def numbered(texts: Sequence[str]) -> str:
     )
 
 
-def finding(suspect: Suspect, facts: Set[str]) -> Finding:
-    signature, (number, text, _) = suspect.signature or catalogue().unknown, suspect.line
+def finding(candidate: Candidate, facts: Set[str]) -> Finding:
+    signature, (number, text, _) = candidate.signature or catalogue().unknown, candidate.line
     causes = signature.likely(facts)
     message = quote(text, signature.text)
     why, cure = numbered([each.why for each in causes]), numbered([each.cure for each in causes])

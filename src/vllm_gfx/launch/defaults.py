@@ -40,7 +40,8 @@ def gpu_settings(name: str, build: Build, world_size: int) -> Iterator[Setting]:
         yield Setting("TORCH_BLAS_PREFER_HIPBLASLT", "0", f"hipBLASLt has no {name} code")
     yield aiter(target, build)
     yield Setting("ROCPROFILER_QUEUE_INTERPOSITION", "0", "torch's profiler hook can hang the exit")
-    for variable, entry in {**target.env, **(target.multi_gpu_env if world_size > 1 else {})}.items():
+    by_count = target.multi_gpu_env if world_size > 1 else target.one_gpu_env
+    for variable, entry in {**target.env, **by_count}.items():
         yield Setting(variable, entry["value"], entry["why"])
 
 

@@ -13,6 +13,7 @@ from vllm_gfx.launch.request import Request
 ALLOW = "--allow-no-api-key"
 GUARD = "vllm_gfx.engine.guard.Guard"
 KEY_VARIABLE = "VLLM_API_KEY"
+NO_DUMPS = "HSA_DISABLE_COREDUMP_ON_EXCEPTION"
 SECRET_VARIABLES = (KEY_VARIABLE, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "RAY_AUTH_TOKEN")
 NOTHING = {"", "none", "null", "nil", "undefined", "~", "[]", "{}"}
 """What a shell, a template or a YAML file leaves where a secret was missing."""
@@ -100,7 +101,8 @@ def sockets(request: Request) -> Iterator[Setting]:
 def settings(request: Request, environ: Mapping[str, str]) -> Iterator[Setting]:
     media = Setting("VLLM_MEDIA_CONNECTOR", plugin.NAME, "media comes only from public addresses")
     frontend = Setting("VLLM_USE_RUST_FRONTEND", "0", "the Rust front end would not run our guard")
-    yield from (each for each in (*sockets(request), media, frontend) if not environ.get(each.name))
+    dumps = Setting(NO_DUMPS, "1", "a GPU fault would write the card's memory, with the prompts, to disk")
+    yield from (each for each in (*sockets(request), media, frontend, dumps) if not environ.get(each.name))
     if (plugins := environ.get("VLLM_PLUGINS")) is not None and plugin.NAME not in plugins.split(","):
         yield Setting("VLLM_PLUGINS", f"{plugins},{plugin.NAME}".lstrip(","), "your list leaves ours out")
     yield from statistics(environ, request.uses_ray)

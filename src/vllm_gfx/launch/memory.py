@@ -36,10 +36,11 @@ class Budget:
     free: int
     asked: float | None
     """The user's own share."""
+    most: float = DEFAULT_SHARE
 
     @property
     def share(self) -> float:
-        return self.asked or min(DEFAULT_SHARE, math.floor(100 * self.free / self.total) / 100)
+        return self.asked or min(self.most, math.floor(100 * self.free / self.total) / 100)
 
     @property
     def usable(self) -> int:
@@ -64,7 +65,8 @@ def budget(gpus: Sequence[Gpu], host: Host, request: Request) -> Budget | None:
         for gpu in gpus
     ]
     total = min(one.total for one in each)
-    return Budget(total, min(one.free * total // one.total for one in each), each[0].asked)
+    free = min(one.free * total // one.total for one in each)
+    return Budget(total, free, each[0].asked, request.max_share or DEFAULT_SHARE)
 
 
 def named_length(request: Request) -> int:
@@ -103,6 +105,8 @@ def additions(
         share = min(math.ceil(100 * ((weights or 0) + cache + WORKING_BYTES) / room.total) / 100, room.share)
         yield Addition((SHARE, f"{max(share, 0.01):.2f}"), "only this much has to be free")
         spare = min(spare, cache)
+    elif not request.has(SHARE) and room.share == request.max_share:
+        yield Addition((SHARE, f"{room.share:g}"), "the GPU is shared")
     elif not request.has(SHARE) and room.free < room.total:  # Left alone, vLLM takes all that is free.
         yield Addition((SHARE, f"{max(room.share, 0.01):.2f}"), f"only {gib(room.free)} is free")
     requests = max(spare // STATE_BYTES, 1)

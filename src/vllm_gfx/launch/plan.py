@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import collectives, defaults, exposure, masks, overrides
+from vllm_gfx.launch import collectives, defaults, exposure, masks, overrides, slowdowns
 from vllm_gfx.launch.build import MANIFEST, PLANNED, Build
 from vllm_gfx.launch.choice import Choice, Demand, choose
 from vllm_gfx.launch.defaults import Addition
@@ -77,7 +77,10 @@ def on_gpus(host: Host, build: Build, request: Request, environ: Mapping[str, st
     mask = Setting(
         runtime.HIP, masks.hip_numbers(shown, host.gpus, environ), "the one mask that the engine sees"
     )
-    wanted = defaults.gpu_settings(choice.runs_as, build, request.world_size)
+    wanted = (
+        *defaults.gpu_settings(choice.runs_as, build, request.world_size),
+        *slowdowns.settings(request, environ),
+    )
     joined = (
         collectives.findings(choice.gpus, choice.runs_as, environ, "warning")
         if request.world_size > 1
@@ -95,9 +98,15 @@ def on_gpus(host: Host, build: Build, request: Request, environ: Mapping[str, st
         additions=(
             *([renumbered] if request.device_ids and not is_one_kind else []),
             *collectives.additions(request, environ),
+            *slowdowns.additions(host, request),
         ),
         unset=tuple(name for name in (runtime.ROCR, runtime.CUDA) if name in environ),
-        findings=(*choice.findings, *defaults.gpu_findings(choice.runs_as, build, environ), *joined),
+        findings=(
+            *choice.findings,
+            *defaults.gpu_findings(choice.runs_as, build, environ),
+            *joined,
+            *slowdowns.kernel_findings(host),
+        ),
     )
 
 

@@ -1,6 +1,7 @@
 """Plans and findings as text and as JSON, with no secret in either."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -10,6 +11,7 @@ import click
 
 from vllm_gfx import redaction
 from vllm_gfx.findings import Finding
+from vllm_gfx.launch import memory
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import gib, has_error, listing
 from vllm_gfx.launch.fit import Fit
@@ -17,6 +19,13 @@ from vllm_gfx.launch.plan import Plan
 from vllm_gfx_hardware.kfd import Gpu
 
 COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
+ROUTINE = re.compile(
+    r"VLLM_ROCM_USE_AITER=0|(HIP_VISIBLE_DEVICES|TORCH_BLAS_PREFER_HIPBLASLT|ROCPROFILER_QUEUE_INTERPOSITION"
+    r"|HSA_TOOLS_DISABLE_REGISTER|HSA_DISABLE_COREDUMP_ON_EXCEPTION|\w+_SOCKET_IFNAME|\w+_USAGE_STATS\w*"
+    r"|VLLM_(HOST_IP|MEDIA_CONNECTOR|USE_RUST_FRONTEND|CPU_OMP_THREADS_BIND)|OMP_WAIT_POLICY"
+    r"|--(host|middleware|max-model-len|enforce-eager|enable-auto-tool-choice|tool-strict-level))(=.*)?"
+)
+"""The variables and flags, as NAME=VALUE, that tell nothing about this machine or this model."""
 
 
 def gpu_json(gpu: Gpu) -> dict[str, Any]:
@@ -59,8 +68,6 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
 
 
 def fit_lines(fit: Fit) -> Iterator[str]:
-    facts = [fit.family, fit.format, fit.dtype and f"computed in {fit.dtype}"]
-    yield row("model", ", ".join(filter(None, facts)))
     weights = f"{gib(fit.weights_bytes)} of weights" if fit.weights_bytes else "weights of unknown size"
     if fit.memory_bytes is not None:
         yield row("fit", f"{weights}, {gib(fit.memory_bytes)} of memory")
@@ -70,21 +77,36 @@ def fit_lines(fit: Fit) -> Iterator[str]:
         yield row("kernel", fit.support, why)
 
 
-def plan_lines(plan: Plan) -> Iterator[str]:
+def summary_lines(plan: Plan) -> Iterator[str]:
+    fit = plan.fit
+    facts = ", ".join(filter(None, [fit.family, fit.format, fit.dtype and f"computed in {fit.dtype}"]))
+    if facts or not has_error(plan.findings):
+        yield row("model", redaction.printable(redaction.text(plan.request.model)), facts)
     if gpus := plan.choice.gpus:
         yield row("gpus", f"{listing(gpu.index for gpu in gpus)}: {describe(gpus)}", plan.choice.why)
     elif not plan.build.gpu_targets:
         yield row("cpu", "no GPU is used", f"the target is cpu, from {plan.build.source}")
-    if plan.fit.format:
-        yield from fit_lines(plan.fit)
+    if not has_error(plan.findings):
+        tokens = memory.named_length(plan.request)
+        yield row("length", f"a context of {tokens:,} tokens" if tokens else "the longest context that fits")
+    if fit.format:
+        yield from fit_lines(fit)
+
+
+def plan_lines(plan: Plan, is_brief: bool = False) -> Iterator[str]:
+    """A brief plan leaves out what nearly every start gets."""
+    yield from summary_lines(plan)
     if not has_error(plan.findings):
         for setting in plan.settings:
-            yield row("set", f"{setting.name}={redaction.text(setting.value)}", setting.why)
+            if not (is_brief and ROUTINE.fullmatch(f"{setting.name}={setting.value}")):
+                yield row("set", f"{setting.name}={redaction.text(setting.value)}", setting.why)
         if plan.unset:
             yield row("unset", " ".join(plan.unset), "that mask takes their place")
         for addition in plan.additions:
-            yield row("add", " ".join(addition.words), addition.why)
-        yield row("run", shlex.join(redaction.command(plan.argv)))
+            if not (is_brief and ROUTINE.fullmatch("=".join(addition.words))):
+                yield row("add", " ".join(addition.words), addition.why)
+        if not is_brief:
+            yield row("run", shlex.join(redaction.command(plan.argv)))
     yield from finding_lines(plan.findings)
 
 

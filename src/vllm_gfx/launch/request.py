@@ -39,6 +39,8 @@ class Request:
     """Flags for the file's settings such as `some-switch: false`, which vLLM would drop in silence."""
     dropped: tuple[str, ...] = ()
     """The file's settings that become no flag at all, such as an empty list."""
+    max_share: float | None = None
+    """Our --max-memory-share. Unlike --gpu-memory-utilization, it need not be used up."""
 
     def last(self, name: str) -> Flag | None:
         return next((flag for flag in reversed(self.flags) if flag.name == name), None)

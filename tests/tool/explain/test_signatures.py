@@ -29,7 +29,7 @@ def causes(log):
 
 def test_every_signature_has_an_example():
     lines = [line for logs in FAILURES.values() for log in logs for line in log.splitlines()]
-    shown = {recognise(line, is_quiet=False) for line in lines}
+    shown = {recognise(line, is_below_error=False) for line in lines}
     assert [each.text[0] for each in catalogue().signatures if each not in shown] == []
 
 
@@ -144,3 +144,10 @@ def test_the_report_numbers_causes_and_cures_alike():
     rows = explain(log=FAULT).output.splitlines()[2:]
     assert [row[:12] for row in rows] == ["  Cause: (1)", "         (2)", "  Cure:  (1)", "         (2)"]
     assert "HSA_OVERRIDE_GFX_VERSION" in rows[1] and "HSA_OVERRIDE_GFX_VERSION" in rows[3]
+
+
+def test_only_a_start_that_compiled_is_told_to_start_again():
+    too_small = "ValueError: 2.40 GiB KV cache is needed, which is larger than the available KV cache memory"
+    assert causes(too_small) == ["kv-cache-too-small"]
+    compiled = f"{INFO}Compiling a graph for compile range (1, 2048) takes 92.10 s\n"
+    assert causes(compiled + too_small) == ["kv-cache-too-small", "first-start-compiled"]

@@ -142,6 +142,13 @@ def test_an_integrated_gpu_takes_the_weights_and_a_bounded_cache(host, serve, fo
     assert 0 < 110 * float(plan.value(SHARE)) - (gib or 0) - int(cache[:-1]) / 1024 < 4
 
 
+def test_a_largest_share_is_a_ceiling_on_an_integrated_gpu_and_the_share_on_a_card(host, serve, folder):
+    root, path, most = host(Card(110501, 0.5, gtt_gib=110)), folder(DENSE, 2), "--max-memory-share"
+    assert serve(root, "gfx1151", path, most, "0.46")["argv"] == serve(root, "gfx1151", path)["argv"]
+    assert serve(root, "gfx1151", path, most, "0.06").value(SHARE) == "0.06"
+    assert serve(host(MI50), "gfx906", path, most, "0.46").value(SHARE) == "0.46"
+
+
 def test_an_integrated_gpus_cache_gives_way_to_the_user(host, serve, folder):
     root, path = host(STRIX_HALO), folder(DENSE, 2)
     assert serve(root, "gfx1151", path, SHARE, "0.9").value(CACHE) is None

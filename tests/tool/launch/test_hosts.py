@@ -63,7 +63,7 @@ def test_too_few(host, serve):
 def test_an_mi50_beats_an_igpu_with_more_memory(host, serve, targets):
     plan = serve(host(RAPHAEL, MI50), targets)
     assert plan.indices == [1] and not plan.ids("warning")
-    assert not [name for name in plan["env"] if name.startswith("HSA_")]
+    assert not [name for name in plan["env"] if name.startswith("HSA_OVERRIDE")]
 
 
 def test_two_different_cards_are_never_mixed(host, serve):

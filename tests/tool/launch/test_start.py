@@ -2,13 +2,14 @@
 
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, put
+from dev.fake_gpu.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, RX_9070, put
 from dev.setup.workspace import ROOT
 from vllm_gfx.launch import build, listener
 from vllm_gfx.smoke.server import free_port
@@ -152,3 +153,23 @@ def test_beside_another_vllm(host, serve, tmp_path):
     ]
     put(installed, "Name: vllm\nVersion: 0.36.0+cpu")
     assert serve(host(), None)["targets"] == ["cpu"]
+
+
+def test_a_start_prints_a_brief_plan_and_a_dry_run_all_of_it(host, program):
+    program("vllm", ECHO)
+    words = ["--sysroot", host(RX_9070), "--targets", "gfx1201", "--port", free_port(), "--skip-model-check"]
+    brief = launch("serve", *words, "a/b", "--max-model-len", "32K")[2].splitlines()
+    assert [line[:7].strip() for line in brief[:4]] == ["model", "gpus", "length", "set"]
+    assert "32,768 tokens" in brief[2] and "GPU_MAX_HW_QUEUES=1" in brief[3]
+    assert not any(line.startswith(("set", "add", "run")) for line in brief[4:])
+    whole = launch("serve", "--dry-run", *words)[1]
+    assert all(text in whole for text in ("VLLM_NO_USAGE_STATS=1", "--host 127.0.0.1", "\nrun    vllm serve"))
+
+
+@pytest.mark.parametrize(("env", "dumps"), [({}, False), ({"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "0"}, True)])
+def test_a_crash_dumps_no_memory_unless_asked(host, program, env, dumps):
+    program("vllm", "import resource; print(resource.getrlimit(resource.RLIMIT_CORE)[1] != 0)")
+    if resource.getrlimit(resource.RLIMIT_CORE)[1] == 0:
+        pytest.skip("core dumps are already forbidden here")
+    words = ["--sysroot", host(MI50), "--targets", "gfx906", "--port", free_port(), "--skip-model-check"]
+    assert launch("serve", *words, **env)[1] == f"{dumps}\n"
