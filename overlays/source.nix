@@ -4,13 +4,13 @@ let
   inherit (final) callPackage gfx;
   inherit (final.pkgs) lib;
 
-  isKept =
+  chosen =
     assert lib.all (name: lib.assertOneOf "vllm-gfx: each of withoutPatches" name gfx.patchNames) final.withoutPatches;
-    patch: !lib.elem patch.name final.withoutPatches;
-  extra = diff: {
-    inherit diff;
-    name = builtins.unsafeDiscardStringContext (diff.name or (baseNameOf diff));
-  };
+    gfx.selectPatches {
+      inherit (final) targets;
+      without = final.withoutPatches;
+      extra = final.extraPatches;
+    };
   # One that a derivation brings, as fetchpatch does, is built in order to read it. That may save hours of compiling.
   read =
     patch:
@@ -19,7 +19,7 @@ let
     in
     patch // gfx.readDiff text // { sha256 = builtins.hashString "sha256" text; };
 
-  patches = map read (lib.filter isKept (gfx.selectPatches { inherit (final) targets; }) ++ map extra final.extraPatches);
+  patches = map read chosen;
   given = callPackage ../pkgs/vllm/origin.nix { };
   source = final.patchSource {
     name = "vllm-${given.version}-source";

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from dev.fake_gpu import rocm_platform
-from dev.setup import source
+from dev.setup import series, source
 from patches.test_gates import facts, observe
 from vllm_gfx.models import cells
 from vllm_gfx_hardware import choice, targets
@@ -17,6 +17,11 @@ TWIN, NEW = "gfx1030", "gfx1039"
 def new_entry(monkeypatch):
     for table in (targets.table(), targets.chips()):
         monkeypatch.setitem(table, NEW, replace(table[TWIN], name=NEW))
+
+
+def test_it_gets_the_same_patches():
+    new, twin, other = ([patch.name for patch in series.select([gpu])] for gpu in (NEW, TWIN, "gfx1100"))
+    assert new == twin != other
 
 
 def test_it_gets_the_same_kernels():

@@ -48,7 +48,18 @@ def failures() -> Rows:
 def patches() -> Rows:
     yield "patch", "targets", "without it"
     for patch in series.load():
-        yield code(patch.name), ", ".join(patch.targets), patch.reason
+        names = ", ".join(patch.targets).replace(", ".join(targets.gpu_targets()), "every GPU")
+        yield code(patch.name), names, patch.reason
+
+
+def patch_sets() -> Rows:
+    yield "targets", "patches", "besides those for every GPU"
+    gpus, alike = targets.gpu_targets(), dict[tuple[series.Patch, ...], list[str]]()
+    for name in gpus:
+        alike.setdefault(tuple(series.select([name])), []).append(name)
+    for chosen, names in alike.items():
+        own = [code(patch.name) for patch in chosen if not all(map(patch.is_for, gpus))]
+        yield ", ".join(names), str(len(chosen)), ", ".join(own)
 
 
 def omitted() -> Rows:
@@ -80,7 +91,7 @@ def module_options() -> Rows:
 
 TABLES: dict[str, Callable[[], Rows]] = {
     make.__name__: make
-    for make in (products, compatible_chips, failures, patches, omitted, commands, module_options)
+    for make in (products, compatible_chips, failures, patches, patch_sets, omitted, commands, module_options)
 } | {"spills": model_tables.spills, "parsers": model_tables.parsers}
 
 

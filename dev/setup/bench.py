@@ -13,7 +13,9 @@ def manifest() -> Path:
     versions = {name: PINS[name]["version"] for name in ("vllm", "torch")} | {
         "python": platform.python_version()
     }
-    patches = [{"name": patch.name, "sha256": patch.sha256} for patch in series.select(["cpu"])]
+    patches = [
+        {"name": patch.name, "sha256": patch.sha256, "targets": ["cpu"]} for patch in series.select(["cpu"])
+    ]
     text = json.dumps(
         {"format": 1, "targets": ["cpu"], "profile": "wheels", "versions": versions, "patches": patches}
     )

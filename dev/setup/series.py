@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dev.setup import patch_targets
 from dev.setup.workspace import ROOT, Failure, run
-from vllm_gfx_hardware import targets as target_table
 
 SERIES = ROOT / "pkgs/vllm/patches/series.toml"
 LEAVE_OUT = "VLLM_GFX_WITHOUT_PATCH"  # For the test that each patch is needed.
-KINDS = ("cpu", "gpu")
 FIELDS = ("name", "targets", "reason", "upstream", "test")
 
 
@@ -24,7 +23,8 @@ class Patch:
     """One entry of series.toml, which documents the fields."""
 
     name: str
-    targets: list[str]
+    targets: tuple[str, ...]
+    """The names that the entry's `targets` come to."""
     reason: str
     upstream: str
     test: str
@@ -44,7 +44,7 @@ class Patch:
         return re.findall(r"(?m)^\+\+\+ b/(\S+)", self.diff.read_text())
 
     def is_for(self, target: str) -> bool:
-        return ("gpu" if target_table.table()[target].is_gpu else "cpu") in self.targets
+        return target in self.targets
 
 
 def mistakes(entry: dict[str, Any], names: list[object]) -> Iterator[str]:
@@ -54,8 +54,10 @@ def mistakes(entry: dict[str, Any], names: list[object]) -> Iterator[str]:
     for key in FIELDS:
         value = entry.get(key)
         if key == "targets":
-            if not (isinstance(value, list) and value and all(each in KINDS for each in value)):
-                yield 'needs `targets`, a list of "cpu", "gpu" or both; a patch tells GPUs apart as it runs'
+            try:
+                patch_targets.resolve(value)
+            except patch_targets.Mistake as mistake:
+                yield str(mistake)
         elif not (isinstance(value, str) and value.strip()):
             yield f"needs `{key}`, as text"
     if names.count(entry.get("name")) > 1:
@@ -74,7 +76,8 @@ def load(file: Path = SERIES) -> list[Patch]:
     for number, entry in enumerate(entries, 1):
         if mistake := next(mistakes(entry, names), None):
             raise Failure(f"{file}: the patch {entry.get('name') or number} {mistake}")
-    return [Patch(**entry, folder=file.parent) for entry in entries]
+    resolved = (entry | {"targets": patch_targets.resolve(entry["targets"])} for entry in entries)
+    return [Patch(**entry, folder=file.parent) for entry in resolved]
 
 
 def select(targets: Collection[str]) -> list[Patch]:

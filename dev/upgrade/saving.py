@@ -5,6 +5,7 @@ import filecmp
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -29,13 +30,30 @@ def edited(stock: Path, tree: Path) -> Iterator[str]:
                 yield path
 
 
+def traces(patch: series.Patch, stock: Path, tree: Path) -> list[bool]:
+    """For each line that the patch adds or removes, whether the tree differs from stock in that line."""
+    before, after = (
+        Counter(line for path in patch.touched for line in (side / path).read_text().splitlines())
+        for side in (stock, tree)
+    )
+    hunks = patch.diff.read_text().partition("\n+++ ")[2]
+    return [before[line] != after[line] for line in re.findall(r"(?m)^[+-](?!\+\+ b/|-- a/)(.*\S.*)", hunks)]
+
+
+def is_applied(patch: series.Patch, stock: Path, tree: Path) -> bool:
+    """A tree has only its own targets' patches, and the user may have edited their lines."""
+    found = traces(patch, stock, tree)
+    return 2 * sum(found) > len(found)
+
+
 def difference(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) -> str:
     """What the patch `name` must do for `patches` to make `tree` of `stock`."""
     place = [patch.name for patch in patches].index(name)
-    earlier, later = patches[:place], patches[place + 1 :]
+    earlier, later = (
+        [patch for patch in part if is_applied(patch, stock, tree)]
+        for part in (patches[:place], patches[place + 1 :])
+    )
     changed = set(edited(stock, tree))
-    if absent := [patch.name for patch in earlier if changed.isdisjoint(patch.touched)]:
-        raise Failure(f"{tree} lacks {', '.join(absent)}. Lay it out with: scripts/source cpu,gfx906 DIR")
     paths = sorted({*changed, *(path for patch in (*earlier, *later) for path in patch.touched)})
     with tempfile.TemporaryDirectory() as scratch:
         before, after = Path(scratch, "a"), Path(scratch, "b")
@@ -47,9 +65,7 @@ def difference(patches: Sequence[series.Patch], name: str, stock: Path, tree: Pa
         try:
             series.apply(reversed(later), after, reverse=True)
         except Failure as error:
-            raise Failure(
-                f"a later patch is missing from {tree}, or the edit is too near it: {error}"
-            ) from error
+            raise Failure(f"the edit is too near a later patch: {error}") from error
         return "".join(
             changes(path, (before / path).read_text(), (after / path).read_text()) for path in paths
         )
@@ -69,5 +85,10 @@ def save(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) ->
     [patch] = [patch for patch in patches if patch.name == name]
     if not (diff := difference(patches, name, stock, tree)):
         raise Failure(f"{tree} has no edit for {name}")
+    if patch.diff.exists() and (found := traces(patch, stock, tree)) and not any(found):
+        raise Failure(
+            f"{tree} lacks {name}, which would be lost. Edit a tree from `scripts/source {patch.targets[0]} DIR`, "
+            f"or delete {patch.diff.name} to write it afresh."
+        )
     patch.diff.write_text(description(patch.diff.read_text() if patch.diff.exists() else "") + diff)
     return patch.diff

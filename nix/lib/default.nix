@@ -7,8 +7,10 @@ rec {
   # Matches the entries at the top of vLLM's source that its compiled extensions do not depend on.
   uncompiled = "vllm|tests|docs|examples|benchmarks|requirements|docker|[.][a-z].*|.*[.]md";
 
-  normalizeTargets = import ./normalizeTargets.nix { inherit targets; };
-  selectPatches = import ./selectPatches.nix { inherit gpuTargets; };
+  words = import ./words.nix;
+  normalizeTargets = import ./normalizeTargets.nix { inherit targets words; };
+  isFor = import ./isFor.nix { inherit targets gpuTargets words; };
+  selectPatches = import ./selectPatches.nix { inherit isFor; };
   readDiff = import ./readDiff.nix { inherit uncompiled; };
   isReadable = import ./isReadable.nix;
   selectExtras = import ./selectExtras.nix;

@@ -1,5 +1,5 @@
 # Targets as they were typed, in a list or in one string, to a sorted list with no repeats.
-{ targets }:
+{ targets, words }:
 typed:
 let
   inherit (builtins)
@@ -9,12 +9,6 @@ let
     filter
     isString
     ;
-
-  letters = text: builtins.genList (i: builtins.substring i 1 text) 26;
-  toLower = builtins.replaceStrings (letters "ABCDEFGHIJKLMNOPQRSTUVWXYZ") (
-    letters "abcdefghijklmnopqrstuvwxyz"
-  );
-  words = text: filter (word: isString word && word != "") (builtins.split "[,;[:space:]]" (toLower text));
 
   items = if builtins.isList typed then typed else [ typed ];
   names = attrNames (builtins.groupBy (name: name) (concatMap words items));

@@ -39,7 +39,8 @@ in
       "cached"
       "source"
     ]) "cached" "The build's profile.";
-    extraPatches = option (types.listOf types.path) [ ] "Patches for vLLM, applied after ours.";
+    extraPatches = option (types.listOf (types.either types.path types.attrs)) [ ]
+      "Patches for vLLM, applied after ours. Each is a file, or `{ patch, targets }`.";
     package = lib.mkOption {
       type = types.package;
       default =

@@ -38,7 +38,7 @@ let
     // lib.optionalAttrs (anyTarget "aiter") { inherit (wheels.aiter.versions) flydsl; }
     // lib.optionalAttrs (aiter != null) { aiter = aiter.version; };
 
-    patches = map (patch: { inherit (patch) name sha256; }) origin.patches;
+    patches = map (patch: { inherit (patch) name sha256 targets; }) origin.patches;
   }
   // lib.optionalAttrs (origin.identity != null) { vllm_source = origin.identity; }
   // lib.optionalAttrs onGpu { triton_from = tritonFrom; };

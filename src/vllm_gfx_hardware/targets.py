@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,14 @@ class Target:
         return self.is_known_gpu and self.matrix == "none"
 
 
+FACTS = tuple(
+    each.name
+    for each in fields(Target)
+    if each.type in (str, int, bool) and each.name not in ("name", "compatibility")
+)
+"""The fields that every GPU target states with one value. A patch can be chosen by them."""
+
+
 def entry(name: str, facts: dict[str, Any]) -> Target:
     lists: dict[str, Any] = {key: tuple(value) for key, value in facts.items() if isinstance(value, list)}
     return Target(name=name, **(facts | lists))
@@ -95,9 +103,14 @@ def facts(architecture: str) -> Target:
     return table()[found.compatible] if found.compatible and not found.is_known_gpu else found
 
 
+def words(text: str) -> list[str]:
+    """Of a typed list, in lower case, whatever separates them."""
+    return re.findall(r"[^,;\s]+", text.lower())
+
+
 def parse_list(text: str) -> tuple[str, ...]:
     """The targets in a typed list, sorted and without repeats, whatever the case and separators."""
-    names = sorted(set(re.findall(r"[^,;\s]+", text.lower())))
+    names = sorted(set(words(text)))
     unknown = [name for name in names if name not in table()]
     if unknown or not names:
         problem = f"unknown target {', '.join(unknown)}" if unknown else "the list of targets is empty"

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from dev.setup import series
-from dev.setup.workspace import PINS, Failure
+from dev.setup.workspace import PINS, ROOT, Failure
 
 FILES = ("CMakeLists.txt", "csrc/a.cu", "vllm/a.py", "README.md", "vllm/_C.abi3.so")
 MEMBERS = """made: {
@@ -61,6 +61,17 @@ def test_our_patches_can_be_left_out(evaluate):
     assert none["manifest"]["patches"] == []
     with pytest.raises(Failure, match=f"(?s)withoutPatches must be one of.*{first}"):
         stacks(evaluate, 'withoutPatches = [ "misspelt" ];')
+
+
+def test_an_extra_patch_goes_to_the_builds_of_its_targets(evaluate):
+    greeting = ROOT / "templates/default/greeting.patch"
+    found = evaluate(f"""
+        map (targets: (lib.last (stack {{
+          inherit targets;
+          extraPatches = [ {{ patch = {greeting}; targets = [ {{ matrix = "none"; }} ]; }} ];
+        }}).manifest.content.patches)) [ "gfx906 gfx942" "gfx942" ]""")
+    assert (found[0]["name"], found[0]["targets"]) == ("greeting.patch", ["gfx906"])
+    assert found[1]["name"] == series.select(["gfx942"])[-1].name
 
 
 def test_a_python_patch_from_diff_recompiles_nothing(evaluate, tmp_path):

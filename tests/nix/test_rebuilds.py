@@ -7,7 +7,6 @@ import pytest
 from dev.setup import series
 
 PATCHES = "pkgs/vllm/patches"
-NOT_FOR_MI300 = next(patch for patch in series.load() if not patch.is_for("gfx942"))
 
 
 @pytest.mark.parametrize(
@@ -17,7 +16,7 @@ NOT_FOR_MI300 = next(patch for patch in series.load() if not patch.is_for("gfx94
         ("gfx906", ["src/vllm_gfx/cli.py"], {"package", "serve"}),
         ("gfx906", ["kernels/vllm_gfx_kernels/quantized/tiles.h"], {"gfxExtension", "package", "serve"}),
         ("gfx906", ["pkgs/gguf/0-start.patch"], {"package", "serve"}),
-        ("gfx942", [f"{PATCHES}/{NOT_FOR_MI300.name}.patch"], set()),
+        ("gfx942", [f"{PATCHES}/dot-gemm.patch"], set()),
         ("gfx906", [f"{PATCHES}/fp16-default.patch"], {"vllm", "package", "serve"}),
     ],
     ids=[
@@ -55,4 +54,4 @@ def test_the_manifest_tells_builds_apart_by_their_patches(evaluate):
     listed = evaluate(
         '(flake.lib.mkStack { inherit pkgs; targets = [ "gfx906" ]; }).manifest.content.patches'
     )
-    assert listed == [{"name": patch.name, "sha256": patch.sha256} for patch in patches]
+    assert listed == [{"name": each.name, "sha256": each.sha256, "targets": ["gfx906"]} for each in patches]

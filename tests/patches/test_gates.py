@@ -120,7 +120,14 @@ def observe():
 
 @cache
 def facts(target):
-    return rocm_platform.run(source.patched(GPUS), target, observe)
+    return rocm_platform.run(source.patched([target]), target, observe)
+
+
+@pytest.mark.parametrize(
+    "target", [name if name == "gfx942" else pytest.param(name, marks=pytest.mark.slow) for name in GPUS]
+)
+def test_the_other_targets_patches_change_nothing_in_a_mixed_build(target):
+    assert rocm_platform.run(source.patched(GPUS), target, observe) == facts(target)
 
 
 @every_gpu
@@ -136,7 +143,7 @@ def custom_attention_by_cache():
 
 
 def test_gfx90a_is_kept_off_fp8_matrix_instructions():
-    tree, env = source.patched(GPUS), {"VLLM_ROCM_FP8_MFMA_PAGE_ATTN": "1"}
+    tree, env = source.patched(["gfx90a"]), {"VLLM_ROCM_FP8_MFMA_PAGE_ATTN": "1"}
     assert rocm_platform.run(tree, "gfx90a", custom_attention_by_cache, env=env) == [True, False]
 
 
@@ -186,7 +193,7 @@ def aiter_is_a_candidate():
 
 @pytest.mark.parametrize(("switch", "expected"), [("0", False), ("1", True)])
 def test_an_aiter_that_is_off_is_not_chosen(switch, expected):
-    tree, env = source.patched(GPUS), {"VLLM_ROCM_USE_AITER": switch}
+    tree, env = source.patched(["gfx942"]), {"VLLM_ROCM_USE_AITER": switch}
     assert rocm_platform.run(tree, "gfx942", aiter_is_a_candidate, env=env) == expected
 
 

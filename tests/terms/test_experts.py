@@ -194,7 +194,6 @@ def results(kernel):
     cases = {name: partial(case, TOKENS[kernel]) for name, case in CASES.items()}
     if kernel == DECODE:
         cases |= {"fp8": partial(an_adapter, 2, form=FP8_BLOCKS), "refusals": refusals, "gfx1100": on_gfx1100}
-        cases |= {"gfx1100's prefills": prefills_on_gfx1100}
     told = {name: lambda ran, case=case: (case(), list(ran)) for name, case in cases.items()}
     return run_cases("gfx906", told, {"VLLM_GFX_STOCK_INT4": str(int(kernel == TRITON))})
 
@@ -232,5 +231,5 @@ def test_gfx1100s_kernel_gets_no_biases_and_no_second_router_weight():
 
 
 def test_gfx1100s_prefill_kernel_gets_no_clamped_activation():
-    found, _ = result("gfx1100's prefills")
+    found = run_cases("gfx1100", {"prefills": lambda ran: prefills_on_gfx1100()})["prefills"]
     assert found == [[True, False], [False, True]]
