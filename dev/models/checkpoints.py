@@ -135,7 +135,7 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
 
     kind, picture = settings["model_type"], None
     special: Mapping[str, str] = {}
-    if kind in ("qwen3_5", "qwen3_5_moe", "qwen3_vl"):
+    if kind in ("qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen4_exp", "qwen4_moe"):
         special, picture = QWEN_TOKENS, "<|vision_start|><|image_pad|><|vision_end|>"
         images: Any = hf.Qwen2VLImageProcessor(patch_size=16)
         processor: Any = hf.Qwen3VLProcessor(images, made := tokenizer(special), hf.Qwen3VLVideoProcessor())
