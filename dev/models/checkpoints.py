@@ -8,7 +8,7 @@ from typing import Any
 from vllm_gfx.models import cells
 from vllm_gfx.models.config import Model
 
-# What published checkpoints leave in 16 bits: towers, routers, the narrow projections of a delta net, and MTP heads.
+# What published checkpoints leave in 16 bits: towers, routers, indexers, narrow projections and MTP heads.
 PLAIN_PARTS: tuple[str, ...] = (
     "visual",
     "vision_tower",
@@ -18,6 +18,7 @@ PLAIN_PARTS: tuple[str, ...] = (
     "mtp",
 )
 PLAIN_PARTS += ("in_proj_a", "in_proj_b", "shared_expert_gate", "router", "conv1d")
+PLAIN_PARTS += ("vision_adapter", "vision_projection", "hyper_connection", "indexer", "ple.")
 PATTERNS = [*(f".*{part}.*" for part in PLAIN_PARTS), r".*\.gate$"]
 
 
@@ -107,6 +108,12 @@ GEMMA4_TOKENS = {
     },
     **{"audio_token": "<|audio|>", "boa_token": "<|audio>", "eoa_token": "<audio|>"},
 }
+MUSE_TOKENS = {"image_token": "<|patch|>", "video_token": "<|video|>"}
+MUSE_MARKS = [f"<|{name}|>" for name in ("image_start", "image_end", "vid_start", "vid_end", "vid_frame_separator")]
+GLM_TOKENS = {
+    **{"image_token": "<|image|>", "image_start_token": "<|begin_of_image|>", "image_end_token": "<|end_of_image|>"},
+    **{"video_token": "<|video|>", "video_start_token": "<|begin_of_video|>", "video_end_token": "<|end_of_video|>"},
+}
 
 
 def tokenizer(special: Mapping[str, str]) -> Any:
@@ -151,6 +158,14 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
             made := tokenizer(special),
             hf.Gemma4VideoProcessor(),
         )
+    elif kind == "muse_glimmer":
+        special, picture = MUSE_TOKENS, MUSE_TOKENS["image_token"]
+        (made := tokenizer(special)).add_tokens(MUSE_MARKS, special_tokens=True)
+        processor = hf.MuseGlimmerProcessor(hf.MuseGlimmerImageProcessor(), hf.MuseGlimmerVideoProcessor(), made)
+    elif kind == "glm5_next":
+        special, picture = GLM_TOKENS, "<|begin_of_image|><|image|><|end_of_image|>"
+        images = hf.Glm5NextImageProcessor()
+        processor = hf.Glm5NextProcessor(images, made := tokenizer(special), hf.Glm5NextVideoProcessor())
     elif kind == "whisper":
         made = hf.WhisperTokenizer(vocab=tokenizer({}).get_vocab(), merges=[])
         processor = hf.WhisperProcessor(

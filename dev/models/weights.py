@@ -27,7 +27,10 @@ def plain(folder: Path) -> dict[str, Tensor]:
     import transformers as hf
     from transformers.core_model_loading import revert_weight_conversion
 
-    config = hf.AutoConfig.from_pretrained(folder)
+    settings = json.loads((folder / "config.json").read_bytes())
+    if settings["model_type"] == "qwen4_moe":  # transformers has it only under its earlier name.
+        settings |= {"model_type": "qwen4_exp", "architectures": ["Qwen4ExpForConditionalGeneration"]}
+    config = hf.AutoConfig.for_model(**settings)
     vars(config).pop("quantization_config", None)
     model = getattr(hf, config.architectures[0])(config).to(config.dtype or config.get_text_config().dtype)
     kept = {
