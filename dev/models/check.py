@@ -168,7 +168,8 @@ def check(gpu: FakeGpu, target: str, name: str, format: str) -> Cell:
     settings = checkpoints.config(name, format)
 
     def run_with(*names: str) -> Run:
-        made = planned(target, settings, [word for flag in names for word in (flag, FLAGS[flag])])
+        words = [word for flag in names for word in (flag, FLAGS[flag])]
+        made = planned(target, settings, [*models.document("shapes")[name].get("flags", ()), *words])
         outcome = run(gpu, settings, made.argv[3:], kv_cache_memory_bytes=CACHE_BYTES)
         if outcome.dtype not in ("", made.fit.dtype):
             raise Failure(f"the plan says {made.fit.dtype}, and vLLM chose {outcome.dtype}")

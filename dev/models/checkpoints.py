@@ -109,11 +109,9 @@ GEMMA4_TOKENS = {
     **{"audio_token": "<|audio|>", "boa_token": "<|audio>", "eoa_token": "<audio|>"},
 }
 MUSE_TOKENS = {"image_token": "<|patch|>", "video_token": "<|video|>"}
-MUSE_MARKS = [f"<|{name}|>" for name in ("image_start", "image_end", "vid_start", "vid_end", "vid_frame_separator")]
-GLM_TOKENS = {
-    **{"image_token": "<|image|>", "image_start_token": "<|begin_of_image|>", "image_end_token": "<|end_of_image|>"},
-    **{"video_token": "<|video|>", "video_start_token": "<|begin_of_video|>", "video_end_token": "<|end_of_video|>"},
-}
+MUSE_MARKS = [
+    f"<|{name}|>" for name in ("image_start", "image_end", "vid_start", "vid_end", "vid_frame_separator")
+]
 
 
 def tokenizer(special: Mapping[str, str]) -> Any:
@@ -161,11 +159,8 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
     elif kind == "muse_glimmer":
         special, picture = MUSE_TOKENS, MUSE_TOKENS["image_token"]
         (made := tokenizer(special)).add_tokens(MUSE_MARKS, special_tokens=True)
-        processor = hf.MuseGlimmerProcessor(hf.MuseGlimmerImageProcessor(), hf.MuseGlimmerVideoProcessor(), made)
-    elif kind == "glm5_next":
-        special, picture = GLM_TOKENS, "<|begin_of_image|><|image|><|end_of_image|>"
-        images = hf.Glm5NextImageProcessor()
-        processor = hf.Glm5NextProcessor(images, made := tokenizer(special), hf.Glm5NextVideoProcessor())
+        videos = hf.MuseGlimmerVideoProcessor(return_metadata=True)
+        processor = hf.MuseGlimmerProcessor(hf.MuseGlimmerImageProcessor(), videos, made)
     elif kind == "whisper":
         made = hf.WhisperTokenizer(vocab=tokenizer({}).get_vocab(), merges=[])
         processor = hf.WhisperProcessor(

@@ -25,16 +25,19 @@ def verdict(cell: Cell) -> str:
     return cell.support + (f": {cell.reason}" if cell.reason else "") + "".join(limits)
 
 
+def allowed(kernel: str, target: str) -> int:
+    budget = BUDGETS["models"].get(kernel)
+    return int(budget["most"]) if budget and target in budget["targets"] else 0
+
+
 def faults(found: Cell) -> list[str]:
     """How a checked cell differs from verdicts.toml, and where it spills more than budgets.toml allows."""
     expected = verdict(cells.cell(found.target, found.model, found.format))
     result = [f"it is {verdict(found)!r}, not {expected!r}"] if verdict(found) != expected else []
     spills: Any = found.evidence.get("spills", ())
     for kernel, count in map(str.split, spills):
-        budget = BUDGETS["models"].get(kernel)
-        allowed = budget["most"] if budget and found.target in budget["targets"] else 0
-        if int(count) > allowed:
-            result.append(f"{kernel} spills {count} registers, and {allowed} are allowed")
+        if int(count) > (most := allowed(kernel, found.target)):
+            result.append(f"{kernel} spills {count} registers, and {most} are allowed")
     return result
 
 

@@ -20,6 +20,8 @@ from vllm_gfx_kernels.tiles import (
     MOST_SUMS_OF_A_WAVE,
     ROCM_ATTN,
     ROCM_ATTN_ON_EARLY_CDNA,
+    SPARSE_ATTENTION,
+    SPARSE_SCORES,
     TIMED_UPSTREAM,
     TRITON_ATTN,
     WIDE,
@@ -77,6 +79,16 @@ def rocm_attn(head_size: int) -> Tile | None:
     if kind() == CDNA and gpu().fp8 == "none" and head_size > 128:
         return ROCM_ATTN_ON_EARLY_CDNA
     return for_head(ROCM_ATTN, head_size)
+
+
+def sparse_attention(keys: int, waves: int) -> tuple[int, int]:
+    """vLLM's tiles were timed on the CDNAs that have fp8, and are kept there."""
+    is_timed = kind() == CDNA and gpu().fp8 != "none"
+    return (keys, waves) if is_timed else SPARSE_ATTENTION.get(kind(), (keys, waves))
+
+
+def sparse_scores(rows: int, keys: int, waves: int) -> tuple[int, int, int]:
+    return SPARSE_SCORES.get(kind(), (rows, keys, waves))
 
 
 def int4_columns(rows: int, columns: int, waves: int) -> int:
