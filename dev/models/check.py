@@ -102,7 +102,10 @@ def start(gpu: FakeGpu, settings: Mapping[str, Any], flags: Sequence[str], **opt
         image_prompt = checkpoints.write(model := Path(folder), settings)
         if formats.quantization(settings).format == formats.GGUF:
             model, image_prompt = checkpoints.write_gguf(model), None
-        elif "expert_dtype" in settings:  # DeepSeek V4 is published in a layout of its own.
+        elif settings["model_type"] in (
+            "deepseek_v4",
+            "glm5_next",
+        ):  # Each is published in a layout of its own.
             options["load_format"] = "dummy"
         elif options.get("load_format") != "dummy":
             weights.write(model, settings, has_head=cells.MTP in flags)
@@ -135,7 +138,7 @@ def run(gpu: FakeGpu, settings: Mapping[str, Any], flags: Sequence[str], **optio
                 size = int(started.runner.model_memory_usage)
         except Exception as error:
             *_, last = traceback.extract_tb(error.__traceback__)
-            is_refusal = type(error).__name__ in REFUSALS or "requires AITER" in str(error)
+            is_refusal = type(error).__name__ in REFUSALS or "AITER" in str(error)
             if not is_refusal or "fake_gpu" in Path(last.filename).parts:
                 raise
             return asdict(Run(summary(error)))

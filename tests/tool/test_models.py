@@ -70,6 +70,8 @@ def command(*words):
         ("Qwen3-235B-A22B-Instruct-2507", ["qwen3-moe"]),
         ("unsloth/Qwen3-32B-GGUF:Q4_K_M", ["qwen3"]),
         ("meta-llama/Meta-Llama-3.3-70B-Instruct/", ["llama3"]),
+        ("Qwen3.8-27B", ["qwen3-5"]),
+        ("Qwen/Qwen3.8-Flash-Next-FP8", ["qwen3-8-flash-next"]),
         ("google/gemma-4-E4B-it", ["gemma4"]),
     ],
 )
