@@ -13,7 +13,7 @@ import pytest
 
 from dev.setup import engine, small_models
 from dev.setup.workspace import ROOT
-from tool.launch.private_network import listening, private_network
+from tool.launch.private_network import CLUSTER, listening, private_network, two_networks
 from vllm_gfx.explain.diagnose import diagnose
 from vllm_gfx.smoke.server import free_port
 
@@ -172,3 +172,16 @@ def test_every_socket_is_on_loopback(start, tmp_path, parallel):
             server, 8000
         )  # The CPU engine starts experts over several ranks, but cannot run them.
         assert listening() == {"127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_a_groups_sockets_are_only_on_the_network_that_it_met_on(start, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    words = [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "-pp", "2", "--nnodes", "2"]
+    words += ["--master-addr", CLUSTER, "--private-network", "--probe", "--probe-timeout", PATIENCE_SECONDS]
+    with private_network():
+        two_networks()
+        head, _ = (start(*words, "--node-rank", rank) for rank in (0, 1))
+        seen = set()
+        wait_until(lambda: seen.update(listening()) or "startup complete" in head.log.read_text(), head.log)
+        assert seen | listening() == {"127.0.0.1", CLUSTER}

@@ -5,6 +5,8 @@ import sys
 import torch
 from torch import distributed
 
+from vllm_gfx.engine import stores
+
 SIZES = (1, 4096, 2**22)
 """RCCL chooses its protocol by a message's size."""
 ROUNDS = 4
@@ -13,6 +15,7 @@ ROUNDS = 4
 def main(backend: str, address: str, world: int, rank: int, device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    _held = stores.for_rendezvous(address, rank)
     distributed.init_process_group(backend, init_method=address, world_size=world, rank=rank)
     for size in SIZES * ROUNDS:
         values = torch.full([size], rank + 1.0, device=device)

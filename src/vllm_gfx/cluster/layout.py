@@ -1,13 +1,10 @@
 """This node's place among several."""
 
-import contextlib
-import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import click
 
-from vllm_gfx import addresses
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import listener
 from vllm_gfx.launch.request import MAX_INTEGER, Request
@@ -59,13 +56,3 @@ def findings(place: Layout) -> Iterator[Finding]:
     if place.rank == 0:
         yield from listener.availability(place.head, place.master_port, "--master-port")
         yield from listener.availability(place.head, place.join_port, "--join-port")
-    if addresses.is_loopback(place.head):
-        return
-    message = "Traffic between nodes is neither authenticated nor encrypted: use a network that you trust."
-    yield Finding("nodes-unauthenticated", "info", message)
-    with contextlib.suppress(OSError, ValueError):
-        if addresses.is_loopback(address := socket.gethostbyname(place.head)):
-            message = f"{place.head} means {address} here, which no other machine can reach."
-            yield Finding(
-                "head-is-loopback", "warning", message, "# give --master-addr the head's IP address"
-            )

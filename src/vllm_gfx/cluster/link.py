@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import socket
 from typing import Any
 
-SIOCGIFADDR = 0x8915
 SILENCE_SECONDS = 30
 KEEPALIVE_SECONDS = 5
 
@@ -48,14 +46,3 @@ class Link:
 
     def close(self) -> None:
         self.writer.close()
-
-
-def interface(address: str) -> str | None:
-    """The network interface whose first IPv4 address this is."""
-    with socket.socket() as asker:
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):
-                reply = fcntl.ioctl(asker, SIOCGIFADDR, name.encode().ljust(256, b"\0"))
-                if socket.inet_ntoa(reply[20:24]) == address:
-                    return name
-    return None

@@ -8,23 +8,14 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping
 from typing import NoReturn
 
-from vllm_gfx.cluster import identity, probe, ray
+from vllm_gfx.cluster import identity, network, probe, ray
 from vllm_gfx.cluster.children import drain, guarded
 from vllm_gfx.cluster.group import Group, say
 from vllm_gfx.cluster.layout import Failure, Layout, Stopped
-from vllm_gfx.cluster.link import interface
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx.supervisor import GRACE_SECONDS
 
 TERMINATED = 128 + signal.SIGTERM
-
-
-def network(address: str, layout: Layout, uses_ray: bool) -> dict[str, str]:
-    """Keeps the engine on the network that the launchers met on; left alone, it would guess."""
-    settings = {"VLLM_HOST_IP": address}
-    if name := interface(address):
-        settings |= {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"}
-    return settings | ({"RAY_ADDRESS": layout.master} if uses_ray else {})
 
 
 async def outlive(process: Process, name: str, is_engine: bool) -> NoReturn:
@@ -53,7 +44,8 @@ async def work(
     """Ends only by a failure. What it starts is left on `stack`, and vLLM in `engines` too."""
     layout, uses_ray = group.layout, plan.request.uses_ray
     await group.join()
-    found = network(group.links[0].address, layout, uses_ray)
+    found = {each.name: each.value for each in network.settings(group.links[0].address)}
+    found |= {"RAY_ADDRESS": layout.master} if uses_ray else {}
     say(" ".join(f"{name}={env.setdefault(name, value)}" for name, value in found.items()))
     async with asyncio.TaskGroup() as tasks:
 

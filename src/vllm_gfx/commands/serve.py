@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from vllm_gfx.cluster import layout, ray
+from vllm_gfx.cluster import layout, network, ray
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import (
     build,
@@ -97,6 +97,9 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
     help="The most of each GPU's memory that the launcher may choose, such as 0.5.",
 )
 @click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's files.")
+@click.option(
+    network.PRIVATE, "is_private", is_flag=True, help="Only the group's machines can reach each other."
+)
 @click.option("--probe", is_flag=True, help="Try an all-reduce before a start on several GPUs.")
 @click.option("--probe-timeout", type=SECONDS, default=120, show_default=True, help="Seconds for the probe.")
 @click.option("--join-port", type=click.IntRange(1, 65535), help="Where the nodes meet: --master-port + 1.")
@@ -117,6 +120,7 @@ def command(
     allow_no_key: bool,
     max_memory_share: float | None,
     skip_model_check: bool,
+    is_private: bool,
     probe: bool,
     probe_timeout: int,
     join_port: int | None,
@@ -132,6 +136,7 @@ def command(
     place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
     machine, find = host.read(sysroot), repository.finder(asked, os.environ)
     made = plan(machine, build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
+    made = made.noting(*network.findings(asked, is_private, sysroot))
     if sysroot == Path("/") or not dry_run:
         if address := listener.address(asked):
             made = made.noting(*listener.availability(*address))

@@ -1,4 +1,4 @@
-"""torch's TCPStore listens on every address, whatever host it is given. These keep one on loopback."""
+"""torch's TCPStore listens on every address, whatever host it is given. These keep one on that host."""
 
 import errno
 import socket
@@ -6,16 +6,12 @@ from urllib.parse import urlsplit
 
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from vllm_gfx import addresses
-
 
 def listener(host: str, port: int) -> socket.socket | None:
-    """None where the store is for other machines, or the port is taken: torch has the error for that."""
-    if not addresses.is_loopback(host):
-        return None
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    """None where the port is taken: torch has the error for that, or shares a store of its own there."""
+    family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 first.
     try:
-        return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+        return socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise

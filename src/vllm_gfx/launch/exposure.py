@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from vllm_gfx import addresses, redaction
+from vllm_gfx.cluster import network
 from vllm_gfx.engine import plugin
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import listener
@@ -89,8 +90,11 @@ def statistics(environ: Mapping[str, str], with_ray: bool) -> Iterator[Setting]:
 
 def sockets(request: Request) -> Iterator[Setting]:
     """Several nodes get theirs when they meet."""
-    heads = filter(None, map(request.text, ("--data-parallel-address", "--master-addr")))
-    if request.nodes > 1 or request.uses_ray or not all(map(addresses.is_loopback, heads)):
+    if request.nodes > 1 or request.uses_ray:
+        return
+    if (head := network.head(request)) and not addresses.is_loopback(head):
+        if address := network.own_address(head):
+            yield from network.settings(address)
         return
     yield Setting("GLOO_SOCKET_IFNAME", "lo", "Gloo's sockets stay on this machine")
     if not request.has(*TO_OTHER_MACHINES):

@@ -3,14 +3,18 @@
 import contextlib
 import ctypes
 import fcntl
+import shutil
 import socket
 import struct
+import subprocess
 from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
 
 CLONE_NEWNET, CLONE_NEWUTS, SIOCSIFFLAGS, SIOCSIFADDR = 0x40000000, 0x04000000, 0x8914, 0x8916
+LAN, CLUSTER = "192.0.2.77", "198.51.100.1"
+IP = shutil.which("ip") or shutil.which("ip", path="/usr/sbin:/sbin")
 
 
 def set_loopback(is_up):
@@ -53,3 +57,19 @@ def private_network(named=None):
         finally:
             libc.setns(outer.fileno(), CLONE_NEWNET)
             libc.setns(outer_name.fileno(), CLONE_NEWUTS)
+
+
+def ip(*commands):
+    for command in commands:
+        subprocess.run([IP, *command.split()], check=True)
+
+
+def two_networks():
+    """Gives this thread's network a default route through `lan`, and a second interface named `cluster`."""
+    if not IP:
+        pytest.skip("this needs `ip`, of iproute2")
+    for name, address in (("lan", LAN), ("cluster", CLUSTER)):
+        ip(f"link add {name} type veth peer name {name}-far", f"address add {address}/24 dev {name}")
+        ip(f"link set {name} up", f"link set {name}-far up")
+    ip("route add default dev lan")
+    socket.sethostname(LAN)

@@ -12,7 +12,7 @@ import pytest
 from dev.fake_gpu.made_up_host import MI50, RX_7900, put
 from dev.setup import engine, small_models, wheels
 from dev.setup.workspace import ROOT, digest, step
-from tool.launch.private_network import private_network
+from tool.launch.private_network import listening, private_network
 
 RAY = ["--distributed-executor-backend", "ray"]
 # Ray takes 127.0.0.1 to mean the machine's outer address.
@@ -140,3 +140,11 @@ def test_vllms_ray_executor_answers_over_two_nodes_and_a_killed_worker_ends_both
     ]
     victim.kill()
     assert all(each.fails_with("error: vllm on node 0 exited") for each in (head, worker))
+
+
+@pytest.mark.slow
+@pytest.mark.network
+def test_ray_listens_only_on_the_nodes_addresses(node):
+    head, _ = (node(rank, RAY_AUTH_TOKEN="mock-token") for rank in (0, 1))
+    head.says("cluster [2.0, 2.0]")
+    assert {address.removeprefix("::ffff:") for address in listening()} <= {"127.0.0.1", *ADDRESSES}
