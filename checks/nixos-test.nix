@@ -15,7 +15,7 @@ testers.runNixOSTest {
       cores = 2;
       memorySize = 8192;
     };
-    systemd.tmpfiles.rules = [ "f /run/api-key 0400 root root - made-up-key" ];
+    systemd.tmpfiles.rules = [ "f /run/api-key 0400 root root - mock-key" ];
 
     services.vllm-gfx.instances.test = {
       targets = "cpu";
@@ -33,15 +33,16 @@ testers.runNixOSTest {
 
   testScript = ''
     unit = "vllm-gfx-test.service"
-    ask = "VLLM_API_KEY=made-up-key vllm-gfx"
+    ask = "VLLM_API_KEY=mock-key vllm-gfx"
 
-    with subtest("it answers as soon as it is active, and only with the key"):
-        machine.wait_for_unit(unit, timeout=1800)
+    with subtest("the boot does not wait for it, and it answers only with the key"):
+        machine.wait_for_unit("multi-user.target")
+        machine.succeed("systemctl start vllm-gfx-test.ready.service", timeout=1800)
         machine.succeed(f"{ask} smoke --url http://127.0.0.1:8000 --request-timeout 900")
         machine.fail("vllm-gfx ready")
 
     with subtest("the key is on no command line"):
-        machine.fail("grep -a 'made-up-ke[y]' /proc/*/cmdline")
+        machine.fail("grep -a 'mock-ke[y]' /proc/*/cmdline")
 
     with subtest("it comes back when its engine dies, with its cache"):
         machine.succeed("touch /var/cache/vllm-gfx-test/kept")

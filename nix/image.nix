@@ -20,9 +20,12 @@ dockerTools.buildLayeredImage {
   contents = [
     dockerTools.binSh
     dockerTools.caCertificates
-    users
   ];
-  extraCommands = "install -d -m 1777 tmp .${home}";
+  # Copies, since containerd 2.2.0 and 2.2.1 refuse an /etc/passwd or /etc/group that is an absolute link.
+  extraCommands = ''
+    install -Dm444 -t etc ${users}/etc/{passwd,group,nsswitch.conf}
+    install -d -m 1777 tmp .${home}
+  '';
   config = {
     Entrypoint = [ (lib.getExe launcher) ];
     Cmd = [
@@ -36,6 +39,7 @@ dockerTools.buildLayeredImage {
     Env = [
       "HOME=${home}"
       "USER=vllm" # torch asks for the user's name, and another id has none in /etc/passwd.
+      "HSA_DISABLE_COREDUMP_ON_EXCEPTION=1" # A dump of the GPU's memory holds the prompts.
       "VLLM_NO_USAGE_STATS=1"
       "RAY_USAGE_STATS_ENABLED=0"
       "SSL_CERT_FILE=/etc/ssl/certs/ca-bundle.crt"

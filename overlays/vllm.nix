@@ -34,6 +34,7 @@ in
     testEnvironment = final.testEnvironment.override { extraGroups = final.extraGroups ++ [ "bench" ]; };
   };
   image = callPackage ../nix/image.nix { };
+  service = callPackage ../nix/service.nix { };
 
   smokeModel = callPackage ../pkgs/models/qwen3-0.6b.nix { };
   check = callPackage ../checks/card-app.nix { };

@@ -3,6 +3,7 @@
   lib,
   instances,
   sharing,
+  llama-swap,
 }:
 let
   wildcards = [
@@ -32,10 +33,10 @@ let
     VLLM_API_KEY = reserved.api-key;
   };
 
-  # Where an instance listens. A worker opens no fixed port.
+  # Where an instance listens. A worker opens no fixed port, and llama-swap chooses one.
   sockets =
     { cluster, ... }@instance:
-    lib.optionals (cluster.rank == 0) (
+    lib.optionals (cluster.rank == 0 && !instance.llamaSwap) (
       [ { inherit (instance) host port; } ]
       ++ lib.optionals (cluster.nodes > 1) (
         map (offset: {
@@ -72,6 +73,19 @@ let
         "openFirewall does nothing while host is ${instance.host}" = instance.openFirewall && isLoopback instance.host;
         "host is ${instance.host}, beyond loopback, so set apiKeyFile, or allowNoApiKey to let everybody in" =
           cluster.rank == 0 && !isLoopback instance.host && instance.apiKeyFile == null && !instance.allowNoApiKey;
+        "with llamaSwap, the address and the key are set in services.llama-swap; drop host, port, openFirewall and apiKeyFile" =
+          instance.llamaSwap
+          && (instance.host != "127.0.0.1" || instance.port != 8000 || instance.openFirewall || instance.apiKeyFile != null);
+        "llama-swap listens beyond loopback, so set services.llama-swap.settings.apiKeys, or allowNoApiKey" =
+          instance.llamaSwap
+          && !isLoopback llama-swap.listenAddress
+          && llama-swap.settings.apiKeys or [ ] == [ ]
+          && !instance.allowNoApiKey;
+        "with llamaSwap, name GPUs in environment.HIP_VISIBLE_DEVICES, and not in gpus" =
+          instance.llamaSwap && instance.gpus != null;
+        "with llamaSwap, the instance's name is the model's; add others to its aliases in services.llama-swap" =
+          instance.llamaSwap && lib.elem "served-model-name" settings;
+        "llamaSwap cannot start several nodes" = instance.llamaSwap && cluster.nodes > 1;
         "cluster.rank must be below cluster.nodes" = cluster.rank >= cluster.nodes;
         "cluster.head is needed with several nodes" = cluster.nodes > 1 && cluster.head == null;
         "vLLM's CPU engine cannot use Ray" = onCpu && cluster.executor == "ray";

@@ -1,18 +1,21 @@
 # The two scripts that an instance's unit runs. Users' text is in these, quoted, and never in the unit itself,
 # where % and $ have meanings of their own.
-{ pkgs }:
+{
+  pkgs,
+  sharing ? { },
+  isFirewalled ? false,
+}:
 name:
 { cluster, ... }@instance:
 let
   inherit (pkgs) lib;
-  credentials = import ./credentials.nix lib;
+  credentials = (import ./credentials.nix lib name instance).ids;
   tool = lib.getExe instance.package;
 
-  # vLLM reads the file as YAML, for which JSON's 1e-05 is a string, and takes JSON in a string as it is.
-  asText = value: if lib.isAttrs value && !lib.isDerivation value then builtins.toJSON value else value;
+  share = sharing.share or instance.memoryShare;
   settings =
-    lib.mapAttrs (_: asText) (lib.filterAttrs (_: value: value != null) instance.settings)
-    // lib.optionalAttrs (instance.memoryShare != null) { gpu-memory-utilization = instance.memoryShare; }
+    lib.filterAttrs (_: value: value != null) instance.settings
+    // lib.optionalAttrs (share != null && !(sharing.isCeiling or false)) { gpu-memory-utilization = share; }
     // lib.optionalAttrs (cluster.nodes > 1) {
       nnodes = cluster.nodes;
       node-rank = cluster.rank;
@@ -20,9 +23,7 @@ let
       master-port = cluster.port;
     }
     // lib.optionalAttrs (cluster.executor == "ray") { distributed-executor-backend = "ray"; }
-    // {
-      inherit (instance) host port;
-    };
+    // (if instance.llamaSwap then { served-model-name = name; } else { inherit (instance) host port; });
 
   # vLLM reads the file as YAML 1.1, in which JSON's 1e-05 is text. It reads a nested setting's own text as JSON.
   flatten =
@@ -35,13 +36,19 @@ let
       value;
   config = pkgs.writeText "vllm-gfx-${name}.yaml" (builtins.toJSON (lib.mapAttrs (_: flatten) settings));
 
-  switches = lib.optional instance.probe "--probe" ++ lib.optional instance.allowNoApiKey "--allow-no-api-key";
+  switches =
+    [ "--start-timeout ${toString instance.startTimeout}" ]
+    ++ map (file: "--start-lock ${file}") (sharing.locks or [ ])
+    ++ lib.optional (sharing.isCeiling or false) "--max-memory-share ${toString share}"
+    ++ lib.optional instance.probe "--probe"
+    ++ lib.optional (cluster.privateNetwork || isFirewalled) "--private-network"
+    ++ lib.optional (instance.allowNoApiKey && !instance.llamaSwap) "--allow-no-api-key";
 
   # Editors add line ends and byte-order marks. An empty key would leave the server open.
   secret =
     variable: credential:
-    lib.optionalString (credentials instance ? ${credential}) ''
-      secret=$(<"$CREDENTIALS_DIRECTORY/${credential}")
+    lib.optionalString (credentials ? ${credential}) ''
+      secret=$(<"$CREDENTIALS_DIRECTORY/${credentials.${credential}}")
       secret=''${secret#$'\xef\xbb\xbf'}
       read -rd "" ${variable} <<<"''${secret//$'\r'/}"
       if [[ ! ${"$" + variable} =~ ^[[:graph:]]+$ ]]; then
@@ -59,6 +66,8 @@ let
       "::" = "::1";
     }
     .${instance.host} or instance.host;
+  downloadDir = instance.settings.download-dir or instance.settings.download_dir or null;
+  downloads = lib.optionalString (downloadDir != null) (lib.escapeShellArg "--download-dir=${downloadDir}");
   url = "http://${if lib.hasInfix ":" reachable then "[${reachable}]" else reachable}:${toString instance.port}";
 in
 {
@@ -66,10 +75,10 @@ in
     ${secret "HF_TOKEN" "hfTokenFile"}
     ${secret "RAY_AUTH_TOKEN" "rayTokenFile"}
     ${lib.concatLines (lib.mapAttrsToList (key: value: "export ${lib.escapeShellArg "${key}=${value}"}") instance.environment)}
-    exec ${tool} serve ${lib.escapeShellArg "${instance.model}"} --config ${config} ${toString switches}
+    exec ${tool} serve ${lib.escapeShellArg "${instance.model}"} --config ${config} ${toString switches} "$@"
   '';
 
   ready = script "ready" ''
-    exec ${tool} ready --url ${lib.escapeShellArg url} --pid "$MAINPID" --timeout ${toString instance.startTimeout}
+    exec ${tool} ready --url ${lib.escapeShellArg url} --timeout ${toString instance.startTimeout} ${downloads}
   '';
 }

@@ -5,7 +5,20 @@ let
   cfg = config.services.vllm-gfx;
   instances = lib.filterAttrs (_: instance: instance.enable) cfg.instances;
   sharing = import ./sharing.nix { inherit lib instances; };
-  each = make: lib.mapAttrs' (name: instance: lib.nameValuePair "vllm-gfx-${name}" (make name instance)) instances;
+  swapped = lib.filterAttrs (_: instance: instance.llamaSwap) instances;
+  units = lib.filterAttrs (_: instance: !instance.llamaSwap) instances;
+  each = make: lib.mapAttrs' (name: instance: lib.nameValuePair "vllm-gfx-${name}" (make name instance)) units;
+
+  firewall = import ./firewall.nix {
+    inherit lib instances;
+    inherit (config.networking) firewall;
+  };
+  llamaSwap = import ./llama-swap.nix {
+    inherit (cfg) pkgs;
+    inherit lib sharing;
+    instances = swapped;
+  };
+  locks = lib.unique (lib.concatMap (each: each.locks) (lib.attrValues sharing));
 in
 {
   _class = "nixos";
@@ -29,30 +42,38 @@ in
     };
   };
 
-  config = {
-    assertions = import ./assertions.nix { inherit lib instances sharing; };
+  config = lib.mkMerge [
+    {
+      assertions = import ./assertions.nix {
+        inherit lib instances sharing;
+        inherit (config.services) llama-swap;
+      };
+      warnings = lib.mapAttrsToList (
+        name: _:
+        "services.vllm-gfx.instances.${name}: the firewall is off or admits more than cluster.peers, "
+        + "so the group starts only on WireGuard, or with cluster.privateNetwork"
+      ) (lib.filterAttrs (_: each: each.cluster.peers != [ ] && !each.cluster.privateNetwork && !firewall.admitsOnlyPeers each) units);
 
-    systemd.services = each (
-      name: instance:
-      import ./service.nix {
-        inherit (cfg) pkgs;
-        inherit (sharing.${name}) after;
-      } name (instance // { memoryShare = sharing.${name}.share; })
-    );
+      systemd.services = lib.concatMapAttrs (
+        name: instance:
+        import ./service.nix {
+          inherit (cfg) pkgs;
+          sharing = sharing.${name};
+          isFirewalled = firewall.admitsOnlyPeers instance;
+        } name instance
+      ) units;
+      systemd.tmpfiles.rules = map (file: "f ${file} 0440 root render") locks;
 
-    users.groups = each (_: _: { });
-    users.users = each (
-      name: _: {
-        isSystemUser = true;
-        group = "vllm-gfx-${name}";
-      }
-    );
-
-    networking.firewall = {
-      allowedTCPPorts = lib.mapAttrsToList (_: instance: instance.port) (
-        lib.filterAttrs (_: instance: instance.openFirewall) instances
+      users.groups = each (_: _: { });
+      users.users = each (
+        name: _: {
+          isSystemUser = true;
+          group = "vllm-gfx-${name}";
+        }
       );
-      trustedInterfaces = lib.concatMap (instance: instance.cluster.trustedInterfaces) (lib.attrValues instances);
-    };
-  };
+
+      networking.firewall = firewall.config;
+    }
+    (lib.mkIf (swapped != { }) { inherit (llamaSwap) services systemd users; })
+  ];
 }

@@ -21,6 +21,10 @@ let
     }
   );
 
+  ipAddress = types.strMatching "[0-9]{1,3}([.][0-9]{1,3}){3}|[[:xdigit:]]*:[[:xdigit:]:]+" // {
+    description = "IP address";
+  };
+
   pciAddress = "[[:xdigit:]]{4}:[[:xdigit:]]{2}:[[:xdigit:]]{2}[.][0-7]";
   gpu = types.strMatching "renderD[0-9]+|${pciAddress}" // {
     description = "render node (renderD128) or PCI address (0000:03:00.0)";
@@ -74,7 +78,8 @@ in
     apiKeyFile = option secretFile null "A file with the key that clients must send.";
     allowNoApiKey = option types.bool false "Whether `host` may be beyond loopback with no `apiKeyFile`.";
 
-    startTimeout = option types.ints.positive 3600 "Seconds to download, load, compile and answer a first request.";
+    llamaSwap = option types.bool false "Whether llama-swap starts it when a request names it, in place of a unit of its own.";
+    startTimeout = option types.ints.positive 3600 "Seconds to load, compile and answer a first request, after any download.";
     probe = option types.bool false "Whether to try an all-reduce before a start on several GPUs.";
 
     cluster = {
@@ -87,6 +92,12 @@ in
         "ray"
       ]) "mp" "vLLM's own executor, or Ray.";
       rayTokenFile = option secretFile null "A file with the token that Ray's nodes share. Any long random word will do.";
+      peers =
+        option (types.listOf ipAddress) [ ]
+          "The other nodes' IP addresses. The firewall lets everything from them in.";
+      privateNetwork =
+        option types.bool false
+          "Whether only the nodes can reach each other. Not needed with `peers`, or on WireGuard.";
       trustedInterfaces =
         option (types.listOf types.nonEmptyStr) [ ]
           "Interfaces on which the firewall lets everything in. Nodes use many ports, and authenticate none.";

@@ -1,4 +1,4 @@
-# The instances that share a GPU: each one's part of its memory, whom it starts after, and what is wrong.
+# The instances that share a GPU: each one's part of its memory, with whom it takes turns to start, and what is wrong.
 { lib, instances }:
 let
   # In thousandths. Alone, vLLM takes 920. Together they must leave room for each process's runtime.
@@ -27,17 +27,32 @@ let
     in
     map lib.toLower (if instance.gpus == null then entries else instance.gpus);
 
+  # llama-swap runs one of its instances at a time, beside all the others.
+  atOnce =
+    names:
+    let
+      swapped = lib.filter (name: onGpu.${name}.llamaSwap) names;
+    in
+    if swapped == [ ] then [ names ] else map (one: lib.subtractLists (lib.remove one swapped) names) swapped;
+
+  # An integrated GPU's memory is the desktop's too, so the launcher takes only what it needs of an even part.
+  inherit (lib.importTOML ../../src/vllm_gfx_hardware/targets.toml) chips targets;
+  mayBeIntegrated =
+    target:
+    targets.${target}.integrated or false
+    || lib.any (chip: chip.integrated or false && chip.compatible or null == target) (lib.attrValues (chips // targets));
+
   # For each instance, those that may be on one GPU with it: a list of names for each such GPU.
   groups = lib.mapAttrs (
-    _: instance:
+    name: instance:
     let
       isAlike = other: lib.intersectLists other.targets instance.targets != [ ];
       holders =
         card: lib.attrNames (lib.filterAttrs (_: other: if cards other == [ ] then isAlike other else lib.elem card (cards other)) onGpu);
       theirs = lib.concatMap cards (lib.filter isAlike (lib.attrValues onGpu));
     in
-    lib.filter (names: lib.length names > 1) (
-      lib.unique (map holders (if cards instance == [ ] then theirs ++ [ null ] else cards instance))
+    lib.filter (names: lib.length names > 1 && lib.elem name names) (
+      lib.unique (lib.concatMap atOnce (map holders (if cards instance == [ ] then theirs ++ [ null ] else cards instance)))
     )
   ) onGpu;
 
@@ -58,7 +73,9 @@ lib.mapAttrs (
         instance.memoryShare
       else
         lib.foldl' lib.min default (map evenPart mine) / 1000.0;
-    after = lib.filter (other: other < name) (lib.unique (lib.concatLists mine));
+    isCeiling = asked instance == null && mine != [ ] && lib.any mayBeIntegrated instance.targets;
+    locks = map (names: "/run/vllm-gfx/${builtins.hashString "md5" (toString names)}.lock") mine;
+    after = lib.filter (other: other < name && !onGpu.${other}.llamaSwap) (lib.unique (lib.concatLists mine));
     mistakes =
       map (
         names:

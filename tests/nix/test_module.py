@@ -96,8 +96,21 @@ def test_only_the_instance_that_asks_may_go_without_a_key(system):
     assert allowed == ["vllm-gfx-small"]
 
 
-def test_only_a_head_waits_for_an_answer(system):
-    assert [len(values(system, name, "ExecStartPost")) for name in ("chat", "worker")] == [1, 0]
+def test_no_boot_or_switch_waits_for_a_model_and_other_units_can(system):
+    for name in ("chat", "worker"):
+        assert (values(system, name, "Type"), values(system, name, "ExecStartPost")) == (["exec"], [])
+        assert "--start-timeout 3600" in system["scripts"][f"vllm-gfx-{name}"]
+    assert values(system, "chat.ready", "Type") == ["oneshot"] and not values(
+        system, "chat.ready", "WantedBy"
+    )
+    assert " ready --url " in system["scripts"]["vllm-gfx-chat.ready"]
+    assert "vllm-gfx-worker.ready.service" not in system["units"]
+
+
+def test_a_crash_leaves_no_dump_and_is_always_followed_by_the_same_delay(system):
+    assert values(system, "chat", "LimitCORE") == ["0"]
+    assert '"HSA_DISABLE_COREDUMP_ON_EXCEPTION=1"' in values(system, "chat", "Environment")
+    assert values(system, "chat", r"Restart(?:Sec|Steps|MaxDelaySec)") == ["15"]
 
 
 def test_settings_reach_vllm_as_they_were_written(evaluate, tmp_path):
@@ -154,12 +167,32 @@ def test_a_key_file_without_one_key_stops_the_start(system, tmp_path, key):
     assert (done.returncode, done.stdout, done.stderr) == (2, "", "apiKeyFile must hold one word\n")
 
 
-@pytest.mark.parametrize("instance", ["chat", "small", "worker"])
-def test_systemd_accepts_the_unit_and_finds_it_hardened(system, tmp_path, instance):
+@pytest.fixture(scope="module")
+def standalone(evaluate):
+    return evaluate("flake.packages.x86_64-linux.service-gfx906.unit")
+
+
+def test_the_unit_for_another_linux_has_the_modules_settings_and_no_store_path(system, standalone):
+    def lines(text):
+        pattern = (
+            r"(?m)^(?!Exec|Environment|Description|LoadCredential|DeviceAllow|After|Wants|Requires)\w+=.*"
+        )
+        return set(re.findall(pattern, text.replace("vllm-gfx-chat", "vllm-gfx")))
+
+    assert (
+        lines(standalone) == lines(system["units"]["vllm-gfx-chat.service"]) and len(lines(standalone)) > 40
+    )
+    assert "ExecStart=/nix/var/nix/profiles/vllm-gfx/bin/vllm-gfx serve " in standalone
+    assert "/nix/store" not in standalone
+
+
+@pytest.mark.parametrize("instance", ["chat", "chat.ready", "small", "worker", "standalone"])
+def test_systemd_accepts_the_unit_and_finds_it_hardened(system, standalone, tmp_path, instance):
     root = debian.unpack("systemd", ["systemd"], ["usr/bin/systemd-analyze"])
     unit = tmp_path / f"vllm-gfx-{instance}.service"
+    text = standalone if instance == "standalone" else system["units"][unit.name]
     # Nothing is built, so another program takes the scripts' place.
-    unit.write_text(re.sub(r"(?m)^(ExecStart\w*)=.*", r"\1=/bin/sh", system["units"][unit.name]))
+    unit.write_text(re.sub(r"(?m)^(ExecStart\w*)=.*", r"\1=/bin/sh", text))
     analyze = [root / "usr/bin/systemd-analyze", "--man=no"]
     units = {
         "SYSTEMD_UNIT_PATH": str(root / "usr/lib/systemd/system"),
@@ -190,6 +223,7 @@ MISTAKES = {
     "not a variable's name": {"environment": {"A B": ""}},
     "no - in front": {"settings": {"--dtype": "half"}},
     "cluster.rank must be below": {"cluster": {"rank": 1}},
+    "the address and the key are set in services.llama-swap": {"llamaSwap": True},
     "cluster.head is needed": {"cluster": {"nodes": 2}},
     "needs cluster.rayTokenFile": {
         "targets": "gfx906",
@@ -252,6 +286,92 @@ def test_instances_on_one_gpu_share_its_memory_and_start_in_turn(evaluate):
     }
     assert not any("vllm-gfx" in message for message in found["failed"])
     assert json.loads(settings["alone"]["hf-overrides"]) == {"eps": 1e-5}
+
+
+def module(evaluate, instances, wanted, more="{ }"):
+    """Evaluates with no engine. A script's settings stand in it, between two @@."""
+    return evaluate(f"""
+        with (pkgs.nixos {{
+          imports = [ flake.nixosModules.default ({more}) ];
+          services.vllm-gfx.pkgs = pkgs // {{ writeText = _: text: "@@${{text}}@@"; }};
+          services.vllm-gfx.instances = pkgs.lib.mapAttrs (_: each: each // {{ package = pkgs.hello; model = "a/b"; }})
+            (builtins.fromJSON {json.dumps(json.dumps(instances))});
+        }}).config;
+        let script = name: systemd.services."vllm-gfx-${{name}}".serviceConfig.ExecStart.text; in {wanted}""")
+
+
+def test_instances_on_an_integrated_gpu_get_a_ceiling_and_one_lock(evaluate):
+    instances = {"a": {"targets": "gfx1151"}, "b": {"targets": "gfx1151", "port": 8001}}
+    first, second, rules = module(evaluate, instances, '[ (script "a") (script "b") systemd.tmpfiles.rules ]')
+    assert "--max-memory-share 0.46" in first and "gpu-memory-utilization" not in first
+    (lock,) = re.findall(r"--start-lock (\S+)", first)
+    assert f"--start-lock {lock} " in second and f"f {lock} 0440 root render" in rules
+
+
+FIREWALLS = {
+    "{ }": True,
+    "{ networking.nftables.enable = true; }": True,
+    "{ networking.firewall.enable = false; }": False,
+    '{ networking.firewall.trustedInterfaces = [ "eth0" ]; }': False,
+    "{ networking.firewall.interfaces.eth0.allowedTCPPortRanges = [ { from = 1; to = 65535; } ]; }": False,
+}
+
+
+@pytest.mark.parametrize(
+    "firewall",
+    [pytest.param(each, marks=[pytest.mark.slow] * (i % 3 > 0)) for i, each in enumerate(FIREWALLS)],
+)
+def test_a_group_counts_as_private_if_the_firewall_admits_only_its_nodes(evaluate, firewall):
+    cluster = {"nodes": 3, "head": "192.0.2.1", "peers": ["192.0.2.2", "2001:db8::3"]}
+    wanted = '[ (script "a") (with networking.firewall; extraCommands + extraInputRules) warnings ]'
+    script, rules, warnings = module(
+        evaluate, {"a": {"targets": "cpu", "cluster": cluster}}, wanted, firewall
+    )
+    assert ("--private-network" in script) == FIREWALLS[firewall] != ("cluster.peers" in str(warnings))
+    assert re.search(r"ip6.* 2001:db8::3 .*accept", rules) and " 192.0.2.2 " in rules
+
+
+def test_llama_swap_runs_its_instances_one_at_a_time_beside_the_others(evaluate):
+    swapped = {"targets": "gfx906", "llamaSwap": True}
+    instances = {"big": swapped | {"hfTokenFile": "/run/token"}, "code": swapped}
+    instances["embed"] = {"targets": "gfx906", "memoryShare": 0.1}
+    wanted = """{
+      inherit (services.llama-swap.settings) models;
+      unit = systemd.units."llama-swap.service".text;
+      ours = builtins.filter (pkgs.lib.hasPrefix "vllm-gfx") (builtins.attrNames systemd.services);
+      failed = map (each: each.message) (builtins.filter (each: !each.assertion) assertions);
+    }"""
+    # The scripts' text takes the place of their paths.
+    scripts = """{ lib, ... }: { services.vllm-gfx.pkgs = lib.mkForce (pkgs // {
+      writeShellScript = _: text: text; writeText = _: text: "@@${text}@@"; }); }"""
+    found = module(evaluate, instances, wanted, scripts)
+    assert found["ours"] == ["vllm-gfx-embed", "vllm-gfx-embed.ready"] and "vllm-gfx" not in str(
+        found["failed"]
+    )
+    for name, model in found["models"].items():
+        assert json.loads(model["cmd"].split("@@")[1]) == {
+            "gpu-memory-utilization": 0.82,
+            "served-model-name": name,
+        }
+        assert model["cmd"].endswith('"$@"\n --port ${PORT}') and model["proxy"] == "http://127.0.0.1:${PORT}"
+    assert "$CREDENTIALS_DIRECTORY/big-hfTokenFile" in found["models"]["big"]["cmd"]
+    needed = {
+        "MemoryDenyWriteExecute=false",
+        "DynamicUser=false",
+        "SupplementaryGroups=render",
+        "LimitCORE=0",
+    }
+    assert needed | {"LoadCredential=big-hfTokenFile:/run/token"} <= set(found["unit"].splitlines())
+
+
+def test_the_image_has_no_dumps_and_real_files_of_users(evaluate):
+    made = evaluate("""
+        let
+          dockerTools = pkgs.dockerTools // { buildLayeredImage = arguments: { inherit arguments; }; };
+          inherit ((stack { targets = "gfx906"; }).image.override { inherit dockerTools; }) arguments;
+        in arguments // { contents = map (each: each.name) arguments.contents; }""")
+    assert "HSA_DISABLE_COREDUMP_ON_EXCEPTION=1" in made["config"]["Env"]
+    assert "fake-nss" not in made["contents"] and "/etc/{passwd,group," in made["extraCommands"]
 
 
 def test_a_secret_in_the_store_is_refused(evaluate):

@@ -11,6 +11,9 @@ let
     })
     config
     ;
-  service = (import ../../nix/module/service.nix { inherit pkgs; } "test" config).serviceConfig;
+  commands = import ../../nix/module/commands.nix { inherit pkgs; } "test" config;
 in
-map (command: command.drvPath) ([ service.ExecStart ] ++ service.ExecStartPost)
+[
+  commands.serve.drvPath
+  commands.ready.drvPath
+]

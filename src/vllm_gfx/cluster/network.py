@@ -2,7 +2,7 @@
 
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vllm_gfx import addresses, redaction
@@ -56,7 +56,14 @@ def settings(address: str) -> Iterator[Setting]:
         yield Setting("NCCL_SOCKET_IFNAME", f"={name}", why)
 
 
-def findings(request: Request, is_private: bool, root: Path) -> Iterator[Finding]:
+def findings(request: Request, environ: Mapping[str, str], is_private: bool, root: Path) -> Iterator[Finding]:
+    has_no_token = environ.get("RAY_AUTH_MODE", "").lower() == "disabled"
+    if request.nodes > 1 and request.uses_ray and has_no_token and not is_private:
+        message = (
+            "Ray listens on every address, so with no token whoever reaches this machine could run code."
+        )
+        fix = f"unset RAY_AUTH_MODE  # or, if a firewall admits only the other nodes, pass {PRIVATE}"
+        yield Finding("ray-open", "error", message, fix)
     if not (peer := head(request)) or addresses.is_loopback(peer):
         return
     shown, address = redaction.word(peer), own_address(peer)

@@ -1,7 +1,9 @@
 """vllm-gfx ready"""
 
 import asyncio
+import contextlib
 import os
+import signal
 import sys
 from collections.abc import Callable
 
@@ -13,6 +15,8 @@ from vllm_gfx.smoke.client import Client
 from vllm_gfx.smoke.interrupt import interruptible
 from vllm_gfx.smoke.transport import Failure
 
+STOP_SECONDS = 30
+
 
 def is_running(pid: int) -> bool:
     """/proc will not do: a hardened unit hides its processes even from each other."""
@@ -21,6 +25,15 @@ def is_running(pid: int) -> bool:
     except OSError as error:
         return not isinstance(error, ProcessLookupError)
     return True
+
+
+async def stop(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)
+        for _ in range(STOP_SECONDS):
+            await asyncio.sleep(1)
+            os.kill(pid, 0)
+        os.kill(pid, signal.SIGKILL)
 
 
 async def ask(client: Client) -> str:
@@ -46,7 +59,9 @@ def downloads(folder: str | None) -> Callable[[], object]:
     return lambda: [hub_cache.progress(root) for root in roots]
 
 
-async def wait(client: Client, timeout: float, pid: int | None, progress: Callable[[], object]) -> None:
+async def wait(
+    client: Client, timeout: float, pid: int | None, progress: Callable[[], object], stops: bool
+) -> None:
     def say(text: str) -> None:
         click.echo(client.shown(text), err=True)
 
@@ -58,7 +73,10 @@ async def wait(client: Client, timeout: float, pid: int | None, progress: Callab
                 raise Failure(f"process {pid} ended before the server answered")
         done = answer.result()
     except Failure as failure:
-        raise click.ClickException(client.shown(f"{client.url}: {failure}")) from None
+        say(f"Error: {client.url}: {failure}")
+        if stops and pid and isinstance(failure, kinds.Late):
+            await stop(pid)
+        raise click.exceptions.Exit(1) from None
     click.echo(client.shown(f"{client.model} answers at {client.url}: it {done}"))
 
 
@@ -73,9 +91,10 @@ async def wait(client: Client, timeout: float, pid: int | None, progress: Callab
 )
 @click.option("--download-dir", help="The server's, if it was given one.")
 @click.option("--pid", type=click.IntRange(1, 2**22), help="Give up as soon as this process has ended.")
-def command(url: str, timeout: float, download_dir: str | None, pid: int | None) -> None:
+@click.option("--stop", "stops", is_flag=True, help="Stop that process if it has not answered in time.")
+def command(url: str, timeout: float, download_dir: str | None, pid: int | None, stops: bool) -> None:
     """Wait until a server answers a real request. Its key, if it has one, is in $VLLM_API_KEY."""
     key = typed.api_key(os.environ.get("VLLM_API_KEY"))
     client = Client(typed.base_url(url), key, timeout=None, use_proxy=False)
-    if received := asyncio.run(interruptible(wait(client, timeout, pid, downloads(download_dir)))):
+    if received := asyncio.run(interruptible(wait(client, timeout, pid, downloads(download_dir), stops))):
         sys.exit(128 + received)

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import resource
 import sys
@@ -24,6 +25,7 @@ from vllm_gfx.launch import (
     report,
     repository,
     request,
+    startup,
 )
 from vllm_gfx.launch.findings import has_error
 from vllm_gfx.launch.plan import Plan, plan
@@ -104,6 +106,16 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
 @click.option("--probe-timeout", type=SECONDS, default=120, show_default=True, help="Seconds for the probe.")
 @click.option("--join-port", type=click.IntRange(1, 65535), help="Where the nodes meet: --master-port + 1.")
 @click.option("--join-timeout", type=SECONDS, default=600, show_default=True, help="Seconds for all to join.")
+@click.option(
+    "--start-timeout", type=SECONDS, help="Stop if it has not answered this long after its download."
+)
+@click.option(
+    "--start-lock",
+    "locks",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    help="With --start-timeout: take turns to start with the servers that name the same file.",
+)
 @click.argument(
     "words",
     metavar="[MODEL] [VLLM FLAGS]...",
@@ -125,6 +137,8 @@ def command(
     probe_timeout: int,
     join_port: int | None,
     join_timeout: int,
+    start_timeout: int | None,
+    locks: tuple[Path, ...],
     words: tuple[str, ...],
 ) -> None:
     """Choose the GPUs, print the plan, and start `vllm serve`.
@@ -134,9 +148,13 @@ def command(
     """
     asked = replace(request.parse(words, os.environ), max_share=max_memory_share)
     place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
+    if locks and not start_timeout:
+        raise click.UsageError("--start-lock needs --start-timeout")
+    turn = click.get_current_context().with_resource(contextlib.ExitStack())
+    held = turn.enter_context(startup.turn(() if dry_run else locks))
     machine, find = host.read(sysroot), repository.finder(asked, os.environ)
     made = plan(machine, build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
-    made = made.noting(*network.findings(asked, is_private, sysroot))
+    made = made.noting(*network.findings(asked, os.environ, is_private, sysroot))
     if sysroot == Path("/") or not dry_run:
         if address := listener.address(asked):
             made = made.noting(*listener.availability(*address))
@@ -156,4 +174,7 @@ def command(
         sys.exit(1)
     if not dry_run:
         download.prepare(asked, find)
+        if start_timeout:
+            startup.watch(asked, start_timeout, held, os.environ)
+        turn.close()
         start(made, place, probe_timeout if probe else None)

@@ -23,6 +23,10 @@ TRIALS: dict[Kind, Callable[[Client], Awaitable[object]]] = {
 }
 
 
+class Late(Failure):
+    """The time limit has passed."""
+
+
 async def discover(client: Client, needs_chat: bool = True) -> Kind:
     """Without `needs_chat`, a completion will do where the chat template refuses a bare greeting."""
     excused: Refused | None = None
@@ -74,4 +78,4 @@ async def patiently(
                     reasons = [reason]
                 await asyncio.sleep(POLL_SECONDS)
     except TimeoutError:
-        raise Failure("; last: ".join([f"it did not answer in {limit:g} s", *reasons])) from None
+        raise Late("; last: ".join([f"it did not answer in {limit:g} s", *reasons])) from None

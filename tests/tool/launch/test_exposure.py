@@ -6,6 +6,7 @@ import pytest
 
 from dev.fake_gpu.made_up_host import MI50
 from dev.setup.workspace import ROOT
+from vllm_gfx.cluster import network
 from vllm_gfx.launch.exposure import GUARD
 
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "=lo", "VLLM_HOST_IP": "127.0.0.1"}
@@ -105,7 +106,8 @@ def test_every_http_server_gets_the_guard(plan, words, count):
         ("--distributed-executor-backend ray", []),
     ],
 )
-def test_sockets_stay_on_loopback_unless_other_machines_take_part(plan, line, kept):
+def test_sockets_stay_on_loopback_unless_other_machines_take_part(plan, line, kept, monkeypatch):
+    monkeypatch.setattr(network, "own_address", lambda _: None)  # test_network.py has real routes.
     env = plan(*line.split())["env"]
     assert {name: env[name] for name in ON_LOOPBACK if name in env} == {
         name: ON_LOOPBACK[name] for name in kept

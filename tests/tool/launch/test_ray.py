@@ -12,7 +12,7 @@ import pytest
 from dev.fake_gpu.made_up_host import MI50, RX_7900, put
 from dev.setup import engine, small_models, wheels
 from dev.setup.workspace import ROOT, digest, step
-from tool.launch.private_network import listening, private_network
+from tool.launch.private_network import private_network
 
 RAY = ["--distributed-executor-backend", "ray"]
 # Ray takes 127.0.0.1 to mean the machine's outer address.
@@ -45,6 +45,12 @@ PLUGIN = {
 def test_plans(host, serve):
     assert serve(host(MI50, MI50, RX_7900), "gfx906,gfx1100", *RAY, "-tp", "16").indices == [0, 1]
     assert serve(host(), "cpu", *RAY, "-tp", "16").ids("error") == ["ray-on-cpu"]
+
+
+def test_with_no_token_even_a_group_on_loopback_needs_the_users_word(host, serve):
+    group = [host(MI50), "gfx906", *RAY, "-pp", 2, "--nnodes", 2, "--master-addr", ADDRESSES[0]]
+    assert serve(*group, RAY_AUTH_MODE="Disabled").ids("error") == ["ray-open"]
+    assert serve(*group, "--private-network", RAY_AUTH_MODE="disabled").status == serve(*group).status == 0
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +99,7 @@ def test_with_no_token_the_plans_fix_makes_a_cluster_form_and_a_killed_raylet_en
 @pytest.mark.slow
 @pytest.mark.network
 def test_a_cluster_forms_with_authentication_off(node):
-    head, _ = (node(rank, RAY_AUTH_MODE="disabled") for rank in (0, 1))
+    head, _ = (node(rank, "--private-network", RAY_AUTH_MODE="disabled") for rank in (0, 1))
     assert "no Ray token" not in head.says("cluster [2.0, 2.0]")
 
 
@@ -140,11 +146,3 @@ def test_vllms_ray_executor_answers_over_two_nodes_and_a_killed_worker_ends_both
     ]
     victim.kill()
     assert all(each.fails_with("error: vllm on node 0 exited") for each in (head, worker))
-
-
-@pytest.mark.slow
-@pytest.mark.network
-def test_ray_listens_only_on_the_nodes_addresses(node):
-    head, _ = (node(rank, RAY_AUTH_TOKEN="mock-token") for rank in (0, 1))
-    head.says("cluster [2.0, 2.0]")
-    assert {address.removeprefix("::ffff:") for address in listening()} <= {"127.0.0.1", *ADDRESSES}
