@@ -5,6 +5,7 @@ import contextlib
 import ipaddress
 import ssl
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -105,7 +106,7 @@ class Transport:
         except OSError as error:
             raise Unreachable(f"cannot read the certificates in $SSL_CERT_FILE: {error}") from None
 
-    async def fetch(self, path: str, **content: Any) -> Body:
+    async def fetch(self, path: str, on_piece: Callable[[bytes], None] | None = None, **content: Any) -> Body:
         """The whole of a successful answer. With `content`, in httpx's terms, the request is a POST."""
         http, body, size, began = self.http, Body([]), 0, time.perf_counter()
         try:
@@ -115,6 +116,8 @@ class Transport:
             ):
                 async for piece in response.aiter_bytes():
                     body.pieces.append((time.perf_counter() - began, piece))
+                    if on_piece and response.is_success:
+                        on_piece(piece)
                     if (size := size + len(piece)) > MOST_BYTES:
                         raise Unreachable(f"the answer from {path} is over {MOST_BYTES >> 20} MiB")
         except TimeoutError:
