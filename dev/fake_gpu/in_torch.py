@@ -114,6 +114,15 @@ def topk_softmax(
 
 
 @stand_in
+def top_k_per_row_decode(logits: Tensor, next_n: int, lengths: Tensor, out: Tensor, *_: int) -> None:
+    """The columns of each row's largest visible logits, and then -1."""
+    assert next_n == 1
+    hidden = torch.arange(logits.size(1), device=logits.device) >= lengths[:, None]
+    best = logits.masked_fill(hidden, -torch.inf).topk(min(out.size(1), logits.size(1))).indices
+    out.fill_(-1)[:, : best.size(1)] = best.masked_fill(hidden.gather(1, best), -1)
+
+
+@stand_in
 def moe_sum(
     parts: Tensor, out: Tensor, choices: Tensor | None = None, expert_map: Tensor | None = None
 ) -> None:

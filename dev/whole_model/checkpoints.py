@@ -37,6 +37,7 @@ WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_wind
 # Only a model's last layer has experts. So a near tie in its router changes one token's result alone.
 TINY: dict[str, dict[str, Any]] = {
     "dense": {"model_type": "qwen3", **SHAPE},
+    "qwen2": {"model_type": "qwen2", **SHAPE, "num_attention_heads": 14, "hidden_size": 448},
     "llama": {"model_type": "llama", **SHAPE, "tie_word_embeddings": True},
     "moe": {"model_type": "qwen3_moe", **SHAPE, **EXPERTS, "mlp_only_layers": [0]},
     "one-layer": {
@@ -57,6 +58,32 @@ TINY: dict[str, dict[str, Any]] = {
         **{"model_type": "qwen3_next", **SHAPE, **EXPERTS, "num_hidden_layers": 1, "hidden_size": 64},
         **{"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "initializer_range": 0.12},
         **{"layer_types": ["full_attention"], "shared_expert_intermediate_size": 64},
+    },
+    # Each of its layers has experts, so every token takes all of them. Qwen4 is the same model to vLLM.
+    "flash-next": {
+        **{"model_type": "qwen4_exp_text", **SHAPE, **EXPERTS, "num_experts": 4, "head_dim": 256},
+        **{"layer_types": ["linear_attention", "full_attention"], "shared_expert_intermediate_size": 128},
+        **{
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 4,
+            "output_gate_type": "sigmoid",
+            "hc_lowrank": 64,
+        },
+        **{"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 128, "indexer_compress_ratio": 4},
+        **{"indexer_budget": 2048, "num_attention_heads": 12, "num_key_value_heads": 1},
+        **{"ple_layer_ids": [1], "ngram_vocab_size_base": 1000, "split_ngram_parts": 2, "eos_token_id": 1},
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+    },
+    "muse-glimmer": {
+        "model_type": "muse_glimmer",
+        "text_config": {**SHAPE, **WINDOWS, "bos_token_id": 0, "eos_token_id": 1},
+        "vision_config": {
+            "num_hidden_layers": 1,
+            "hidden_size": 128,
+            "intermediate_size": 128,
+            "num_attention_heads": 2,
+        },
+        **{"out_hidden_size": 512, "projector_hidden_size": 128},
     },
     "gemma3": {"model_type": "gemma3_text", **SHAPE, **WINDOWS, "query_pre_attn_scalar": 168},
     "gemma4": {
@@ -87,11 +114,16 @@ TINY: dict[str, dict[str, Any]] = {
 }
 
 
+def auto_class(config: Any) -> Any:
+    is_text = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    return transformers.AutoModelForCausalLM if is_text else transformers.AutoModelForImageTextToText
+
+
 def save_random(settings: Mapping[str, Any], folder: Path, dtype: torch.dtype = torch.float16) -> Path:
     """A model with seeded random weights, and no tokenizer."""
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(**settings)
-    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    model = auto_class(config).from_config(config).requires_grad_(False)
     for name, weight in model.named_parameters():
         if "norm" in name or name.endswith(("_bias", "sinks")):
             weight += torch.rand_like(weight) / 2 - 0.25
@@ -103,7 +135,9 @@ def save_random(settings: Mapping[str, Any], folder: Path, dtype: torch.dtype = 
 
 
 def reference(model: str | Path) -> Any:
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    loaded = auto_class(transformers.AutoConfig.from_pretrained(model)).from_pretrained(
+        model, dtype=torch.float32
+    )
     return loaded.eval().requires_grad_(False)
 
 

@@ -35,6 +35,8 @@ def differences(model: Any, result: Any) -> Iterator[float | None]:
     prompt, [answer] = result.prompt_token_ids, result.outputs
     has_experts = any(name.endswith("experts") for name, _ in model.named_modules())
     chosen = model.config.num_experts_per_tok if has_experts else 0
+    if chosen == getattr(model.config, "num_experts", None):  # With every expert chosen there is no tie.
+        chosen = 0
     routing = {"output_router_logits": True} if chosen else {}
     forward = model(torch.tensor([[*prompt, *answer.token_ids]], device=model.device), **routing)
     expected = forward.logits[0].log_softmax(-1).cpu()

@@ -48,6 +48,7 @@ def run(name: str, folder: Path) -> dict[str, Any]:
         str(model),
         dtype="bfloat16" if "bf16" in name else "float16",
         skip_tokenizer_init=True,
+        language_model_only=True,
         max_num_seqs=16,
         max_num_batched_tokens=STEP_TOKENS,
         kv_cache_memory_bytes=2**29,
