@@ -14,6 +14,7 @@ from dev.setup import hip
 
 SCALARS = {
     "i1": np.bool_,
+    "u1": np.bool_,
     "i32": np.int32,
     "i64": np.int64,
     "u32": np.uint32,

@@ -125,7 +125,7 @@ def save_random(settings: Mapping[str, Any], folder: Path, dtype: torch.dtype = 
     config = transformers.AutoConfig.for_model(**settings)
     model = auto_class(config).from_config(config).requires_grad_(False)
     for name, weight in model.named_parameters():
-        if "norm" in name or name.endswith(("_bias", "sinks")):
+        if "norm" in name or name.endswith(("_bias", "sinks", "ple.conv1d.weight")):
             weight += torch.rand_like(weight) / 2 - 0.25
         if name.endswith("q_norm.weight") and config.model_type == "gemma4_text":
             # It has no other scale, and such sharp attention would magnify every rounding.
