@@ -48,6 +48,7 @@ def test_a_model_matches_transformers(model, target, run_as, tmp_path, record_pr
     print(f"{model} as {target}: {errors}, after {report['seconds']['all']} s")
     looser = BFLOAT16 if "bf16" in model else 1
     assert errors.within(WORST * looser) and errors.median <= MEDIAN * looser
-    assert (report["compilation"], report["graph_replays"] > 0) == ("VLLM_COMPILE", True)
+    compilation = "NONE" if "flash-next" in model else "VLLM_COMPILE"  # vLLM only captures its graphs.
+    assert (report["compilation"], report["graph_replays"] > 0) == (compilation, True)
     if targets.table()[target].matrix == "none":
         assert [kernel for kernel in ours if not any(kernel in name for name in report["launches"])] == []

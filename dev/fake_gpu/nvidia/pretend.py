@@ -16,6 +16,7 @@ import torch
 
 from dev.fake_gpu import in_torch, rocm_platform
 from dev.fake_gpu.nvidia import kernels
+from vllm_gfx_kernels import tiles
 
 AMD_LAUNCH_OPTIONS = {"waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint"}
 # By name: the kernels that this process has launched, and the compiled operators that torch stood in for.
@@ -65,6 +66,11 @@ def pretend(tree: Path, libraries: Path, target: str) -> None:
     modules["vllm.third_party"] = ModuleType("vllm.third_party")
     modules["vllm.third_party"].__path__ = [str(tree / "vllm/third_party")]
     drop_amd_launch_options()
+    for chip, (
+        keys,
+        waves,
+    ) in tiles.SPARSE_ATTENTION.items():  # NVIDIA's Triton sums no fewer than 16 products.
+        tiles.SPARSE_ATTENTION[chip] = max(keys, 16), waves
     in_torch.install(tree, "CUDA", IN_TORCH)
     for library in libraries.glob("*.so"):
         kernels.load(library, LAUNCHES)
