@@ -7,6 +7,7 @@ import pytest
 
 from dev.setup import engine
 from dev.setup.workspace import ROOT, run
+from vllm_gfx import recipes
 from vllm_gfx.bench import suite, tools
 from vllm_gfx.smoke.server import Server
 
@@ -14,6 +15,7 @@ CASES = [
     case for folder in sorted(ROOT.glob("recipes/*")) for case in suite.load(folder, {"QWEN36_W4A16": "a"})
 ]
 DAILY = {f"{path.parent.name}/{path.stem}": path for path in sorted(ROOT.glob("recipes/*/daily*.yaml"))}
+DAILY |= recipes.shipped()
 MISTAKES = {
     "max-model-lenght: 1": "unrecognized arguments",
     "kv-cache-dtype: fp7": "fp7",

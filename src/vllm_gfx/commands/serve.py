@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from vllm_gfx import recipes
 from vllm_gfx.cluster import layout, network, ray
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import (
@@ -144,16 +145,18 @@ def command(
     """Choose the GPUs, print the plan, and start `vllm serve`.
 
     Every other flag is vLLM's; --help=all lists them. With no MODEL, it serves $VLLM_GFX_DEFAULT_MODEL or
-    else Qwen/Qwen3-0.6B.
+    else Qwen/Qwen3-0.6B. `--config daily` serves a model that suits the card.
     """
-    asked = replace(request.parse(words, os.environ), max_share=max_memory_share)
-    place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
     if locks and not start_timeout:
         raise click.UsageError("--start-lock needs --start-timeout")
     turn = click.get_current_context().with_resource(contextlib.ExitStack())
     held = turn.enter_context(startup.turn(() if dry_run else locks))
-    machine, find = host.read(sysroot), repository.finder(asked, os.environ)
-    made = plan(machine, build.read(names, os.environ), asked, os.environ, insist, allow_no_key)
+    machine, built = host.read(sysroot), build.read(names, os.environ)
+    resolved = recipes.resolve(words, machine, built, os.environ)
+    asked = replace(request.parse(resolved, os.environ), max_share=max_memory_share)
+    place = layout.layout(asked, join_port, join_timeout) if asked.nodes > 1 else None
+    find = repository.finder(asked, os.environ)
+    made = plan(machine, built, asked, os.environ, insist, allow_no_key)
     made = made.noting(*network.findings(asked, os.environ, is_private, sysroot))
     if sysroot == Path("/") or not dry_run:
         if address := listener.address(asked):

@@ -28,7 +28,7 @@ class Server:
     process: subprocess.Popen[bytes]
     url: str
     name: str
-    """Made up for this run, as is the key, so that no other server can pass for this one."""
+    """Random for this run, as is the key, so that no other server can pass for this one."""
     api_key: str
 
     def death(self) -> str | None:
