@@ -26,6 +26,8 @@ let
     ../src/vllm_gfx/findings.py
     ../src/vllm_gfx/models
     ../src/vllm_gfx/redaction.py
+    ../src/vllm_gfx/trial/__init__.py
+    ../src/vllm_gfx/trial/fake_gpu
     ../src/vllm_gfx_card
     ../src/vllm_gfx_hardware
   ]

@@ -1,5 +1,6 @@
 """Gives the fake GPU what a build for ROCm would: the patched vLLM, its packages, and its operators' schemas."""
 
+import importlib.util
 import re
 import subprocess
 import sys
@@ -56,10 +57,16 @@ def provide(target: str) -> Path:
     require_our_plugin()
     tree = source.patched([target])
     sys.path.insert(0, str(tree))
-    sys.path += [str(flash_attn.patched()), str(engine.media() / SITE_PACKAGES)]
-    if target != "cpu" and not targets.table()[target].lacks_matrix_unit:  # vLLM uses it on no other GPU.
-        sys.path.append(str(source.triton_kernels()))
+    sys.path.append(str(flash_attn.patched()))
+    if not importlib.util.find_spec("torchvision"):
+        sys.path.append(str(engine.media() / SITE_PACKAGES))
     return tree
+
+
+def provide_triton_kernels(target: str) -> None:
+    """For MXFP4 experts on a GPU with a matrix unit. It is a large download, which few tests need."""
+    if not targets.table()[target].lacks_matrix_unit:
+        sys.path.append(str(source.triton_kernels()))
 
 
 class Skipped(FakeGpu):

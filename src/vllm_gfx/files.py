@@ -1,9 +1,16 @@
-"""Writes a file so that an interruption or a full disk loses nothing."""
+"""Where the tool keeps files, and a way to write one so that an interruption or a full disk loses nothing."""
 
 import contextlib
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+
+
+def cache(environ: Mapping[str, str]) -> Path:
+    """The tool's folder in the user's cache."""
+    folder = environ.get("XDG_CACHE_HOME", "")
+    return Path(folder if os.path.isabs(folder) else os.path.expanduser("~/.cache"), "vllm-gfx")
 
 
 def replace(path: Path, text: str, end: str = "\n") -> None:

@@ -26,6 +26,7 @@ class Target:
     bf16: str = "yes"
     fp8: str = "none"
     integrated: bool = False
+    memory_gib: int = 32
     hipblaslt: bool = False
     composable_kernel: bool = False
     aiter: bool = False

@@ -8,33 +8,36 @@ from pathlib import Path
 
 from dev.fake_gpu.checkout import Skipped
 from dev.fake_gpu.compiled import Compiled
-from dev.models import check, checkpoints
+from dev.models import check, checkpoints, compare
+from vllm_gfx.launch import request
+from vllm_gfx.trial.fake_gpu.device import MEMORY_BYTES
 
 
 def sample(*pairs):
     odd = checkpoints.config("Qwen3-8B", "16-bit") | {"quantization_config": {"quant_method": "made-up"}}
-    return [asdict(check.check(gpu, target, *pair)) for pair in pairs], check.run(
-        gpu, odd, [], load_format="dummy"
-    ).refusal
+    cells = [asdict(check.check(gpu, target, *pair)) for pair in pairs]
+    return cells, check.run(gpu, odd, ["--load-format=dummy"]).refusal
 
 
 def aborted(message):
-    def start(*_):
+    def start():
         os.write(2, message.encode())
         os._exit(134)
 
-    check.start = start
-    return check.run(gpu, {}, []).refusal
+    return check.in_a_fork(gpu, start).refusal
 
 
-def whole(*names):
-    """Every layer, in 32 GiB that vLLM measures: with the launcher's flags, and then with vLLM's own defaults."""
-    found = {}
-    for name in names:
-        settings = checkpoints.config(name, "w4a16", is_cut=False)
-        flags = check.planned(target, settings, [], 18 * 2**30).argv[3:]
-        found[name] = [asdict(check.run(gpu, settings, each)) for each in (flags, [])]
-    return found
+def whole(name):
+    """Every layer, in 32 GiB that vLLM measures: the plan, a start with its flags, and one with vLLM's defaults."""
+    settings = checkpoints.config(name, "w4a16", is_cut=False)
+    verdict = check.run(gpu, settings, []).verdict
+    with check.written(target, settings, ["--load-format=dummy"]) as asked:
+        made = compare.planned(target, MEMORY_BYTES, request.parse([asked.model], {}), verdict)
+        starts = [
+            check.in_a_fork(gpu, lambda words=words: compare.full_start(gpu, words)).verdict
+            for words in (made.argv[2:], [asked.model])
+        ]
+    return [asdict(each) for each in (made.fit, *starts)]
 
 
 out, target, function, arguments = sys.argv[1:]

@@ -107,8 +107,12 @@ def test_so_is_what_ends_the_compiler():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LARGE)
 def test_a_4_bit_model_starts_on_an_mi50_only_with_the_launchers_flags(name):
-    fitted, plain = on_the_gpu("whole", *LARGE)[name]
-    gib = fitted["weights_bytes"] / 2**30
-    print(f"{name}: {gib:.1f} GiB of weights and {fitted['context']} tokens; by default: {plain['refusal']}")
-    assert fitted["refusal"] == "" and 16 < gib < 22 and fitted["context"] >= 16384
+    planned, fitted, plain = on_the_gpu("whole", name)
+    [[context, _]] = fitted["cache_bytes"]
+    print(
+        f"{name}: {planned['context']} tokens by the plan, and {context} in the start; by default: {plain['refusal']}"
+    )
+    assert 16 < planned["weights_bytes"] / 2**30 < 22 and context >= 16384
+    assert planned["weights_bytes"] == pytest.approx(fitted["weights_bytes"], rel=0.01)
+    assert planned["context"] == pytest.approx(context, rel=0.25)
     assert "KV cache" in plain["refusal"]

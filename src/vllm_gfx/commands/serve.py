@@ -14,7 +14,6 @@ from vllm_gfx.cluster import layout, network, ray
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import (
     build,
-    checkpoint,
     download,
     exposure,
     host,
@@ -35,12 +34,12 @@ SECONDS = click.IntRange(1, 10**6)
 
 
 class Serve(options.TakesVllmFlags):
-    """Handles -h, which click would find inside vLLM's -dph, and --help=TOPIC, which it would refuse."""
+    """Handles --help=TOPIC, which click would refuse."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and (topics := [word for word in args if word.startswith("--help=")]):
             execute(["vllm", "serve", topics[0]], {**os.environ, build.PLANNED: "1"})
-        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args])
+        return super().parse_args(ctx, args)
 
 
 def execute(argv: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
@@ -79,15 +78,7 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
     execute(made.argv, env)
 
 
-@click.command(
-    "serve",
-    cls=Serve,
-    context_settings={
-        "ignore_unknown_options": True,
-        "help_option_names": ["--help"],
-        "token_normalize_func": lambda name: name.replace("_", "-"),
-    },
-)
+@click.command("serve", cls=Serve, context_settings=options.PASS_ON)
 @click.option("--dry-run", is_flag=True, help="Print the whole plan, and stop.")
 @options.as_json
 @options.target_list
@@ -99,7 +90,7 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
     type=click.FloatRange(0.01, 1),
     help="The most of each GPU's memory that the launcher may choose, such as 0.5.",
 )
-@click.option("--skip-model-check", is_flag=True, help="Do not read or judge the model's files.")
+@click.option("--skip-model-check", is_flag=True, help="Do not run the trial, and choose no parser.")
 @click.option(
     network.PRIVATE, "is_private", is_flag=True, help="Only the group's machines can reach each other."
 )
@@ -166,8 +157,11 @@ def command(
     if not dry_run:
         made = made.noting(*program_findings(made))
     if not has_error(made.findings):
-        files = None if skip_model_check else checkpoint.read(asked, find)
-        made = offline.from_cache(model.fitted(made, machine, files, os.environ), find)
+        if skip_model_check:
+            made = model.unjudged(made, machine)
+        else:
+            made = model.judged(made, machine, find, os.environ, report.progress)
+        made = offline.from_cache(made, find)
 
     if as_json:
         report.show_json(report.plan_json(made))

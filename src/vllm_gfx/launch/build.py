@@ -18,6 +18,8 @@ from vllm_gfx_hardware import targets
 MANIFEST = "VLLM_GFX_MANIFEST"
 PLANNED = "_VLLM_GFX_PLANNED"
 """Tells the `vllm` command of our builds that the launcher is its caller."""
+TRIAL = "_VLLM_GFX_TRIAL"
+"""A command that runs the trial for targets that the engine lacks. The scripts of a checkout set it."""
 DISTRIBUTIONS = {name: name for name in ("vllm", "torch", "triton", "ray", "vllm-gguf-plugin")} | {
     "aiter": "amd-aiter"
 }

@@ -1,4 +1,4 @@
-"""Reads what a plan needs of a model: its settings, its chat template and the size of its weights."""
+"""Finds a model's files, and reads its config.json."""
 
 import fnmatch
 import json
@@ -10,12 +10,11 @@ from typing import Any
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import gguf, repository
 from vllm_gfx.launch.gguf import Gguf
-from vllm_gfx.launch.repository import HUB_NAME, NOT_WEIGHTS, Finder, Repository, Unavailable
+from vllm_gfx.launch.repository import HUB_NAME, Finder, Repository, Unavailable
 from vllm_gfx.launch.request import Request
-from vllm_gfx.models.config import Config, section
+from vllm_gfx.models.config import Config
 
-MISTRAL_WEIGHTS = "consolidated*.safetensors"
-MISTRAL_TOKENIZERS = ("tekken.json", "tokenizer.model.v*")
+TOKENIZER = "tokenizer_config.json"
 MIB = 2**20
 LONGEST_TEMPLATE = MIB
 MOST_BYTES = {
@@ -32,12 +31,9 @@ MOST_BYTES = {
 @dataclass(frozen=True)
 class Checkpoint:
     config: Config = field(default_factory=dict)
-    weights_bytes: int | None = None
+    source: str = ""
+    """What a trial builds: the model itself, or the one that a GGUF file was made from."""
     gguf: Gguf | None = None
-    template: str | None = None
-    """Its chat template: empty where its tokenizer has none, and None where that is not known."""
-    has_mistral_tokenizer: bool = False
-    is_embedder: bool = False
     problem: str = ""
     """Why nothing could be read."""
     error: Finding | None = None
@@ -92,54 +88,16 @@ def settings(files: Repository) -> Config:
     return config
 
 
-def total(files: Repository, names: list[str]) -> int | None:
-    """None if a part is missing, or is only the pointer that Git LFS leaves."""
-    sizes = [files.sizes.get(name) or 0 for name in names]
-    parts = max((int(n) for name in names for n in re.findall(r"-of-(\d+)\.", name)), default=0)
-    return sum(sizes) if sizes and min(sizes) > 200 and len(names) >= parts else None
-
-
-def weights_bytes(files: Repository, load_format: str) -> int | None:
-    """Of the files that vLLM's loader takes. Many repositories hold the weights twice."""
-    if load_format in ("auto", "mistral") and (names := matching(files, MISTRAL_WEIGHTS)):
-        return total(files, names)
-    index = document(files, "model.safetensors.index.json")
-    if names := sorted(set(map(str, section(index, "weight_map").values()))):
-        stated = section(index, "metadata").get("total_size")
-        whole = int(stated) if isinstance(stated, int | float) and 0 < stated < 2**60 else None
-        return total(files, names) or whole
-    found = (matching(files, pattern) for pattern in ("*.safetensors", "*.bin", "*.pt"))
-    return total(files, [name for name in next(filter(None, found), []) if name not in NOT_WEIGHTS])
-
-
-def template(files: Repository) -> str | None:
-    if "chat_template.jinja" in files.sizes:
-        return text(files, "chat_template.jinja")
-    for name in ("tokenizer_config.json", "chat_template.json"):
-        found = document(files, name).get("chat_template")
-        if isinstance(found, list):
-            named = {str(each.get("name")): each.get("template") for each in found if isinstance(each, dict)}
-            found = named.get("tool_use") or named.get("default")
-        if isinstance(found, str):
-            if len(found) > LONGEST_TEMPLATE:
-                raise TooLarge(f"chat template in {name}", LONGEST_TEMPLATE)
-            return found
-    return "" if matching(files, "tokenizer*") else None
-
-
 def with_settings(known: Checkpoint, name: str, request: Request, find: Finder) -> Checkpoint:
     """`name` has the settings and the tokenizer, unless the flags say otherwise."""
     revision = request.text("--revision")
+    find(name, revision)
     config = settings(find(request.text("--hf-config-path") or name, revision))
     tokenizer = find(request.text("--tokenizer") or name, request.text("--tokenizer-revision") or revision)
-    mode = (request.text("--tokenizer-mode") or "auto").lower()
-    is_mistrals = bool(matching(tokenizer, MISTRAL_WEIGHTS) and matching(tokenizer, *MISTRAL_TOKENIZERS))
-    return replace(
-        known,
-        config=config,
-        template=template(tokenizer),
-        has_mistral_tokenizer=mode == "mistral" or (mode == "auto" and is_mistrals),
-    )
+    is_long = (tokenizer.sizes.get(TOKENIZER) or 0) > LONGEST_TEMPLATE
+    if is_long and len(str(document(tokenizer, TOKENIZER).get("chat_template"))) > LONGEST_TEMPLATE:
+        raise TooLarge(f"chat template in {TOKENIZER}", LONGEST_TEMPLATE)
+    return replace(known, config=config, source=name)
 
 
 def of_gguf(request: Request, find: Finder) -> Checkpoint:
@@ -158,7 +116,10 @@ def of_gguf(request: Request, find: Finder) -> Checkpoint:
         name = where if "config.json" in files.sizes and has_tokenizer else files.original
         if name != where or (wanted.endswith(".gguf") and not os.path.isdir(where)):
             found = replace(found, original=name)
-    known = Checkpoint(found.implied, total(files, gguf.parts(files, wanted)) if files else None, found)
+    found = replace(
+        found, size=sum(files.sizes[each] or 0 for each in gguf.parts(files, wanted)) if files else None
+    )
+    known = Checkpoint(found.implied, gguf=found)
     if not name or gguf.is_named(name):
         return replace(known, gguf=replace(found, has_settings=False))
     try:
@@ -171,13 +132,11 @@ def gather(request: Request, find: Finder) -> Checkpoint:
     if gguf.is_named(request.model):
         return of_gguf(request, find)
     files = find(request.model, request.text("--revision"))
-    size = weights_bytes(files, (request.text("--load-format") or "auto").lower())
-    if size is None and any(name.lower().endswith(".gguf") for name in files.sizes):
+    if not repository.weight_files(files) and any(name.lower().endswith(".gguf") for name in files.sizes):
         return Checkpoint(
             gguf=gguf.not_found(request.model, files, f"Say which GGUF file of {request.model} to serve.")
         )
-    known = Checkpoint(weights_bytes=size, is_embedder="modules.json" in files.sizes)
-    return with_settings(known, request.model, request, find)
+    return with_settings(Checkpoint(), request.model, request, find)
 
 
 def read(request: Request, find: Finder) -> Checkpoint:

@@ -1,20 +1,25 @@
-"""Whether a model's weights fit its GPUs, and what would work on this host where they do not."""
+"""Whether a model's weights and its context fit its GPUs, and what would work on this host where they do not."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import memory
-from vllm_gfx.launch.choice import Choice
 from vllm_gfx.launch.findings import gib
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.memory import GIB, WORKING_BYTES, Budget
-from vllm_gfx.launch.request import Request
+from vllm_gfx.launch.request import Request, dotted_value, parse
 from vllm_gfx.models.cells import Support
 from vllm_gfx.models.config import Model
-from vllm_gfx.models.formats import GGUF, Quantization
+from vllm_gfx.models.formats import BITS, FORMATS, GGUF
+from vllm_gfx.trial.verdict import Verdict
 from vllm_gfx_hardware.kfd import Gpu
+
+if TYPE_CHECKING:
+    from vllm_gfx.launch.plan import Plan
 
 TENSOR, PIPELINE = "--tensor-parallel-size", "--pipeline-parallel-size"
 FOUR_BIT_BITS = 5.5
@@ -32,7 +37,10 @@ class Fit:
     family: str | None = None
     format: str | None = None
     checked_with: str | None = None
-    """The model of the table whose cell gave `support`."""
+    """The model of the table whose cell gave `support`, which only a GGUF file's does."""
+    context: int | None = None
+    """About how many tokens fit."""
+    kernels: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 def sharers(model: Model, request: Request) -> int:
@@ -66,9 +74,8 @@ def more_gpus(size: int, model: Model, request: Request, peers: Sequence[Gpu], h
                 return
 
 
-def cures(
-    size: int, room: Budget, model: Model, found: Quantization, request: Request, choice: Choice, host: Host
-) -> Iterator[str]:
+def cures(size: int, room: Budget, model: Model, made: "Plan", host: Host) -> Iterator[str]:
+    request, choice, is_gguf = made.request, made.choice, made.fit.format == FORMATS[GGUF]
     first, count = choice.gpus[0], sharers(model, request)
     each = size // count + WORKING_BYTES
     peers = sorted(
@@ -80,32 +87,66 @@ def cures(
         yield "stop the programs that hold the memory"
     elif room.asked and each <= room.free:
         yield f"raise {memory.SHARE} to {math.ceil(100 * each / room.total) / 100:.2f}"
-    bits = found.bits if found.method else 16
-    if bits and bits > 4 and size * FOUR_BIT_BITS / bits <= (room.usable - WORKING_BYTES) * count:
+    bits = BITS.get(made.fit.format or "")
+    if bits and size * FOUR_BIT_BITS / bits <= (room.usable - WORKING_BYTES) * count:
         yield "serve a 4-bit checkpoint of it"
-    if found.format == GGUF:
+    if is_gguf:
         yield "serve a file of it with fewer bits"
     excess = math.ceil((each - room.usable) / GIB)
     is_possible = (
         excess * GIB * len(choice.gpus) <= (host.available_bytes or 0) and excess * GIB < size / count
     )
-    if is_possible and not first.integrated and found.format != GGUF:
+    if is_possible and not first.integrated and not is_gguf:
         yield f"pass --cpu-offload-gb {excess}, which is slow"
     yield "serve a smaller model"
 
 
-def of_heads(model: Model, request: Request) -> Iterator[Finding]:
-    tensor = request.integer(TENSOR, 1)
-    if not model.splits_over(tensor):
-        message = f"A tensor-parallel size of {tensor} does not divide this model's heads."
-        layout = next(layouts(model, tensor * request.integer(PIPELINE, 1)), None)
-        fix = f"# use {words(*layout, request)}" if layout else "# use fewer GPUs"
-        yield Finding("heads-do-not-divide", "error", message, fix)
+def spare_bytes(room: Budget, verdict: Verdict, request: Request) -> int:
+    """What the weights leave of one GPU."""
+    weights = verdict.weights_bytes or 0
+    return room.usable - weights + min(int(request.real("--cpu-offload-gb", 0) * GIB), weights)
 
 
-def findings(
-    size: int | None, model: Model, found: Quantization, request: Request, choice: Choice, host: Host
-) -> Iterator[Finding]:
+def cache_room(room: Budget, verdict: Verdict, words: Sequence[str]) -> int:
+    """About what the KV cache gets on one GPU, with these flags."""
+    request = parse(words, {})
+    if isinstance(fixed := dotted_value(request.text(memory.CACHE) or ""), int):
+        return fixed
+    return spare_bytes(room, verdict, request) - (verdict.working_bytes or 0) - memory.RUNTIME_BYTES
+
+
+def context(verdict: Verdict, cache: int) -> int | None:
+    """The longest that fits in so large a cache, between the lengths that the trial asked vLLM about."""
+    for (shorter, less), (longer, more) in pairwise([[0, 0], *verdict.cache_bytes]):
+        if more > max(cache, 0):
+            return shorter and shorter + (longer - shorter) * (cache - less) // (more - less)
+    return verdict.cache_bytes[-1][0] if verdict.cache_bytes else None
+
+
+def of_context(made: "Plan", verdict: Verdict, room: Budget) -> Iterator[Finding]:
+    """It is an error only where the estimate of the activations does not matter."""
+    if made.fit.context is None or not memory.named_length(made.request):
+        return
+    length, needed = verdict.cache_bytes[-1]
+    if made.fit.context < length:
+        is_fixed = memory.CACHE in made.argv or made.request.has(memory.CACHE)
+        is_certain = is_fixed or needed > spare_bytes(room, verdict, made.request)
+        message = (
+            f"A context of {length:,} tokens needs {gib(needed)} of cache on each GPU, "
+            f"and about {made.fit.context:,} tokens fit."
+        )
+        fix = f"# drop {memory.LENGTH} to get the longest that fits, or pass a smaller one"
+        yield Finding("context-too-long", "error" if is_certain else "warning", message, fix)
+
+
+def findings(made: "Plan", verdict: Verdict, model: Model, host: Host) -> Iterator[Finding]:
+    request, choice, size = made.request, made.choice, made.fit.weights_bytes
+    held = verdict.host_bytes * len(choice.gpus)
+    if host.memory_bytes and held > (host.available_bytes or host.memory_bytes):
+        message = f"vLLM keeps {gib(held)} of this model in main memory, and less than that is available."
+        yield Finding(
+            "little-main-memory", "warning", message, "# free some memory, or serve a smaller model"
+        )
     room = memory.budget(choice.gpus, host, request)
     if room is None or size is None or request.integer("--offload-group-size", 0, least=0):
         unknown = "how much memory the GPU has" if room is None else "how large the weights are on the GPU"
@@ -113,12 +154,13 @@ def findings(
         return
     count = sharers(model, request)
     left = (room.usable + request.real("--cpu-offload-gb", 0) * GIB) * count - size
-    if left >= min(WORKING_BYTES * count, size / 4):
+    if left >= min(WORKING_BYTES * count, size / 4) and made.fit.context != 0:
+        yield from of_context(made, verdict, room)
         return
     where = f"{gib(room.usable * count)} on {count} GPU{'s' if count > 1 else ''}"
     if room.free < room.total * (room.asked or memory.DEFAULT_SHARE):
         where += ", since other programs hold the rest"
-    fix = f"# {'; or '.join(cures(size, room, model, found, request, choice, host))}"
+    fix = f"# {'; or '.join(cures(size, room, model, made, host))}"
     if left < 0:
         message = f"The weights take {gib(size)} and will not fit: vLLM may use {where}."
         yield Finding("weights-too-large", "error", message, fix)

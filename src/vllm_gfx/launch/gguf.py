@@ -32,6 +32,7 @@ class Gguf:
     has_settings: bool = True
     original: str | None = None
     """Where the settings and the tokenizer come from, if the plugin has to be told."""
+    size: int | None = None
 
     @property
     def implied(self) -> Config:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from vllm_gfx.launch.defaults import MIB, Addition
 from vllm_gfx.launch.findings import gib
 from vllm_gfx.launch.host import Host
-from vllm_gfx.launch.request import Request
-from vllm_gfx.models.config import Model
+from vllm_gfx.launch.request import Request, dotted_value
+from vllm_gfx.trial.verdict import Verdict
 from vllm_gfx_hardware.kfd import Gpu
 
 GIB = 2**30
@@ -71,26 +71,23 @@ def budget(gpus: Sequence[Gpu], host: Host, request: Request) -> Budget | None:
 
 def named_length(request: Request) -> int:
     """In tokens, or 0 where vLLM chooses."""
-    text = request.text(LENGTH) or ""
-    scale = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}.get(text[-1:])
-    try:
-        return max(int(float(text[:-1]) * scale if scale else text), 0)
-    except (ValueError, OverflowError):
-        return 0
+    length = dotted_value(request.text(LENGTH) or "")
+    return max(length, 0) if isinstance(length, int) else 0
 
 
-def bounded_cache(room: Budget, weights: int, model: Model, request: Request) -> int:
+def bounded_cache(room: Budget, verdict: Verdict, request: Request) -> int:
     """As large as the weights, within limits, and larger where a length that the user names may need it."""
-    needed = named_length(request) * model.most_cache_bytes_per_token
+    weights = verdict.weights_bytes or 0
+    needed = verdict.cache_bytes[-1][1] if verdict.cache_bytes and named_length(request) else 0
     wanted = max(min(max(weights, LEAST_CACHE_BYTES), MOST_CACHE_BYTES), needed + GIB)
     spare = room.usable - weights
     return max(min(wanted, max(spare - WORKING_BYTES, spare // 2)), MIB)
 
 
 def additions(
-    room: Budget | None, weights: int | None, gpus: Sequence[Gpu], model: Model, request: Request
+    room: Budget | None, verdict: Verdict, gpus: Sequence[Gpu], request: Request
 ) -> Iterator[Addition]:
-    """`weights` is what each GPU holds."""
+    weights = verdict.weights_bytes
     if not request.has(LENGTH):
         yield Addition((LENGTH, "auto"), "the longest context that the KV cache holds")
     if room is None:
@@ -99,7 +96,7 @@ def additions(
     spare = room.usable - held
     if not request.has(SHARE) and gpus[0].integrated:
         why = "an integrated GPU shares its memory with the desktop"
-        cache = bounded_cache(room, weights or 0, model, request)
+        cache = bounded_cache(room, verdict, request)
         if not request.has(CACHE, "--num-gpu-blocks-override"):
             yield Addition((CACHE, f"{cache // MIB}M"), why)
         share = min(math.ceil(100 * ((weights or 0) + cache + WORKING_BYTES) / room.total) / 100, room.share)
@@ -110,7 +107,7 @@ def additions(
     elif not request.has(SHARE) and room.free < room.total:  # Left alone, vLLM takes all that is free.
         yield Addition((SHARE, f"{max(room.share, 0.01):.2f}"), f"only {gib(room.free)} is free")
     requests = max(spare // STATE_BYTES, 1)
-    if model.is_recurrent and requests < MOST_REQUESTS and not request.has("--max-num-seqs"):
+    if verdict.is_recurrent and requests < MOST_REQUESTS and not request.has("--max-num-seqs"):
         yield Addition(
             ("--max-num-seqs", str(requests)), "each request needs a state of its own in the cache"
         )

@@ -1,62 +1,21 @@
-"""Adds the model's side to a plan for the host: its fit, its support and its parsers."""
+"""Adds the model's side to a plan for the host: the trial's verdict, its fit and its parsers."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import build, chat, fit, gguf, memory, support
+from vllm_gfx.launch import chat, checkpoint, fit, gguf, memory, support
 from vllm_gfx.launch.checkpoint import Checkpoint
 from vllm_gfx.launch.defaults import Addition
+from vllm_gfx.launch.findings import has_error
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.plan import Plan
-from vllm_gfx.launch.request import Request
-from vllm_gfx.models import formats
-from vllm_gfx.models.config import Config, Model
-from vllm_gfx.models.formats import Quantization
-from vllm_gfx_hardware import targets
-
-DTYPES = {"half": "float16", "float": "float32"}
-NEVER_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4", "shieldgemma2")
-"""vLLM's list."""
-PARSERS_SINCE = (0, 32)
-"""An older vLLM may lack a parser or a flag, and would not start."""
-
-
-def overridden(config: Config, overrides: Config) -> Config:
-    """As --hf-overrides does, it merges the config of a part, and replaces any other value."""
-    parts = {
-        key: {**config[key], **value}
-        for key, value in overrides.items()
-        if key.endswith("_config") and key != "quantization_config"
-        if isinstance(value, dict) and isinstance(config.get(key), dict)
-    }
-    return {**config, **overrides, **parts}
-
-
-def typed_dtype(request: Request) -> str | None:
-    typed = (request.text("--dtype") or "auto").lower()
-    return None if typed == "auto" else DTYPES.get(typed, typed)
-
-
-def default_dtype(model: Model, target: targets.Target) -> str | None:
-    """The type that our vLLM will choose on a GPU."""
-    if target.bf16 == "no" and model.family and model.family.float16:
-        return "float16"
-    if model.dtype and model.config.get("model_type") in NEVER_IN_FLOAT16:
-        return "bfloat16"
-    if model.dtype == "float32":
-        return "bfloat16" if model.generates or target.bf16 == "no" else "float16"
-    return model.dtype
-
-
-def loaded_bytes(checkpoint: Checkpoint, model: Model, found: Quantization, request: Request) -> int | None:
-    """Plain weights are converted as they load. What quantising them then leaves is not known."""
-    size = checkpoint.weights_bytes
-    if size is None or checkpoint.gguf or formats.stated_in(checkpoint.config):
-        return size
-    if found.method:
-        return None
-    return size * (2 if typed_dtype(request) == "float32" else 1) // (2 if model.dtype == "float32" else 1)
+from vllm_gfx.launch.repository import Finder
+from vllm_gfx.models import cells, formats
+from vllm_gfx.models.config import Model
+from vllm_gfx.trial import ask
+from vllm_gfx.trial.process import Progress
+from vllm_gfx.trial.verdict import Verdict
 
 
 def deciding(made: Plan, *decisions: Addition | Finding) -> Plan:
@@ -65,58 +24,71 @@ def deciding(made: Plan, *decisions: Addition | Finding) -> Plan:
     return replace(noted, additions=(*additions, *made.additions))
 
 
-def with_support(made: Plan, checkpoint: Checkpoint, model: Model, found: Quantization) -> Plan:
-    target = targets.chip(made.choice.runs_as or ("unknown" if made.build.gpu_targets else "cpu"))
-    cell = support.judge(model, found, target, made.build)
-    is_ours = made.choice.gpus and not made.build.is_foreign
-    summary = fit.Fit(
-        weights_bytes=loaded_bytes(checkpoint, model, found, made.request),
-        support=cell.support,
-        dtype=typed_dtype(made.request) or (default_dtype(model, target) if is_ours else None),
-        family=model.family.name if model.family else None,
-        format=None if checkpoint.problem else found.name,
-        checked_with=cell.model if cell.evidence else None,
-    )
-    return replace(made, fit=summary).noting(*support.findings(cell, model, found, made.request))
+def with_gguf(made: Plan, files: gguf.Gguf, model: Model) -> Plan:
+    """The plugin learns a file's tensors only as it loads them, so the table of models judges it, and not a trial."""
+    cell = support.of_gguf(ask.target_of(made), model.family, cells.nearest(model) or "", made.build)
+    made = replace(made, fit=replace(made.fit, support=cell.support, checked_with=cell.model or None))
+    made = made.noting(*support.gguf_findings(cell, model, made.request))
+    return made if cell.support == "refused" else deciding(made, *gguf.decisions(files, model, made.request))
 
 
-def with_parsers(made: Plan, checkpoint: Checkpoint, model: Model, environ: Mapping[str, str]) -> Plan:
-    version = build.release(made.build.versions.get("vllm", "")) or PARSERS_SINCE
-    if version < PARSERS_SINCE or made.request.is_worker or made.request.has("--headless"):
-        return made
-    return deciding(made, *chat.decisions(made.request, checkpoint, model, environ))
-
-
-def with_memory(made: Plan, host: Host, model: Model) -> Plan:
-    request, gpus, size = made.request, made.choice.gpus, made.fit.weights_bytes
+def with_memory(made: Plan, host: Host, model: Model, verdict: Verdict) -> Plan:
+    request, gpus = made.request, made.choice.gpus
     if not gpus:
         return made
     room, count = memory.budget(gpus, host, request), fit.sharers(model, request)
-    made = replace(made, fit=replace(made.fit, memory_bytes=room.usable * count if room else None))
-    return deciding(made, *memory.additions(room, size and size // count, gpus, model, request))
+    made = deciding(made, *memory.additions(room, verdict, gpus, request))
+    sizes = replace(
+        made.fit,
+        weights_bytes=verdict.weights_bytes and verdict.weights_bytes * count,
+        memory_bytes=room.usable * count if room else None,
+        context=room and fit.context(verdict, fit.cache_room(room, verdict, made.argv[2:])),
+    )
+    return replace(made, fit=sizes)
 
 
-def fitted(made: Plan, host: Host, checkpoint: Checkpoint | None, environ: Mapping[str, str]) -> Plan:
-    """With no checkpoint, nothing is judged, and the memory is still shared out."""
-    if checkpoint is None:
-        return with_memory(made, host, Model({}))
-    if checkpoint.error:
-        return made.noting(checkpoint.error)
-    request = made.request
-    model = Model(overridden(checkpoint.config, request.mapping("--hf-overrides")))
-    found = formats.quantization(model.config, request.text("--quantization"))
-    if checkpoint.gguf:
-        found = Quantization(formats.GGUF, format=formats.GGUF)
-    made = with_support(made, checkpoint, model, found)
-    if checkpoint.gguf and made.fit.support != "refused":
-        made = deciding(made, *gguf.decisions(checkpoint.gguf, model, request))
-    if checkpoint.problem:
-        message = (
-            f"The model was not checked, and no parser was chosen, because {checkpoint.problem}. Going on."
-        )
-        return with_memory(made, host, model).noting(Finding("model-not-checked", "info", message))
-    made = with_memory(with_parsers(made, checkpoint, model, environ), host, model)
-    if not made.choice.gpus:
+def fitted(made: Plan, host: Host, files: Checkpoint, verdict: Verdict, environ: Mapping[str, str]) -> Plan:
+    request, model = made.request, Model(files.config)
+    if files.gguf:  # The trial has built the model that the file was made from.
+        size = files.gguf.size and files.gguf.size // fit.sharers(model, request)
+        verdict = replace(verdict, weights_bytes=size, support=made.fit.support, kernels={})
+    facts = replace(made.fit, support=verdict.support, dtype=verdict.dtype, kernels=verdict.kernels)
+    made = replace(made, fit=facts).noting(*support.findings(verdict, model, facts.format, made))
+    if verdict.refusal:
         return made
-    too_large = fit.findings(made.fit.weights_bytes, model, found, request, made.choice, host)
-    return made.noting(*fit.of_heads(model, request), *too_large)
+    made = with_memory(deciding(made, *chat.decisions(request, verdict, environ)), host, model, verdict)
+    return made.noting(*fit.findings(made, verdict, model, host)) if made.choice.gpus else made
+
+
+def not_checked(made: Plan, host: Host, files: Checkpoint, why: str, environ: Mapping[str, str]) -> Plan:
+    message = (
+        f"The model was not checked, and no parser for tools or thinking was chosen, because {why}. Going on."
+    )
+    made = made.noting(Finding("model-not-checked", "info", message))
+    if files.gguf:
+        return fitted(made, host, files, Verdict(), environ)
+    return unjudged(deciding(made, *chat.decisions(made.request, Verdict(), environ)), host)
+
+
+def unjudged(made: Plan, host: Host) -> Plan:
+    """The memory is still shared out."""
+    return with_memory(made, host, Model({}), Verdict())
+
+
+def judged(made: Plan, host: Host, find: Finder, environ: Mapping[str, str], progress: Progress) -> Plan:
+    files = checkpoint.read(made.request, find)
+    if files.error:
+        return made.noting(files.error)
+    model = Model(files.config)
+    found = formats.quantization(files.config, made.request.text("--quantization"))
+    name = formats.FORMATS[formats.GGUF] if files.gguf else None if files.problem else found.name
+    made = replace(made, fit=fit.Fit(family=model.family and model.family.name, format=name))
+    if files.gguf and has_error((made := with_gguf(made, files.gguf, model)).findings):
+        return made
+    if files.problem:
+        return not_checked(made, host, files, files.problem, environ)
+    if verdict := ask.verdict(made, files, find, environ, progress):
+        return fitted(made, host, files, verdict, environ)
+    return not_checked(
+        made, host, files, f"there is no engine for {ask.target_of(made)} here to ask", environ
+    )

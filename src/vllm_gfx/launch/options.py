@@ -8,6 +8,13 @@ from click.shell_completion import CompletionItem
 from vllm_gfx.launch import flags
 from vllm_gfx_hardware import targets
 
+PASS_ON = {
+    "ignore_unknown_options": True,
+    "help_option_names": ["--help"],
+    "token_normalize_func": lambda name: name.replace("_", "-"),
+}
+"""The settings of a command that hands the flags that it does not know to vLLM."""
+
 
 class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic only in recent releases.
     name = "list"
@@ -28,6 +35,10 @@ class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic on
 
 
 class TakesVllmFlags(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would find a -h of its own inside vLLM's -dph."""
+        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args])
+
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         ours = {item.value: item for item in super().shell_complete(ctx, incomplete)}
         theirs = [

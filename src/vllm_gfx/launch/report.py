@@ -68,29 +68,42 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
 
 
 def fit_lines(fit: Fit) -> Iterator[str]:
-    weights = f"{gib(fit.weights_bytes)} of weights" if fit.weights_bytes else "weights of unknown size"
     if fit.memory_bytes is not None:
+        weights = f"{gib(fit.weights_bytes)} of weights" if fit.weights_bytes else "weights of unknown size"
         yield row("fit", f"{weights}, {gib(fit.memory_bytes)} of memory")
-        why = (
-            f"checked with the shapes of {fit.checked_with}" if fit.checked_with else "by the table of models"
-        )
-        yield row("kernel", fit.support, why)
+    if fit.support not in ("unknown", "refused"):
+        kernels = "; ".join(f"{kernel} for {layers}" for kernel, layers in fit.kernels.items())
+        yield row("kernel", fit.support, kernels or "by the table of models")
+
+
+def progress(stage: str) -> None:
+    click.echo(row("trial", stage), err=True)
+
+
+def model_row(plan: Plan) -> str:
+    fit = plan.fit
+    facts = ", ".join(filter(None, [fit.family, fit.format, fit.dtype and f"computed in {fit.dtype}"]))
+    return row("model", redaction.printable(redaction.text(plan.request.model)), facts)
+
+
+def length_row(plan: Plan) -> str:
+    if tokens := memory.named_length(plan.request):
+        return row("length", f"a context of {tokens:,} tokens")
+    about = f", about {plan.fit.context:,} tokens" if plan.fit.context else ""
+    return row("length", f"the longest context that fits{about}")
 
 
 def summary_lines(plan: Plan) -> Iterator[str]:
-    fit = plan.fit
-    facts = ", ".join(filter(None, [fit.family, fit.format, fit.dtype and f"computed in {fit.dtype}"]))
-    if facts or not has_error(plan.findings):
-        yield row("model", redaction.printable(redaction.text(plan.request.model)), facts)
+    if plan.fit.family or plan.fit.format or not has_error(plan.findings):
+        yield model_row(plan)
     if gpus := plan.choice.gpus:
         yield row("gpus", f"{listing(gpu.index for gpu in gpus)}: {describe(gpus)}", plan.choice.why)
     elif not plan.build.gpu_targets:
         yield row("cpu", "no GPU is used", f"the target is cpu, from {plan.build.source}")
     if not has_error(plan.findings):
-        tokens = memory.named_length(plan.request)
-        yield row("length", f"a context of {tokens:,} tokens" if tokens else "the longest context that fits")
-    if fit.format:
-        yield from fit_lines(fit)
+        yield length_row(plan)
+    if plan.fit.format:
+        yield from fit_lines(plan.fit)
 
 
 def plan_lines(plan: Plan, is_brief: bool = False) -> Iterator[str]:

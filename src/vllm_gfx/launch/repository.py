@@ -13,6 +13,7 @@ from typing import Any
 
 from vllm_gfx.launch import hub_cache
 from vllm_gfx.launch.request import Request
+from vllm_gfx.trial import headers
 
 CACHED_SECONDS, HUB_SECONDS = 3, 10
 """How long the Hub has to answer, with and without a snapshot to fall back on."""
@@ -38,6 +39,9 @@ class Repository:
     """The one model that its card says it was made from."""
     outage: str = ""
     """Why these are the cache's files, and not the Hub's."""
+    commit: str | None = None
+    header: Callable[[str], bytes] | None = None
+    """Gives a safetensors file's header, where the files are on the Hub."""
 
 
 Finder = Callable[[str, str | None], Repository]
@@ -70,7 +74,8 @@ def original(card: Any) -> str | None:
 
 def listed(name: str, revision: str | None, token: str | None, seconds: float) -> Repository:
     """Files are fetched by commit, which leaves the cache's branches on the snapshots that have the weights."""
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, get_session, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.utils import build_hf_headers
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     hub = HfApi(token=token)
@@ -85,10 +90,25 @@ def listed(name: str, revision: str | None, token: str | None, seconds: float) -
         with asking(), disable_progress_bars():
             return Path(hub.hf_hub_download(name, file, revision=info.sha))
 
+    def header(file: str) -> bytes:
+        with asking():
+            if isinstance(whole := try_to_load_from_cache(name, file, revision=info.sha), str):
+                return headers.of_file(Path(whole))
+            # The library's own reader would take the whole file from a mirror that ignores ranges.
+            url, sent = (
+                hf_hub_url(name, file, revision=info.sha, endpoint=hub.endpoint),
+                build_hf_headers(token=token),
+            )
+            sent["range"] = f"bytes=0-{headers.MOST_BYTES}"
+            with get_session().stream(
+                "GET", url, headers=sent, timeout=HUB_SECONDS, follow_redirects=True
+            ) as answer:
+                return headers.take(answer.raise_for_status().iter_bytes())
+
     if "README.md" in sizes and fnmatch.filter(sizes, "*.gguf"):
         with suppress(Unavailable):
             fetch("README.md")  # It names the tokenizer, which a later start without the Hub must know too.
-    return Repository(sizes, fetch, original(info.card_data))
+    return Repository(sizes, fetch, original(info.card_data), commit=info.sha, header=header)
 
 
 def weight_files(files: Repository, gguf: str = "") -> list[str]:
@@ -149,7 +169,7 @@ def on_hub(name: str, revision: str | None, request: Request) -> Repository:
     except Unavailable as reason:
         if snapshot is None:
             raise
-        return replace(snapshot, outage=str(reason))
+        return replace(snapshot, outage=str(reason), commit=snapshot.fetch("").name)
 
 
 def finder(request: Request, environ: Mapping[str, str]) -> Finder:

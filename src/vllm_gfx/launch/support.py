@@ -1,29 +1,50 @@
-"""Whether a target can run a model in its format, by the table of models."""
+"""What a verdict means for the user: why a model is refused or slow, and what to do instead."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from vllm_gfx import models
 from vllm_gfx.findings import Finding
+from vllm_gfx.launch import fit
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import listing
+from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 from vllm_gfx.models.config import Model
-from vllm_gfx.models.formats import Quantization
+from vllm_gfx.trial.verdict import Verdict
 from vllm_gfx_hardware import targets
 
 GGUF_PLUGIN = "vllm-gguf-plugin"
-
-
-def lacking(found: Quantization, target: targets.Target) -> str | None:
-    """The type that a format needs and the hardware does not have."""
-    if found.is_fp8 and target.fp8 == "none":
-        return f"{target.name} has no fp8"
-    if "mxfp4" in found.method and not target.mxfp4_moe:
-        return f"vLLM has no MXFP4 kernels for {target.name}"
-    return None
+ANYWAY = "; to try anyway, pass --skip-model-check"
+ADD_AITER = "add AITER to the build, with `nix run .#update -- --aiter`"
+LISTED = "`vllm-gfx models` lists some that run"
+CURES = (
+    (
+        "trust.remote.code|custom code",
+        "model-unsupported",
+        "pass --trust-remote-code, if you trust the repository's code",
+    ),
+    (
+        "architectures? .* not supported|not recognize this architecture",
+        "model-unsupported",
+        f"this vLLM lacks it; {LISTED}",
+    ),
+    (
+        "^argument |unrecognized arguments",
+        "flag-unsupported",
+        "correct the flag; `vllm serve --help=all` lists them",
+    ),
+    ("max_lora_rank", "flag-unsupported", "raise --max-lora-rank"),
+    ("not support LoRA", "flag-unsupported", "merge the adapter into the model, and drop --enable-lora"),
+    ("max_model_len", "flag-unsupported", "drop --max-model-len, or pass a smaller one"),
+    ("[Pp]ipeline parallel", "flag-unsupported", "use --tensor-parallel-size in its place"),
+    ("kv.cache.dtype|KV cache dtype", "flag-unsupported", "pass another --kv-cache-dtype, such as auto"),
+    ("parser", "flag-unsupported", "drop the parser's flag, and one is chosen for you"),
+)
+"""A part of vLLM's reason, the finding's name, and the advice."""
 
 
 def needs_aiter(cell: Cell) -> bool:
@@ -46,31 +67,10 @@ def of_gguf(target: str, family: models.Family | None, model: str, build: Build)
     return replace(unknown, support="refused", reason=reason)
 
 
-def judge(model: Model, found: Quantization, target: targets.Target, build: Build) -> Cell:
-    """Its family's cell. Without one, nothing is claimed, and only a method that ROCm lacks is refused."""
-    name, key = cells.nearest(model) or "", found.format or ""
-    unknown = Cell(target.name, name, key)
-    if key == formats.GGUF:
-        return of_gguf(target.name, model.family, name, build)
-    if not target.is_gpu or target.name not in targets.table():
-        return unknown
-    if found.method and found.method not in formats.ROCM_METHODS:
-        reason = f"vLLM does not support {found.method!r} on ROCm"
-        return replace(unknown, support="unknown" if build.is_foreign else "refused", reason=reason)
-    # The cells are of our patched vLLM with no AITER, and say nothing of another's.
-    if not build.is_foreign and (cell := cells.cell(target.name, name, key)).support != "unknown":
-        return unknown if needs_aiter(cell) and not build.lacks_aiter else cell
-    if not (lack := lacking(found, target)):
-        return unknown
-    if build.is_foreign:
-        return replace(unknown, reason=f"this vLLM may not run it, since {lack}")
-    return unknown if key else replace(unknown, reason=f"that form has not been checked, and {lack}")
-
-
-def instead(cell: Cell) -> str:
+def instead(cell: Cell, but: str | None = None) -> str:
     """The formats that are known to run there, or else those that vLLM has kernels for everywhere."""
     if needs_aiter(cell):
-        return "add AITER to the build, with `nix run .#update -- --aiter`"
+        return ADD_AITER
     same = (cells.cell(cell.target, cell.model, key) for key in formats.FORMATS if key != formats.GGUF)
     others = [each for each in same if each.support != "unknown"]
     working = [formats.FORMATS[each.format] for each in others if each.runs]
@@ -78,39 +78,63 @@ def instead(cell: Cell) -> str:
         return f"serve another model: `vllm-gfx models --targets {cell.target}` lists those that run"
     if cell.target == "cpu":
         return "serve its 16-bit checkpoint, in safetensors"
-    names = listing(working or ["16-bit", "AWQ", "GPTQ"])
+    names = listing(name for name in working or ["16-bit", "AWQ", "GPTQ"] if name != but)
     return f"serve a safetensors checkpoint of it in one of these formats: {names}"
 
 
-def of_limits(cell: Cell, model: Model, request: Request) -> Iterator[Finding]:
-    """They come from a model's shapes, so for another size of the family they are only a warning."""
-    has_whole_experts = (
-        cell.format == formats.GGUF and model.has_experts and request.has("--enable-expert-parallel")
-    )
-    asked = {
-        cells.TENSOR_PARALLEL: request.integer(cells.TENSOR_PARALLEL, 1) > 1 and not has_whole_experts,
-        cells.MTP: request.mapping(cells.MTP).get("method") == "mtp",
-    }
-    for flag, reason in cell.limits.items():
-        if asked[flag]:
-            is_same = model.text.get("hidden_size") == cells.shape(cell.model).text.get("hidden_size")
-            message = f"{cell.model} in this format does not start on {cell.target} with {flag}: {reason}."
-            fix = (
-                "# use --pipeline-parallel-size in its place"
-                if flag == cells.TENSOR_PARALLEL
-                else "# drop it"
-            )
-            yield Finding("flag-unsupported", "error" if is_same else "warning", message, fix)
-
-
-def findings(cell: Cell, model: Model, found: Quantization, request: Request) -> Iterator[Finding]:
-    yield from of_limits(cell, model, request)
-    what = f"{model.family.name if model.family else 'This model'} in {found.name}"
+def gguf_findings(cell: Cell, model: Model, request: Request) -> Iterator[Finding]:
     if cell.support == "refused":
-        kind = "model-unsupported" if cell.format == formats.PLAIN else "quantization-unsupported"
-        fix = f"# {instead(cell)}; to try anyway, pass --skip-model-check"
-        yield Finding(kind, "error", f"{what} cannot run on {cell.target}: {cell.reason}.", fix)
-    elif cell.support == "slow":
-        yield Finding("model-slow", "info", f"{what} is slow on {cell.target}: {cell.reason}.")
-    elif cell.reason:  # A doubt about a cell that is unknown.
-        yield Finding("quantization-unsupported", "warning", f"{what}: {cell.reason}.", f"# {instead(cell)}")
+        message = f"{model.family.name if model.family else 'This model'} in GGUF cannot run on {cell.target}"
+        yield Finding(
+            "quantization-unsupported", "error", f"{message}: {cell.reason}.", f"# {instead(cell)}{ANYWAY}"
+        )
+    has_whole_experts = model.has_experts and request.has("--enable-expert-parallel")
+    reason = cell.limits.get(fit.TENSOR)
+    if reason and request.integer(fit.TENSOR, 1) > 1 and not has_whole_experts:
+        # The limit comes from a model's shapes, so for another size of the family it is only a warning.
+        is_same = model.text.get("hidden_size") == cells.shape(cell.model).text.get("hidden_size")
+        message = f"{cell.model} in this format does not start on {cell.target} with {fit.TENSOR}: {reason}."
+        yield Finding(
+            "flag-unsupported", "error" if is_same else "warning", message, f"# use {fit.PIPELINE} instead"
+        )
+
+
+def cure(verdict: Verdict, model: Model, format: str | None, made: Plan) -> tuple[str, str]:
+    """The finding's name, and the advice."""
+    request, target = made.request, made.choice.runs_as or "cpu"
+    tensor = request.integer(fit.TENSOR, 1)
+    if tensor > 1 and not model.splits_over(tensor):
+        layout = next(fit.layouts(model, tensor * request.integer(fit.PIPELINE, 1)), None)
+        return "heads-do-not-divide", f"use {fit.words(*layout, request)}" if layout else "use fewer GPUs"
+    if "AITER" in verdict.refusal and targets.chip(target).aiter:
+        return "model-unsupported", ADD_AITER
+    for pattern, name, advice in CURES:
+        if re.search(pattern, verdict.refusal):
+            return name, advice
+    if verdict.is_draft_refused:
+        return (
+            "flag-unsupported",
+            "drop --speculative-config, or use a checkpoint whose draft or MTP head vLLM loads",
+        )
+    if tensor > 1 and re.search("divisible|tensor.parallel", verdict.refusal):
+        return "flag-unsupported", f"use {fit.PIPELINE} in place of {fit.TENSOR}"
+    if format in (None, formats.FORMATS[formats.PLAIN]):
+        return "model-unsupported", f"check the flags, or serve another model: {LISTED}"
+    return "quantization-unsupported", instead(Cell(target, cells.nearest(model) or "", ""), but=format)
+
+
+def findings(verdict: Verdict, model: Model, format: str | None, made: Plan) -> Iterator[Finding]:
+    target = made.choice.runs_as or "this machine"
+    if verdict.refusal:
+        name, advice = cure(verdict, model, format, made)
+        advice += ANYWAY if name in ("model-unsupported", "quantization-unsupported") else ""
+        what = "Its draft or MTP head" if verdict.is_draft_refused else "This model"
+        yield Finding(name, "error", f"{what} does not start on {target}: {verdict.refusal}.", f"# {advice}")
+        return
+    if verdict.support == "slow":
+        emulated = listing(kernel for kernel in verdict.kernels if "emulat" in kernel.lower())
+        message = f"This model is slow on {target}: its format is emulated, by {emulated}."
+        cell = Cell(target, cells.nearest(model) or "", "")
+        yield Finding("model-slow", "warning", message, f"# {instead(cell, but=format)}")
+    for each in verdict.unchecked:
+        yield Finding("model-not-checked", "info", f"Not checked: {each}.")

@@ -19,8 +19,6 @@ class Family:
     float16_evidence: str = ""
     tool_parser: str | None = None
     reasoning_parser: str | None = None
-    turns: str | None = None
-    own_prompts: bool = False
     gguf: str | None = None
     models: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
 

@@ -8,8 +8,6 @@ from vllm_gfx import models
 
 Config = Mapping[str, Any]
 
-RECURRENT_KEYS = ("mamba_", "linear_num_", "linear_attn", "ssm_", "hybrid_override_pattern")
-
 
 def section(config: Config, *names: str) -> Config:
     return next((config[name] for name in names if isinstance(config.get(name), dict)), {})
@@ -34,26 +32,8 @@ class Model:
         return models.family_of(str(self.config.get("model_type")))
 
     @property
-    def dtype(self) -> str | None:
-        """The type that it was saved in."""
-        stated = (each.get(key) for each in (self.config, self.text) for key in ("dtype", "torch_dtype"))
-        return next((each for each in stated if each in ("float16", "bfloat16", "float32")), None)
-
-    @property
-    def generates(self) -> bool:
-        """False for an embedder or a classifier."""
-        names = self.config.get("architectures")
-        endings = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel", "ChatModel")
-        return not names or not isinstance(names, list) or any(str(name).endswith(endings) for name in names)
-
-    @property
     def has_experts(self) -> bool:
         return count(self.text, "num_local_experts", "num_experts", "n_routed_experts") > 1
-
-    @property
-    def is_recurrent(self) -> bool:
-        """Whether it has layers, such as Mamba's, that keep a state for each request."""
-        return any(key.startswith(RECURRENT_KEYS) for key in self.text)
 
     @property
     def heads(self) -> int:
@@ -68,11 +48,3 @@ class Model:
         keys = 0 if count(self.text, "kv_lora_rank") else count(self.text, "num_key_value_heads")
         heads = (self.heads, count(self.text, "linear_num_key_heads"), count(self.text, "mamba_num_heads"))
         return all(each % size == 0 for each in heads) and (keys % size == 0 or size % keys == 0)
-
-    @property
-    def most_cache_bytes_per_token(self) -> int:
-        """A ceiling, which takes no account of sliding windows or compression. It is 0 where unknown."""
-        kinds = self.text.get("layer_types")
-        stateful = kinds.count("linear_attention") if isinstance(kinds, list) else 0
-        width = count(self.text, "head_dim") or count(self.text, "hidden_size") // (self.heads or 1)
-        return 4 * width * (count(self.text, "num_key_value_heads") or self.heads) * (self.layers - stateful)

@@ -20,8 +20,6 @@ PROMPT_TOKENS, IMAGE_PIXELS, SAMPLES = 256, 512, 16000
 @dataclass(frozen=True)
 class Engine:
     llm: Any
-    image_prompt: str | None = None
-    """The text that stands for an image. With it, a request with an image is sent too."""
 
     @property
     def config(self) -> Any:
@@ -71,9 +69,12 @@ class Engine:
         yield steps
         del scheduler.schedule
 
-    def exercise(self) -> Iterator[str]:
-        """Yields the name of each kind of step, once it has run."""
-        length = min(PROMPT_TOKENS, self.config.model_config.max_model_len // 2)
+    def exercise(self, image_prompt: str | None = None) -> Iterator[str]:
+        """Yields the name of each kind of step, once it has run. `image_prompt` stands for an image."""
+        limits = self.config.scheduler_config
+        length = min(
+            PROMPT_TOKENS, self.config.model_config.max_model_len // 2, limits.max_num_batched_tokens
+        )
         self.add("first", self.prompt(length, 7))
         self.answer("first")
         yield "prefill"
@@ -81,15 +82,17 @@ class Engine:
             return
         self.answer("first")
         yield "decode with MTP" if self.config.speculative_config else "decode"
+        if limits.max_num_seqs == 1:
+            return
         self.add("second", self.prompt(length - 1, 8))
         with self.scheduled() as steps:
             self.answer("second")
         if not any(len(step) == 2 for step in steps):
             raise RuntimeError(f"no step had both a decode and a prefill: {steps}")
         yield "mixed"
-        if self.image_prompt:
+        if image_prompt:
             image = Image.new("RGB", (IMAGE_PIXELS, IMAGE_PIXELS))
-            self.add("third", {"prompt": self.image_prompt, "multi_modal_data": {"image": image}})
+            self.add("third", {"prompt": image_prompt, "multi_modal_data": {"image": image}})
             self.answer("third")
             yield "image"
 

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,18 +16,21 @@ from click.testing import CliRunner
 from huggingface_hub import constants
 
 from dev.fake_gpu import made_up_host
+from dev.fake_gpu.preloaded import Trials
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli
 from vllm_gfx.launch import build
+from vllm_gfx.trial import process
 
 
 @dataclass
 class Outcome:
     status: int
     text: str
+    stdout: str
 
     def __getitem__(self, key):
-        return json.loads(self.text)[key]
+        return json.loads(self.stdout)[key]
 
     @property
     def indices(self):
@@ -72,7 +77,7 @@ def run():
 
     def invoke(*words, **env):
         result = CliRunner().invoke(cli.main, list(map(str, words)), env=env, catch_exceptions=False)
-        return Outcome(result.exit_code, result.output)
+        return Outcome(result.exit_code, result.output, result.stdout)
 
     return invoke
 
@@ -102,6 +107,43 @@ def folder(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def session_environment():
+    """This machine's variables, which the engine's set-up needs."""
+    return dict(os.environ)
+
+
+@pytest.fixture(scope="session")
+def trials(session_environment, tmp_path_factory):
+    """For each target, a process that has imported vLLM."""
+    env = session_environment | {"HF_MODULES_CACHE": str(tmp_path_factory.mktemp("modules"))}
+    with ExitStack() as stack:
+        yield cache(lambda target: stack.enter_context(Trials(target, env=env)))
+
+
+@pytest.fixture
+def answering(monkeypatch):
+    """Has a function answer in the place of the trial's process. It returns a list that gets each question."""
+
+    def install(answer):
+        asked = []
+
+        def run(_argv, question, *_):
+            asked.append(question)
+            return answer(question), True
+
+        monkeypatch.setattr(process, "command", lambda *_: ["mock"])
+        monkeypatch.setattr(process, "run", run)
+        return asked
+
+    return install
+
+
+@pytest.fixture
+def engine(answering, trials):
+    return answering(lambda question: trials(question.target).ask(question))
 
 
 @pytest.fixture
@@ -163,6 +205,6 @@ def spawn(tmp_path):
         return started[-1]
 
     yield start
-    for process in started:
-        process.terminate()
-        process.wait()
+    for each in started:
+        each.terminate()
+        each.wait()

@@ -1,4 +1,4 @@
-"""The choice of parsers and templates. The templates are made up, each with the marks of a real one."""
+"""What the plan makes of the parsers that a trial chose, and our template for tools. test_parsers.py has the choice."""
 
 import json
 import os
@@ -8,17 +8,15 @@ from pathlib import Path
 import pytest
 
 from dev.fake_gpu.made_up_host import MI50, RX_7900, STRIX_HALO, put
+from dev.models import checkpoints
+from dev.setup import source
 from dev.setup.workspace import ROOT
+from tool.launch import mock_tokenizer
 from vllm_gfx import models
-from vllm_gfx.models import cells
+from vllm_gfx.trial.verdict import Verdict
 
 TOOLS, REASONING, TEMPLATE = "--tool-call-parser", "--reasoning-parser", "--chat-template"
-JSON = r"""{% if tools %}{{ '<tool_call>\n{"name": ' }}{% endif %}"""
-XML = r"{% if tools %}{{ '<tool_call>\n<function=' }}{% endif %}"
-SWITCH = "{% if enable_thinking is false %}<think></think>{% endif %}"
-PAST_THOUGHTS = """{% set add_generation_prompt = true %}{{ message.split('<think>') }}
-{% if add_generation_prompt %}{{ 'assistant<think></think>' }}{% endif %}"""
-ALWAYS = r"{% if add_generation_prompt %}{{ 'assistant<think>\n' }}{% endif %}"
+PREFACE = (Path(models.__file__).with_name("templates") / "tools.jinja").read_text()
 TURNS = """{%- if messages[0].role != 'system' %}[system]Be brief.{% endif -%}
 {%- for message in messages -%}[{{ message.role }}]
 {%- if message.content is string %}{{ message.content }}
@@ -26,74 +24,43 @@ TURNS = """{%- if messages[0].role != 'system' %}[system]Be brief.{% endif -%}
 {%- endfor -%}"""
 
 
+TAUGHT = Verdict(tool_parser="hermes", reasoning_parser="qwen3", has_grammar=True, template=PREFACE + TURNS)
+
+
 @pytest.fixture
-def plan(host, serve, folder):
-    def make(model_type, template=None, *words, files=None, target="gfx906", **env):
-        tokenizer = {} if template is None else {"tokenizer_config.json": {"chat_template": template or None}}
-        path = folder({"model_type": model_type}, 1, tokenizer | (files or {}))
-        return serve(host(MI50), target, path, *words, **env)
+def plan(host, serve, folder, answering):
+    def make(*words, verdict=TAUGHT, files=None, **env):
+        answering(lambda _: replace(verdict))
+        return serve(host(MI50), "gfx906", folder({}, 1, files), *words, **env)
 
     return make
 
 
-@pytest.mark.parametrize("family", models.table().values(), ids=models.table())
-def test_a_family_has_its_parsers(plan, family):
-    made = plan(family.model_types[0], target="cpu")
-    assert (made.value(TOOLS), made.value(REASONING)) == (family.tool_parser, family.reasoning_parser)
-    assert ("--enable-auto-tool-choice" in made["argv"]) == bool(family.tool_parser)
-
-
-@pytest.mark.parametrize(
-    ("model_type", "template", "tools", "reasoning"),
-    [
-        ("qwen3_moe", JSON + SWITCH, "hermes", "qwen3"),
-        ("qwen3_moe", JSON + ALWAYS, "hermes", "qwen3"),
-        ("qwen3_moe", JSON + PAST_THOUGHTS, "hermes", None),
-        ("qwen3_moe", XML, "qwen3_coder", None),
-        ("qwen3_vl", JSON + ALWAYS, "hermes", "deepseek_r1"),
-        ("nemotron_h", XML + SWITCH, "qwen3_coder", "nemotron_v3"),
-        ("llama", "{{ tools }}<|start_header_id|>ipython", "llama3_json", None),
-        ("llama", JSON, "hermes", None),
-        ("qwen2", JSON, "hermes", None),
-        ("unheard_of", "{{ tools }}<arg_key>" + SWITCH, None, None),
-        ("qwen3", "", None, None),
-        ("deepseek_v4", "", "deepseek_v4", "deepseek_v4"),
-    ],
-)
-def test_the_template_shows_the_dialect(plan, model_type, template, tools, reasoning):
-    made = plan(model_type, template)
-    assert (made.value(TOOLS), made.value(REASONING), made.value(TEMPLATE)) == (tools, reasoning, None)
-
-
-def test_where_a_template_is_found(plan):
-    named = [{"name": "default", "template": TURNS}, {"name": "tool_use", "template": XML}]
-    assert plan("llama", named).value(TOOLS) == "qwen3_coder"
-    assert plan("llama", JSON, files={"chat_template.jinja": XML}).value(TOOLS) == "qwen3_coder"
-    mistrals = plan("mistral", TURNS, files={"consolidated.safetensors": 1, "tekken.json": {}})
-    assert (mistrals.value(TOOLS), mistrals.value(TEMPLATE)) == ("mistral", None)
-
-
-def test_an_embedder_gets_no_parser(plan):
-    assert plan("qwen3", JSON, files={"modules.json": "[]"}).value(TOOLS) is None
-    assert plan("qwen3", JSON, "--runner", "pooling").value(TOOLS) is None
-
-
-def test_the_users_flags_win(plan, tmp_path):
-    own = plan(
-        "qwen3", TURNS + SWITCH, "--tool_call_parser=pythonic", REASONING, "", "--tool-strict-level", "auto"
+def test_the_choice_becomes_flags(plan):
+    made = plan()
+    assert (made.value(TOOLS), made.value(REASONING)) == ("hermes", "qwen3")
+    assert (
+        "--enable-auto-tool-choice" in made["argv"]
+        and Path(made.value(TEMPLATE)).read_text() == TAUGHT.template
     )
-    assert [own.value(flag) for flag in (TOOLS, TEMPLATE, REASONING)] == [None, None, ""]
-    assert own.value("--tool-strict-level") == "auto" and "--enable-auto-tool-choice" in own["argv"]
-    assert plan("qwen3", JSON, "--no-enable-auto-tool-choice").value(TOOLS) is None
-    assert plan("qwen3", JSON + SWITCH, TOOLS, "hf").value(REASONING) is None
-    put(tmp_path / "own.jinja", XML)
-    templated = plan("llama", TURNS, TEMPLATE, tmp_path / "own.jinja")
-    assert (templated.value(TOOLS), templated.value(TEMPLATE)) == ("qwen3_coder", str(tmp_path / "own.jinja"))
+
+
+def test_the_users_flags_win(plan):
+    own = plan("--tool_call_parser=pythonic", REASONING, "", "--tool-strict-level", "auto")
+    assert [own.value(flag) for flag in (TOOLS, REASONING, "--tool-strict-level")] == [None, "", "auto"]
+    assert "--enable-auto-tool-choice" in own["argv"]
+    assert plan("--no-enable-auto-tool-choice").value(TOOLS) is None
+
+
+def test_the_plan_says_that_tools_are_off_unless_the_user_turned_them_off(plan):
+    verdict = Verdict(no_tools="of a reason")
+    assert "because of a reason" in plan(verdict=verdict).finding("no-tools")["message"]
+    assert plan("--no-enable-auto-tool-choice", verdict=verdict).ids("warning") == []
 
 
 def test_a_cache_that_cannot_be_written_turns_tools_off_and_says_so(plan, tmp_path):
     put(tmp_path / "file", "")
-    made = plan("llama", TURNS, XDG_CACHE_HOME=str(tmp_path / "file"))
+    made = plan(XDG_CACHE_HOME=str(tmp_path / "file"))
     assert (made.status, made.ids("warning"), made.value(TOOLS)) == (0, ["no-tools"], None)
 
 
@@ -108,10 +75,8 @@ CALL = {"function": {"name": "get_weather", "arguments": {"city": "Paris"}}}
 PICTURE = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Is it warm here?"}]}
 
 
-def test_a_template_that_drops_tools_gets_them_and_is_otherwise_as_it_was(plan):
-    made = plan("llama", TURNS)
-    template = Path(made.value(TEMPLATE)).read_text()
-    assert made.value(TOOLS) == "hermes"
+def test_a_template_that_drops_tools_gets_them_and_is_otherwise_as_it_was():
+    template = TAUGHT.template
     assert render(template, [PICTURE]) == render(TURNS, [PICTURE])
     results = [
         {"role": "tool", "content": "20"},
@@ -132,16 +97,15 @@ CALLED = {"role": "assistant", "content": None, "tool_calls": [CALL]}
 RESULT = {"role": "tool", "content": "20"}
 
 
-@pytest.mark.parametrize(("model_type", "own"), [("llama", TURNS), ("gemma3", None)])
 @pytest.mark.parametrize("messages", [[SYSTEM], [SYSTEM, CALLED, RESULT], [CALLED], [SYSTEM, SYSTEM, CALLED]])
-def test_tools_are_offered_once_and_before_any_call_with_no_user_turn(plan, model_type, own, messages):
-    prompt = render(Path(plan(model_type, own).value(TEMPLATE)).read_text(), messages, [WEATHER])
+def test_tools_are_offered_once_and_before_any_call_with_no_user_turn(messages):
+    prompt = render(TAUGHT.template, messages, [WEATHER])
     assert prompt.count(json.dumps(WEATHER)) == prompt.partition("Paris")[0].count(json.dumps(WEATHER)) == 1
     assert prompt.count(SYSTEM["content"]) == messages.count(SYSTEM)
 
 
-def test_an_image_in_a_result_is_kept(plan):
-    template = Path(plan("llama", TURNS).value(TEMPLATE)).read_text()
+def test_an_image_in_a_result_is_kept():
+    template = TAUGHT.template
     prompt = render(template, [PICTURE, CALLED, RESULT, PICTURE | {"role": "tool"}, RESULT], [WEATHER])
     plain = "<tool_response>\n20\n</tool_response>"
     assert prompt.endswith(
@@ -154,62 +118,53 @@ def test_a_full_disk_leaves_no_draft_of_a_template(plan, tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fail)
-    assert plan("llama", TURNS).ids("warning") == ["no-tools"]
+    assert plan().ids("warning") == ["no-tools"]
     assert not list((tmp_path / "cache/vllm-gfx/templates").iterdir())
 
 
 def test_enforcement_is_claimed_only_where_vllm_has_a_grammar(plan):
     level = "--tool-strict-level"
-    assert plan("qwen3", JSON).value(level) == "parameter"
-    assert plan("qwen3", JSON, VLLM_ENFORCE_STRICT_TOOL_CALLING="0").value(level) is None
-    assert [plan("qwen3", JSON, TOOLS, each).value(level) for each in ("gemma4", "mistral")] == [None, None]
+    assert plan().value(level) == "parameter"
+    assert plan(VLLM_ENFORCE_STRICT_TOOL_CALLING="0").value(level) is None
+    assert plan(verdict=replace(TAUGHT, has_grammar=False)).value(level) is None
 
 
 @pytest.mark.parametrize(
     "name", ["config.json", "chat_template.jinja", "model.safetensors.index.json", "tokenizer.json"]
 )
 def test_a_huge_file_is_refused_unread(plan, name):
-    made = plan("llama", JSON, files={name: 64})
+    made = plan(files={name: 64})
     assert made.status == 1 and name in made.finding("model-file-too-large")["message"]
 
 
 def test_a_huge_template_is_refused(plan):
-    assert plan("llama", "tools " + "<|start_header_id|> " * 100_000).ids("error") == ["model-file-too-large"]
+    assert plan(files={"tokenizer_config.json": {"chat_template": "x" * 2**21}}).ids("error") == [
+        "model-file-too-large"
+    ]
 
 
-def test_gemma3_ends_a_system_turn_that_no_user_follows(plan):
-    template = Path(plan("gemma3").value(TEMPLATE)).read_text()
-    opening = "<bos><start_of_turn>user\nCheck the weather.<end_of_turn>\n"
-    assert render(template, [SYSTEM]) == opening
-    answer = {"role": "assistant", "content": "Warm."}
-    assert render(template, [SYSTEM, answer]) == f"{opening}<start_of_turn>model\nWarm.<end_of_turn>\n"
+@pytest.fixture(scope="session")
+def qwen35():
+    return (source.sdist() / "rust/src/chat/tests/templates/qwen35.jinja").read_text()
 
 
-def test_gemma3_with_no_template_of_its_own(plan):
-    template = Path(plan("gemma3").value(TEMPLATE)).read_text()
-    assert render(template, [{"role": "system", "content": "Be brief."}, PICTURE]) == (
-        "<bos><start_of_turn>user\nBe brief.\n\n<start_of_image>Is it warm here?<end_of_turn>\n"
-    )
-    assert "get_weather" in render(template, [PICTURE], [WEATHER])
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("recipe", "cards", "shape", "gib"),
+    ("recipe", "cards", "shape"),
     [
-        ("gfx906/daily", [MI50], "Qwen3.5-35B-A3B", 23),
-        ("gfx906/daily-two-cards", [MI50, MI50], "Qwen3.5-27B", 29),
-        ("gfx1100/daily", [RX_7900], "Qwen3.5-27B", 9),
-        ("gfx1151/daily", [replace(STRIX_HALO, gtt_gib=110)], "Qwen3.5-35B-A3B", 23),
+        ("gfx906/daily", [MI50], "Qwen3.5-35B-A3B"),
+        ("gfx906/daily-two-cards", [MI50, MI50], "Qwen3.5-27B"),
+        ("gfx1100/daily", [replace(RX_7900, vram_gib=48)], "Qwen3.5-27B"),
+        ("gfx1151/daily", [replace(STRIX_HALO, gtt_gib=110)], "Qwen3.5-35B-A3B"),
     ],
 )
-def test_a_daily_recipe_has_tools_thinking_and_a_long_context(host, serve, folder, recipe, cards, shape, gib):
-    """A made-up checkpoint of its family stands in for the recipe's own."""
-    config = {**cells.shape(shape).config, "quantization_config": {"quant_method": "gptq", "bits": 4}}
-    path = folder(config, gib, {"chat_template.jinja": XML + SWITCH})
+def test_a_daily_recipe_has_tools_thinking_and_a_long_context(
+    host, serve, folder, engine, qwen35, recipe, cards, shape
+):
+    """A 4-bit checkpoint with the shapes of its family stands in for the recipe's own."""
+    path = folder(checkpoints.config(shape, "gptq4", is_cut=False), files=mock_tokenizer.files(qwen35))
     made = serve(host(*cards), recipe.split("/")[0], path, "--config", ROOT / f"recipes/{recipe}.yaml")
     assert (made.status, made.ids("warning"), len(made["gpus"])) == (0, [], len(cards))
-    assert [made.value(flag) for flag in (TOOLS, REASONING, "--max-model-len")] == [
-        "qwen3_coder",
-        "qwen3",
-        "auto",
-    ]
+    assert (made.value(TOOLS), made.value(REASONING)) == ("qwen3_coder", "qwen3") and made["fit"][
+        "context"
+    ] > 32768

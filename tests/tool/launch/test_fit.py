@@ -1,18 +1,43 @@
-"""The size of the weights, the memory that is taken, and the advice where they do not fit."""
+"""The memory that is taken, the context that fits, and the advice where the weights do not."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 
 from dev.fake_gpu.made_up_host import GIB, MI50, RAPHAEL, RX_7900, STRIX_HALO, Card, put
+from vllm_gfx.launch import memory, request
+from vllm_gfx.trial.verdict import Verdict
 
 SHARE, CACHE = "--gpu-memory-utilization", "--kv-cache-memory-bytes"
 DENSE = {"num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 40, "head_dim": 128}
 SPARSE = DENSE | {"num_experts": 128}
 AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4}}
-SHARDS = {f"model-0000{n}-of-00002.safetensors": 2 for n in (1, 2)}
-INDEX = {"model.safetensors.index.json": {"weight_map": dict(enumerate(SHARDS))}}
-HALF = dict([*SHARDS.items()][:1])
+TOKEN_BYTES = 160 * 1024
+
+
+@pytest.fixture(autouse=True)
+def asked(answering):
+    """A mock engine, for which the weights are as large as their file. test_trial.py has the real one."""
+
+    def answer(question):
+        words, path = request.parse([question.model, *question.flags], {}), Path(question.model)
+        config, file = json.loads((path / "config.json").read_text()), path / "model.safetensors"
+        if config.get("num_attention_heads", 1) % words.integer("--tensor-parallel-size", 1):
+            return Verdict("the heads are not divisible", support="refused")
+        count = words.world_size if "num_experts" in config else words.engine_size
+        lengths = 1024, memory.named_length(words) or 2**20
+        return Verdict(
+            dtype="float16",
+            is_recurrent="linear_num_key_heads" in config,
+            weights_bytes=file.stat().st_size // count if file.exists() else None,
+            host_bytes=config.get("table_gib", 0) * GIB,
+            working_bytes=GIB,
+            cache_bytes=[[length, length * TOKEN_BYTES // count] for length in lengths],
+        )
+
+    return answering(answer)
 
 
 def hold(root, gib, pool="vram", minor=128):
@@ -20,38 +45,48 @@ def hold(root, gib, pool="vram", minor=128):
     return root
 
 
-@pytest.mark.parametrize(
-    ("files", "gib"),
-    [
-        (SHARDS | {"pytorch_model.bin": 8, "original/model.safetensors": 8, "a.gguf": 1}, 4),
-        (SHARDS | INDEX | {"spare.safetensors": 1}, 4),
-        (SHARDS | INDEX | {"consolidated.safetensors": 3}, 3),
-        ({"pytorch_model.bin": 5, "optimizer.bin": 9}, 5),
-        (
-            HALF
-            | {"model.safetensors.index.json": {"weight_map": {"a": "b"}, "metadata": {"total_size": GIB}}},
-            1,
-        ),
-        (HALF | INDEX, None),
-        (HALF, None),
-        ({"model.safetensors": "version https://git-lfs.github.com/spec/v1"}, None),
-        ({}, None),
-    ],
-)
-def test_the_weights_are_the_files_that_vllm_loads(host, serve, folder, files, gib):
-    plan = serve(host(MI50), "gfx906", folder(DENSE, files=files))
-    assert plan["fit"]["weights_bytes"] == (gib and gib * GIB)
-    assert plan.status == 0 and ("fit-not-checked" in plan.ids("info")) == (gib is None)
+def test_the_context_is_what_the_weights_and_the_activations_leave(host, serve, folder):
+    left = (32 * 0.92 - 20 - 1.5) * GIB
+    assert serve(host(MI50), "gfx906", folder(DENSE, 20))["fit"]["context"] == pytest.approx(
+        left / TOKEN_BYTES, abs=1
+    )
 
 
-def test_weights_count_in_the_type_that_they_are_loaded_in(host, serve, folder):
-    def size(config, *words):
-        return serve(host(RX_7900), "gfx1100", folder(config, 4), *words)["fit"]["weights_bytes"]
+@pytest.mark.parametrize(("length", "severity"), [("50k", None), ("60k", "warning"), ("64K", "error")])
+def test_a_named_context_is_refused_only_where_it_surely_does_not_fit(host, serve, folder, length, severity):
+    found = serve(host(MI50), "gfx906", folder(DENSE, 20), "--max-model-len", length)["findings"]
+    assert [(each["id"], each["severity"]) for each in found] == [("context-too-long", severity)] * bool(
+        severity
+    )
 
-    assert size({"dtype": "float32"}) == 2 * GIB
-    assert size({"dtype": "bfloat16"}, "--dtype", "float32") == 8 * GIB
-    assert size({"dtype": "float32"} | AWQ) == 4 * GIB
-    assert size({}, "--quantization", "experts_int8") is None
+
+def test_weights_in_main_memory_have_to_fit_there(host, serve, folder):
+    path = folder(DENSE | {"table_gib": 95}, 1)
+    assert serve(host(MI50, memory_gib=128), "gfx906", path).ids("warning") == ["little-main-memory"]
+    assert serve(host(MI50, memory_gib=256), "gfx906", path).ids("warning") == []
+
+
+def test_a_verdict_is_kept_until_something_that_bears_on_it_changes(host, serve, folder, asked):
+    root, path = host(MI50), folder(DENSE, 8)
+    for words in ([], ["--port=1", "--api-key=secret", "--hf-token=secret", SHARE, "0.5"]):
+        serve(hold(root, len(words)), "gfx906", path, *words, VLLM_API_KEY="secret")
+    assert len(asked) == 1 and "secret" not in repr(asked)
+    serve(root, "gfx906", path, "--dtype=float32")
+    serve(root, "gfx906", path, VLLM_GFX_STOCK_GEMM="1")
+    serve(host(RX_7900), "gfx1100", path)
+    put(path / "generation_config.json", "{}")
+    serve(root, "gfx906", path)
+    assert len(asked) == 5
+
+
+def test_try_assumes_the_largest_card_unless_it_is_told_or_finds_one(host, run, folder):
+    def memory(*words):
+        found = run("try", "--json", folder(DENSE, 30), *words)
+        return found["target"], round(found["memory_bytes"] / GIB / 0.92), found.status
+
+    assert memory("--target", "GFX1100", "--sysroot", host()) == ("gfx1100", 48, 0)
+    assert memory("--target", "gfx1100", "--memory", "20", "-tp", "2") == ("gfx1100", 40, 0)
+    assert memory("--sysroot", host(RX_7900)) == ("gfx1100", 24, 1)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +98,6 @@ def test_weights_count_in_the_type_that_they_are_loaded_in(host, serve, folder):
         (DENSE, "-tp 2", True),
         (DENSE, "-pp 2", True),
         (DENSE, f"-tp 2 {SHARE} 0.5", False),
-        (DENSE, "-tp 2 --dtype float32", False),
         (DENSE, "--cpu-offload-gb 20", True),
         (DENSE, "--skip-model-check", True),
     ],
@@ -163,7 +197,7 @@ def test_an_integrated_gpu_has_only_the_memory_that_the_desktop_leaves(host, ser
 
 
 def test_a_recurrent_model_gets_as_many_requests_as_have_room(host, serve, folder):
-    hybrid = folder({"text_config": DENSE | {"linear_num_key_heads": 16}}, 18)
+    hybrid = folder(DENSE | {"linear_num_key_heads": 16}, 18)
     assert serve(host(MI50), "gfx906", hybrid).value("--max-num-seqs") == "45"
     assert serve(host(MI50), "gfx906", hybrid, "--max-num-seqs", "99").value("--max-num-seqs") == "99"
     assert serve(host(MI50), "gfx906", folder(DENSE, 18)).value("--max-num-seqs") is None

@@ -12,6 +12,7 @@ from vllm_gfx import models
 from vllm_gfx.launch import gguf_header, repository
 from vllm_gfx.launch.repository import Repository
 from vllm_gfx.models import cells
+from vllm_gfx.trial.verdict import Verdict
 
 PLUGIN = {"vllm-gguf-plugin": "0.0.5"}
 QWEN3 = {"model_type": "qwen3", "num_attention_heads": 32, "num_hidden_layers": 36, "dtype": "bfloat16"}
@@ -45,7 +46,8 @@ def write(path, architecture="qwen3", kind=Kind.Q4_K, gib=5, layers=36):
 
 
 @pytest.fixture
-def plan(host, serve, manifest):
+def plan(host, serve, manifest, answering):
+    answering(lambda _: Verdict(dtype="float16", tool_parser="hermes", weights_bytes=16 * GIB))
     manifest(["gfx906", "cpu"], **PLUGIN)
     return lambda *words, target="gfx906": serve(host(MI50), target, *words)
 

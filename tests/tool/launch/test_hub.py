@@ -3,10 +3,13 @@
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +18,10 @@ from dev.setup.workspace import ROOT
 
 OLD, NEW = "0" * 40, "1" * 40
 CONFIG = json.dumps({"model_type": "qwen3"}).encode()
-SIZES = {"config.json": len(CONFIG), "model.safetensors": 40 * GIB, "up-Q4_K_M.gguf": 11 * GIB}
+HEADER = json.dumps({"w": {"dtype": "F32", "shape": [20 * GIB]}}).encode()
+TRIAL = {"_VLLM_GFX_TRIAL": shlex.join([sys.executable, str(Path(__file__).with_name("mock_trial.py"))])}
+OTHERS = {"own.py": 9, "results.json": 2**24, "../outside.json": 9, "pytorch_model.bin": GIB}
+SIZES = {"config.json": len(CONFIG), **OTHERS, "model.safetensors": 40 * GIB, "up-Q4_K_M.gguf": 11 * GIB}
 
 
 class MockHub(BaseHTTPRequestHandler):
@@ -29,6 +35,9 @@ class MockHub(BaseHTTPRequestHandler):
             files = [{"rfilename": name, "size": None if is_mirror else size} for name, size in SIZES.items()]
             body = {"id": "made/up", "sha": NEW, "siblings": files, "cardData": {"base_model": ["made/base"]}}
         content = json.dumps(body).encode() if self.path.startswith("/api/") else CONFIG
+        if self.path.endswith(".safetensors"):
+            content = len(HEADER).to_bytes(8, "little") + HEADER + bytes(2**20)
+        time.sleep(self.server.delay if "/api/" in self.path else 0)
         is_limited = self.server.limited and self.server.limited in self.path
         self.send_response(404 if "unknown" in self.path else 429 if is_limited else 200)
         self.send_header("X-Repo-Commit", NEW)
@@ -44,7 +53,7 @@ class MockHub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), MockHub) as server:
-        server.asked, server.limited = [], None
+        server.asked, server.limited, server.delay = [], None, 0
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -58,12 +67,12 @@ def plan(host, hub):
             "HF_HUB_OFFLINE": "",
             "HF_TOKEN": "made-up",
         }
-        ours |= {"no_proxy": "127.0.0.1", "PYTHONPATH": str(ROOT / "src")}
+        ours |= {"no_proxy": "127.0.0.1", "PYTHONPATH": str(ROOT / "src"), **TRIAL}
         command = [sys.executable, "-m", "vllm_gfx", "serve", "--dry-run", "--json", "--targets", "gfx906"]
         done = subprocess.run(
             [*command, "--sysroot", host(MI50), *words], env=os.environ | ours | env, capture_output=True
         )
-        assert done.stderr == b""
+        assert all(line.startswith(b"trial  ") for line in done.stderr.splitlines())
         return json.loads(done.stdout)
 
     return make
@@ -80,11 +89,11 @@ def cached(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["made/up", "made/mirrored"])
-def test_too_large_a_model_is_refused_before_its_download(plan, hub, name):
+def test_too_large_a_model_is_refused_before_its_download(plan, hub, name, tmp_path):
     made = plan(name, "--revision", "v1")
     assert made["fit"]["weights_bytes"] == 40 * GIB and made["findings"][0]["id"] == "weights-too-large"
     paths, tokens = zip(*hub.asked, strict=True)
-    assert "/revision/v1" in paths[0] and not any("safetensors" in path for path in paths)
+    assert "/revision/v1" in paths[0] and not list(tmp_path.rglob("*.safetensors"))
     assert set(tokens) == {"Bearer made-up"}
 
 
@@ -98,7 +107,7 @@ def test_the_cache_counts_only_offline(plan, hub, cached):
     assert plan("made/up")["fit"]["family"] == "Qwen3"
     hub.asked.clear()
     fit = plan("made/up", TRANSFORMERS_OFFLINE="1")["fit"]
-    assert (fit["family"], fit["weights_bytes"], hub.asked) == ("Llama 3", 1000, [])
+    assert (fit["family"], hub.asked) == ("Llama 3", [])
 
 
 def test_a_hub_that_cannot_tell_does_not_stop_the_start(plan, hub, cached):
@@ -107,6 +116,34 @@ def test_a_hub_that_cannot_tell_does_not_stop_the_start(plan, hub, cached):
     hub.server_close()
     assert "could not be asked" in plan("made/other")["findings"][0]["message"]
     assert plan("made/up")["fit"]["family"] == "Llama 3"
+
+
+def said(made):
+    return " ".join(each["message"] for each in made["findings"])
+
+
+def test_a_trial_gets_only_the_small_files_and_code_only_where_it_is_trusted(plan):
+    assert "Not checked: config.json model.safetensors." in said(plan("made/up"))
+    assert "model.safetensors own.py." in said(plan("made/up", "--trust-remote-code"))
+
+
+def test_a_slow_or_absent_hub_changes_nothing(plan, hub):
+    hub.delay = 3.2
+    first = plan("made/up", "--cpu-offload-gb=20")
+    assert "hermes" in first["argv"] and first["fit"]["weights_bytes"] == 40 * GIB
+    hub.limited, hub.delay = "/", 0
+    assert plan("made/up", "--cpu-offload-gb=20", MOCK_CRASH="1") == first
+
+
+def test_a_trial_that_breaks_is_not_the_models_fault_and_is_not_kept(plan):
+    made = plan("made/up", MOCK_CRASH="1")
+    assert (
+        "hermes" in made["argv"]
+        and "building the model and all after it" in said(made)
+        and "it broke" in said(made)
+    )
+    assert all(each["severity"] == "info" for each in made["findings"])
+    assert plan("made/up")["findings"][0]["id"] == "weights-too-large"
 
 
 def test_offline_with_no_cache_says_so(host, serve):

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -27,7 +28,9 @@ class FakeGpu:
         self.graphs = driver.Graphs()
 
     def take_over(self, env: Mapping[str, str] | None = None) -> Self:
-        device.pretend(self.host, {**(env or {}), **device.ONE_PROCESS})
+        kept = {name: value for name, value in os.environ.items() if name.startswith("FLASH_ATTENTION_")}
+        device.pretend(self.host, {**kept, **(env or {}), **device.ONE_PROCESS})
+        device.hide_real_gpus()
         self.install_kernels()
         driver.install(self.host, self.tensors, self.graphs)
         device.inspect_models_here()

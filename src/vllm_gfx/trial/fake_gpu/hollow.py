@@ -55,13 +55,21 @@ class Hollow(TorchDispatchMode):
         self.bytes = self.peak = 0
         self.sizes: dict[int, int] = {}
         """Of the large tensors on the GPU, by their address."""
+        self.on_host: dict[int, int] = {}
         self.operators: set[str] = set()
 
     def release(self, address: int) -> None:
         self.bytes -= self.sizes.pop(address, 0)
+        self.on_host.pop(address, None)
 
     def keep_on_host(self, tensor: torch.Tensor) -> None:
-        self.release(tensor.untyped_storage().data_ptr())
+        if (address := tensor.untyped_storage().data_ptr()) in self.sizes:
+            self.on_host[address] = self.sizes.pop(address)
+            self.bytes -= self.on_host[address]
+
+    @property
+    def host_bytes(self) -> int:
+        return sum(self.on_host.values())
 
     def allocate(self, like: torch.Tensor) -> torch.Tensor:
         size = like.untyped_storage().nbytes()

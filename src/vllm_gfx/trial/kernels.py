@@ -1,0 +1,71 @@
+"""Which kernels multiply by a loaded model's weights, and whether they are ours, vLLM's or an emulation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from vllm.model_inspection import collect_layer_backends
+
+from vllm_gfx.models.cells import Support
+from vllm_gfx.trial.fake_gpu.operators import OURS
+
+LAYERS = {"linear": "linear layers", "moe": "experts"}
+PLAIN = "unquantized"
+OURS_FOR = {
+    "moe": ("quantized_moe_gemm", "quantized_moe_up"),
+    "linear": ("quantized_gemm",),
+    PLAIN: ("wvSplitK_dot",),
+}
+"""The operators of a decode that show that such layers run on our kernels."""
+LEAST_EMULATED = 0.05
+"""The share of the weights that makes a model slow."""
+
+
+def size(module: Any) -> int:
+    storages = (each.untyped_storage() for each in module.parameters())
+    return sum({each.data_ptr(): each.nbytes() for each in storages}.values())
+
+
+def name_of(module: Any, backend: str) -> str:
+    """vLLM names only its own kernels, and otherwise the method that holds one."""
+    method = getattr(module, "scheme", None) or module.quant_method
+    held = [*vars(method).values()]
+    for _ in range(2):  # AutoRound's method wraps a scheme, which wraps GPTQ's method.
+        held += [inner for each in held for inner in getattr(each, "__dict__", {}).values()]
+    name = next((each for one in held if (each := type(one).__name__).endswith("LinearKernel")), backend)
+    return f"{name} (emulated)" if getattr(method, "emulate", False) else name
+
+
+def products(model: Any) -> Iterator[tuple[str, str, int]]:
+    """The kind, the kernel and the bytes of each layer with weights. An embedding is looked up, and not multiplied."""
+    modules = dict(model.named_modules())
+    for entry in collect_layer_backends(model):
+        for module in (modules[name] for name in entry.modules if entry.kind in LAYERS):
+            if not type(module).__name__.endswith("Embedding"):
+                yield entry.kind, name_of(module, entry.backend), size(module)
+
+
+def experts_bytes(model: Any) -> int:
+    return sum(weights for kind, _, weights in products(model) if kind == "moe")
+
+
+def is_emulated(kernel: str) -> bool:
+    return "emulat" in kernel.lower()
+
+
+def judge(model: Any, operators: Collection[str]) -> tuple[Support, dict[str, str]]:
+    """`operators` are those that its steps called."""
+    sizes: Counter[tuple[str, str]] = Counter()
+    for kind, kernel, weights in products(model):
+        sizes[kind, kernel] += weights
+    layers, are_ours = defaultdict(list), []
+    for (kind, kernel), _ in sizes.most_common():
+        ours = [
+            each for each in OURS_FOR[PLAIN if kernel == PLAIN else kind] if f"{OURS}::{each}" in operators
+        ]
+        are_ours.append(bool(ours) and (kernel == PLAIN or kernel.startswith("Gfx")))
+        layers[(ours or ["vLLM's 16-bit GEMM"])[0] if kernel == PLAIN else kernel].append(LAYERS[kind])
+    kernels = {kernel: " and ".join(kinds) for kernel, kinds in layers.items()}
+    if sum(sizes[key] for key in sizes if is_emulated(key[1])) > LEAST_EMULATED * sizes.total():
+        return "slow", kernels
+    return "tuned" if any(are_ours[:1]) else "stock", kernels

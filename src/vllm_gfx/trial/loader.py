@@ -1,0 +1,53 @@
+"""vLLM's loader, fed with empty tensors that have the names, types and shapes of the checkpoint's."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import _TYPES
+from vllm.config import LoadConfig
+from vllm.model_executor.model_loader import DefaultModelLoader, DummyModelLoader, register_model_loader
+
+from vllm_gfx.trial import faults, headers
+from vllm_gfx.trial.fake_gpu.gpu import FakeGpu
+
+FORMATS = ("auto", "hf", "safetensors", "mistral")
+LATER_EXPERT = re.compile(r"\.experts\.(?![01]\.)\d+\.")
+"""A large model has 100,000 tensors of experts, and each layer's first two stand for the others."""
+WHAT = "the names and shapes of the weights"
+
+
+def described(files: list[str]) -> Iterator[tuple[str, torch.Tensor]]:
+    for file in sorted(files):
+        for name, entry in headers.tensors(Path(file)).items():
+            if not LATER_EXPERT.search(name):
+                tensor = torch.empty(entry["shape"], dtype=_TYPES[entry["dtype"]], device="cpu")
+                yield name, tensor.fill_(1) if "scale" in name else tensor
+
+
+def install(gpu: FakeGpu, unchecked: list[str]) -> None:
+    """Where the headers cannot be used, the weights are vLLM's dummy ones, and `unchecked` says so."""
+
+    class Loader(DefaultModelLoader):  # type: ignore[misc]
+        def _get_weights_iterator(self, source: Any) -> Iterator[tuple[str, torch.Tensor]]:
+            place = source.model_or_path, source.subfolder, source.revision
+            files = self._prepare_weights(*place, False, source.allow_patterns_overrides)[1]
+            return ((source.prefix + name, tensor) for name, tensor in described(files))
+
+        def load_weights(self, model: Any, model_config: Any) -> None:
+            count = sum(len(headers.tensors(file)) for file in Path(model_config.model).glob("*.safetensors"))
+            why = "there are no safetensors files with all of them"
+            if count > model_config.get_total_num_hidden_layers():
+                try:
+                    return super().load_weights(model, model_config)  # type: ignore[no-any-return]
+                except Exception as error:
+                    if faults.is_refusal(error, gpu.memory.readers):
+                        raise
+                    why = f"the fake GPU cannot load them ({faults.reason(error)})"
+            unchecked.append(f"{WHAT}, since {why}")
+            DummyModelLoader(LoadConfig(load_format="dummy")).load_weights(model, model_config)
+
+    for name in FORMATS:
+        register_model_loader(name)(Loader)

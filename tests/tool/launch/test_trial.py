@@ -1,0 +1,200 @@
+"""Plans and `vllm-gfx try` with the real engine on the fake GPU, for checkpoints that no table has."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from dev.fake_gpu.made_up_host import GIB, MI50, RX_7900, RX_9070, STRIX_HALO, Card
+from dev.models import checkpoints
+from dev.setup.workspace import ROOT, run
+from tool.launch import mock_tokenizer
+
+pytestmark = pytest.mark.usefixtures("engine")
+SIZES = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2, "vocab_size": 1024}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128}
+QWEN = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "dtype": "bfloat16", **SIZES, **HEADS}
+LAYER = {
+    **{
+        f"self_attn.{name}_proj": [rows, 512] for name, rows in zip("qkvo", (512, 256, 256, 512), strict=True)
+    },
+    **{"mlp.gate_proj": [1024, 512], "mlp.up_proj": [1024, 512], "mlp.down_proj": [512, 1024]},
+    **{"self_attn.q_norm": [128], "self_attn.k_norm": [128]},
+    **{"input_layernorm": [512], "post_attention_layernorm": [512]},
+}
+TENSORS = {f"model.layers.{n}.{name}.weight": shape for n in range(2) for name, shape in LAYER.items()}
+TENSORS |= {
+    "model.embed_tokens.weight": [1024, 512],
+    "lm_head.weight": [1024, 512],
+    "model.norm.weight": [512],
+}
+VALUES = sum(shape[0] * shape[-1] if len(shape) == 2 else shape[0] for shape in TENSORS.values())
+MTP = ["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 2}']
+FP4 = {"num_bits": 4, "type": "float", "symmetric": True, "strategy": "tensor_group", "group_size": 16}
+
+
+def with_headers(path, tensors=TENSORS):
+    """In float32, and with no data at all."""
+    header = json.dumps({name: {"dtype": "F32", "shape": shape} for name, shape in tensors.items()}).encode()
+    (path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    return path
+
+
+@pytest.fixture
+def attempt(run):
+    return lambda *words, target="gfx906": run("try", "--json", "--target", target, *words)
+
+
+def test_float32_files_count_as_they_land_and_the_verdict_is_kept(host, serve, folder, engine):
+    path, root = (
+        with_headers(
+            folder(QWEN, files=mock_tokenizer.files("{% for m in messages %}{{ m.content }}{% endfor %}"))
+        ),
+        host(MI50),
+    )
+    first = serve(root, "gfx906", path, "--port=1234")
+    assert first["findings"] == [] and first.value("--tool-call-parser") == "hermes"
+    assert first["fit"]["weights_bytes"] == pytest.approx(
+        2 * VALUES + 2 * 128 * 32768, rel=0.01
+    )  # With RoPE's table.
+    expected = {
+        "support": "tuned",
+        "dtype": "float16",
+        "context": 32768,
+        "kernels": {"wvSplitK_dot": "linear layers"},
+    }
+    assert first["fit"].items() >= expected.items()
+    # 2 layers, keys and values, 2 heads of 128, 2 bytes.
+    second = serve(root, "gfx906", path, "--api-key=other", "--kv-cache-memory-bytes", str(10_000 * 2048))
+    assert second["fit"]["context"] == pytest.approx(10_000, rel=0.01) and len(engine) == 1
+
+
+def test_a_config_alone_gets_a_verdict_and_what_was_not_checked(attempt, folder):
+    rounded = {"quant_method": "auto-round", "bits": 4, "group_size": 128, "sym": True}
+    found = attempt(folder(QWEN | {"quantization_config": rounded}), "-tp=2", "-pp=2", "--kv-cache-dtype=fp8")
+    assert (found.status, found["ok"], found["reason"], found["support"]) == (0, True, None, "tuned")
+    assert "GfxIntegerLinearKernel" in found["kernels"] and found["tool_parser"] is None
+    said = " ".join(each["message"] for each in found["findings"])
+    assert "no tokenizer" in said and "names and shapes of the weights" in said
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "reason", "fix"),
+    [
+        (QWEN | {"architectures": ["NewForCausalLM"], "model_type": "new"}, [], "`new`", "vllm-gfx models"),
+        (QWEN | {"quantization_config": {"quant_method": "mock"}}, [], "quantization method: mock", "AWQ"),
+        (QWEN, ["-tp=3"], "divisible", "fewer GPUs"),
+        (QWEN, ["--dtype=half-ish"], "--dtype", "correct the flag"),
+        (QWEN, ["--max-model-len=1M"], "max_model_len", "--max-model-len"),
+    ],
+)
+def test_a_refusal_has_vllms_reason_and_a_cure(attempt, folder, config, words, reason, fix):
+    found = attempt(folder(config), *words)
+    assert (found.status, found["ok"], found["support"]) == (1, False, "refused")
+    assert reason in found["reason"] and fix in found["fix"]
+
+
+def test_a_tensor_that_the_model_has_no_place_for_is_refused(attempt, folder):
+    found = attempt(with_headers(folder(QWEN), TENSORS | {"model.fc.weight": [4, 4]}))
+    assert not found["ok"] and "fc" in found["reason"]
+
+
+def test_an_adapter_of_too_high_a_rank_is_refused(attempt, folder):
+    settings = {"r": 64, "lora_alpha": 1, "target_modules": ["q_proj"]}
+    adapter = folder({}, files={"adapter_config.json": settings})
+    assert (
+        "--max-lora-rank" in attempt(folder(QWEN), "--enable-lora", "--lora-modules", f"a={adapter}")["fix"]
+    )
+
+
+def test_a_repositorys_code_runs_only_when_it_is_trusted(attempt, folder, tmp_path):
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')\nraise ZeroDivisionError"
+    path = folder({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, files={"own.py": code})
+    assert "--trust-remote-code" in attempt(path)["fix"] and not (tmp_path / "ran").exists()
+    trusted = attempt(path, "--trust-remote-code")
+    assert (tmp_path / "ran").exists()
+    # An error that is no check of vLLM's may be the trial's own fault.
+    assert trusted["support"] == "unknown" and "ZeroDivisionError" in trusted["reason"]
+
+
+def test_the_type_is_the_one_that_a_draft_makes_vllm_choose(host, serve, folder):
+    flash = {"block_size": 8, "dflash_config": {"mask_token_id": 5, "target_layer_ids": [0, 1]}}
+    draft = folder(QWEN | flash | {"architectures": ["DFlashDraftModel"]})
+    speculation = json.dumps({"method": "dflash", "model": str(draft), "num_speculative_tokens": 7})
+    made = serve(host(MI50), "gfx906", folder(QWEN), "--speculative-config", speculation)
+    assert (made.status, made["fit"]["dtype"], made["fit"]["support"]) == (0, "bfloat16", "tuned")
+
+
+def test_what_is_emulated_is_slow(host, serve, folder):
+    quantization = checkpoints.compressed("nvfp4-pack-quantized", FP4, {**FP4, "dynamic": "local"})
+    made = serve(host(MI50), "gfx906", folder(QWEN | {"quantization_config": quantization}))
+    assert (made.status, made["fit"]["support"]) == (0, "slow") and "nvfp4" in made["fit"]["format"]
+    assert "EmulationNvFp4LinearKernel" in made.finding("model-slow")["message"]
+
+
+@pytest.mark.slow
+def test_nvfp4_is_emulated_on_rdna4_too(host, serve, folder):
+    quantization = checkpoints.compressed("nvfp4-pack-quantized", FP4, {**FP4, "dynamic": "local"})
+    made = serve(host(RX_9070), "gfx1201", folder(QWEN | {"quantization_config": quantization}))
+    assert made["fit"]["support"] == "slow"
+
+
+@pytest.mark.slow
+def test_nvfp4_with_16_bit_activations_gets_a_verdict(host, serve, folder):
+    layers = {
+        f"model.layers.0.mlp.{name}_proj": {"quant_algo": "W4A16_NVFP4", "group_size": 16}
+        for name in ("gate", "up")
+    }
+    mixed = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
+    made = serve(host(STRIX_HALO), "gfx1151", folder(QWEN | {"quantization_config": mixed}))
+    assert made["fit"]["support"] == "refused" and "FP8" not in made["fit"]["format"]
+    assert "Marlin" in made.finding("quantization-unsupported")["message"]
+
+
+@pytest.mark.slow
+def test_quarks_dense_mxfp4_is_refused(host, serve, folder):
+    fp4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
+    schemes = {"weight": fp4 | {"is_dynamic": False}, "input_tensors": fp4 | {"is_dynamic": True}}
+    export = {"kv_cache_group": [], "pack_method": "reorder"}
+    quark = {"quant_method": "quark", "global_quant_config": schemes, "export": export, "exclude": []}
+    quark |= {"layer_quant_config": {}, "layer_type_quant_config": {}}
+    made = serve(host(RX_9070), "gfx1201", folder(QWEN | {"quantization_config": quark}))
+    assert made.status == 1 and "quark" in made.finding("quantization-unsupported")["message"]
+
+
+@pytest.mark.slow
+def test_an_mtp_head_that_was_left_in_16_bits_is_refused(host, serve, tmp_path, session_environment):
+    write = """
+import sys
+from pathlib import Path
+from dev.fake_gpu import checkout
+checkout.provide("gfx1100")
+from dev.models import checkpoints, weights
+settings = checkpoints.config("Qwen3.5-27B", "w4a16")
+ignored = settings["quantization_config"]["ignore"]
+ignored.remove("re:.*mtp.*")
+checkpoints.write(Path(sys.argv[1]), settings)
+weights.write(Path(sys.argv[1]), settings, has_head=True)
+"""
+    (tmp_path / "model").mkdir()
+    run(sys.executable, "-c", write, tmp_path / "model", env=session_environment)
+    error = serve(host(RX_7900), "gfx1100", tmp_path / "model", *MTP).finding("flag-unsupported")
+    assert "MTP head" in error["message"] and "fc.weight" in error["message"] and "drop" in error["fix"]
+    assert serve(host(RX_7900), "gfx1100", tmp_path / "model").status == 0
+
+
+@pytest.mark.slow
+def test_a_table_that_stays_in_main_memory_does_not_count_against_the_cards(host, serve, folder):
+    config = checkpoints.config("Qwen3.8-Flash-Next", "w4a16", is_cut=False)
+    made = serve(host(*[Card(100300, 32)] * 4, memory_gib=256), "gfx1030", folder(config), "-tp=4")
+    assert made.ids("error") == [] and 60 * GIB < made["fit"]["weights_bytes"] < 80 * GIB
+
+
+@pytest.mark.slow
+def test_the_script_needs_no_build_and_shows_its_progress(folder, session_environment):
+    env = session_environment | {"HF_HUB_OFFLINE": "1"}
+    done = subprocess.run([ROOT / "scripts/try", folder(QWEN)], env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and re.search(r"kernel tuned.*starts on gfx906", done.stdout, re.S)
+    assert "trial  building the model" in done.stderr
