@@ -9,7 +9,9 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import median
+from typing import Any
 
 from vllm_gfx.bench import sanity
 from vllm_gfx.bench.measure import Limits, now
@@ -36,9 +38,25 @@ class Answer:
     output_tokens: int
 
 
+def arrivals(events: list[tuple[float, Any]], made: int) -> list[tuple[float, int]]:
+    """When tokens came, and how many had come by then. A chunk may hold none, or several.
+
+    Where the server does not count them in each chunk, they are shared out by the length of the text.
+    """
+    events = [(seconds, chunk) for seconds, chunk in events if chunk.get("choices")]
+    if all(chunk.get("usage") for _, chunk in events):
+        counts = [int(chunk["usage"]["completion_tokens"]) for _, chunk in events]
+    else:
+        events = [(seconds, chunk) for seconds, chunk in events if chunk["choices"][0].get("text")]
+        ends = list(accumulate(len(chunk["choices"][0]["text"]) for _, chunk in events))
+        spare = max(made - len(ends), 0)
+        counts = [n + spare * end // ends[-1] for n, end in enumerate(ends, 1)]
+    rises = zip(events, [0, *counts], counts, strict=False)
+    return list({seconds: count for (seconds, _), before, count in rises if count > before}.items())
+
+
 def read(body: Body) -> Answer:
     events = chunks(body)
-    times = [seconds for seconds, chunk in events if chunk.get("choices")]
     usage = next((chunk["usage"] for _, chunk in reversed(events) if chunk.get("usage")), None)
     if not usage:
         raise Failure("the stream has no `usage`, so its tokens cannot be counted")
@@ -47,9 +65,12 @@ def read(body: Body) -> Answer:
         raise Failure("the answer was too short to time; the server must honour `ignore_eos`")
     if made > MOST_BYTES:
         raise Failure("the server counts more tokens than it can have sent")
-    if times[-1] == times[0]:
+    if not (came := arrivals(events, made)):
+        raise Failure("the stream has no text, so its tokens cannot be timed")
+    (began, first), (ended, last) = came[0], came[-1]
+    if ended == began:
         raise Failure("the whole answer came at once; a proxy may be holding back the stream")
-    return Answer(times[0], (times[-1] - times[0]) / (made - 1), given, made)
+    return Answer(began, (ended - began) / (last - first), given, made)
 
 
 async def ask(client: Client, load: Load, count: int) -> list[Answer]:
@@ -66,7 +87,7 @@ async def ask(client: Client, load: Load, count: int) -> list[Answer]:
                 temperature=0,
                 ignore_eos=True,
                 stream=True,
-                stream_options={"include_usage": True},
+                stream_options={"include_usage": True, "continuous_usage_stats": True},
             )
 
     return await together(one() for _ in range(count))

@@ -7,9 +7,11 @@ import shutil
 import sys
 from collections.abc import Coroutine, Mapping, Sequence
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import click
+import httpx
 
 from vllm_gfx.bench import builds, host, results, running, session, store, suite
 from vllm_gfx.bench.measure import Measurement, now
@@ -21,7 +23,7 @@ from vllm_gfx.bench.store import Store
 from vllm_gfx.smoke import kinds
 from vllm_gfx.smoke.client import Client
 from vllm_gfx.smoke.interrupt import interruptible
-from vllm_gfx.smoke.transport import Failure
+from vllm_gfx.smoke.transport import Failure, Refused
 
 
 def carry_out(work: Coroutine[None, None, None]) -> None:
@@ -85,6 +87,24 @@ async def describe(client: Client, model: str | None, limit: float) -> results.B
     return results.Build(client.shown(f"{client.model} at {client.url}"), None)
 
 
+async def asks_for_a_key(client: Client, limit: float) -> bool:
+    try:
+        await kinds.patiently(client.models, limit, lambda text: say(client.shown(text)))
+    except Failure as failure:
+        return isinstance(failure, Refused) and failure.status in (401, 403)
+    return False
+
+
+async def owners(clients: Sequence[Client], limit: float) -> list[Client]:
+    """Whose one key can be, so that it is never sent to another's server."""
+    if len({httpx.URL(client.url).netloc for client in clients}) == 1:
+        return list(clients)
+    locked = [client for client in clients if await asks_for_a_key(Client(client.url, None, None), limit)]
+    if len(locked) > 1:
+        raise Invalid("both servers need a key: give one for each --url, in order, with --api-key")
+    return locked
+
+
 def server_side(label: str, client: Client, file: Store, load: suite.Load, options: Options) -> Side:
     return Side(
         label, file, lambda _name, _repeat, progress: running.run(client, load, options.limits, progress)
@@ -92,12 +112,21 @@ def server_side(label: str, client: Client, file: Store, load: suite.Load, optio
 
 
 def of_servers(
-    wanted: Mapping[str, tuple[Client, Path]], model: str | None, load: suite.Load, options: Options
+    wanted: Mapping[str, tuple[Client, Path]],
+    keys: Sequence[str],
+    model: str | None,
+    load: suite.Load,
+    options: Options,
 ) -> list[Results]:
     """Puts one load on running servers. `wanted` gives each label's server and result file."""
     sides: list[Side] = []
 
     async def work() -> None:
+        clients = [client for client, _ in wanted.values()]
+        if len(keys) == 1:
+            clients = await owners(clients, options.startup_timeout)
+        for client, key in zip(clients, cycle(keys)):
+            client.api_key = key
         for label, (client, file) in wanted.items():
             build = await describe(client, model, options.startup_timeout)
             say(f"{label}{build.command}; results go to {file}")

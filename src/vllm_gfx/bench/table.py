@@ -30,10 +30,6 @@ def acceptance(case: Case | None) -> str:
     return mean(case, lambda speed: speed.acceptance_length, digits=2)
 
 
-def runner(case: Case | None) -> str:
-    return "/".join(sorted({run.runner for run in (case.runs if case else []) if run.runner})) or NOTHING
-
-
 def tokens(case: Case | None) -> str:
     speeds = [run.speed for run in (case.runs if case else []) if run.speed]
     return ", ".join(sorted({f"{each.input_tokens}/{each.output_tokens}" for each in speeds})) or NOTHING

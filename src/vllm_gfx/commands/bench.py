@@ -1,6 +1,7 @@
 """vllm-gfx bench"""
 
 import json
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ LOAD = ("input_tokens", "output_tokens", "concurrency", "prompts")
 of_load = partial(click.option, show_default=True)
 
 
-def servers(urls: tuple[str, ...], key: str | None, output: Path | None) -> dict[str, tuple[Client, Path]]:
+def servers(urls: tuple[str, ...], output: Path | None) -> dict[str, tuple[Client, Path]]:
     """What runs behind an address changes unseen, so only a file that the user names is resumed."""
     if len(urls) > 2:
         raise Invalid("give --url once, or twice to compare two servers")
@@ -29,7 +30,7 @@ def servers(urls: tuple[str, ...], key: str | None, output: Path | None) -> dict
     else:
         files = iter([output.with_stem(f"{output.stem}-{side}") for side in "ab"] if urls[1:] else [output])
     return {
-        label: (Client(typed.base_url(url), typed.api_key(key), timeout=None), next(files))
+        label: (Client(typed.base_url(url), None, timeout=None), next(files))
         for label, url in zip(["A: ", "B: "] if urls[1:] else [""], urls, strict=True)
     }
 
@@ -54,7 +55,7 @@ def show(measured: list[results.Results], as_json: bool) -> None:
     "--build", help="A flake's app, or a command that takes vLLM's flags. [default: vllm-gfx serve]"
 )
 @click.option("--url", multiple=True, help="Measure this running server. Give it twice to compare two.")
-@click.option("--api-key", envvar="VLLM_API_KEY", show_envvar=True, help="With --url: the server's key.")
+@click.option("--api-key", multiple=True, help="The key of each --url, in order. [default: $VLLM_API_KEY]")
 @click.option("--model", help="With --url: which of its models. [default: the first]")
 @of_load("--input-tokens", type=click.IntRange(1, 1 << 21), default=128, help="With --url: in each prompt.")
 @of_load("--output-tokens", type=click.IntRange(2, 1 << 15), default=128, help="With --url: in each answer.")
@@ -76,7 +77,7 @@ def command(
     suite: Path | None,
     build: str | None,
     url: tuple[str, ...],
-    api_key: str | None,
+    api_key: tuple[str, ...],
     model: str | None,
     output: Path | None,
     as_json: bool,
@@ -97,7 +98,11 @@ def command(
         else:
             options.refuse(["build", "case", "build_timeout"], "is for a SUITE, not for --url")
             load["prompts"] = load["prompts"] or 4 * load["concurrency"]
-            wanted = servers(url, api_key, output)
-            measured = sides.of_servers(wanted, model, Load(**load), options.Options(**shared))
+            if len(api_key) > len(url):
+                raise Invalid("there are more keys than servers")
+            keys = [typed.api_key(key) for key in api_key or filter(None, [os.environ.get("VLLM_API_KEY")])]
+            measured = sides.of_servers(
+                servers(url, output), keys, model, Load(**load), options.Options(**shared)
+            )
     show(measured, as_json)
     sys.exit(any(case.error is not None for each in measured for case in each.cases))

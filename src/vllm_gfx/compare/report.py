@@ -14,7 +14,7 @@ HEADING = [
     *("case", "status", "runs"),
     *("TTFT ms A", "B", "Δ%"),
     *("decode tok/s A", "B", "Δ%"),
-    *("acceptance", "runner", "accuracy"),
+    *("acceptance", "accuracy"),
 ]
 
 
@@ -38,7 +38,7 @@ def rows(comparison: Comparison) -> list[list[str]]:
             "+".join(str(len(case.runs) if case else 0) for case in (row.a, row.b)),
             *timing(row, lambda speed: speed.ttft_ms, row.ttft),
             *timing(row, lambda speed: speed.decode_tokens_per_s, row.decode),
-            *(both(row, cell) for cell in (table.acceptance, table.runner, table.accuracy)),
+            *(both(row, cell) for cell in (table.acceptance, table.accuracy)),
         ]
         for row in comparison.rows
     ]

@@ -101,9 +101,8 @@ def remarks(row: Row) -> Iterator[str]:
         yield "the accuracies are not of the same task, metric and samples, or have no standard error."
     elif row.accuracy in ("worse", "better"):
         yield f"accuracy is {row.accuracy}, beyond its standard error."
-    for what, cell in (("token counts (in/out)", table.tokens), ("model runners", table.runner)):
-        if cell(row.a) != cell(row.b):
-            yield f"the {what} differ: A {cell(row.a)}, B {cell(row.b)}."
+    if table.tokens(row.a) != table.tokens(row.b):
+        yield f"the token counts (in/out) differ: A {table.tokens(row.a)}, B {table.tokens(row.b)}."
     if keys := [
         key for key in row.a.settings | row.b.settings if row.a.settings.get(key) != row.b.settings.get(key)
     ]:

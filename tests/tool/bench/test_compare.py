@@ -78,7 +78,6 @@ def test_students_t_is_as_tabled(chance, freedom, tabled):
         (case(), file(), "not run", 1, "B has no run"),
         (file(), case(), "no baseline", 0, "A has no run"),
         (case(), case(tokens=900), "same", 0, "token counts (in/out) differ: A 1280/1280, B 1280/900"),
-        (case(), case(runner="V2"), "same", 0, "V1 → V2"),
         (case(), replace(case(), settings={"load": 1}), "same", 0, "settings differ in load"),
         (
             case(),
@@ -93,6 +92,11 @@ def test_the_verdict(compare, a, b, status, code, note):
     result, report = compare(a, b), json.loads(compare(a, b, "--json").stdout)
     assert (result.exit_code, report["ok"], report["cases"][0]["status"]) == (code, not code, status)
     assert note in result.stdout
+
+
+def test_an_old_results_runner_is_only_in_the_json(compare):
+    assert "runner" not in compare(case(), case(runner="V2")).stdout
+    assert '"runner": "V2"' in compare(case(), case(runner="V2"), "--json").stdout
 
 
 def test_the_threshold_can_be_set(compare):

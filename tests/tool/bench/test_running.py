@@ -30,6 +30,44 @@ def test_the_figures_come_from_when_each_token_arrived():
         running.read(Body([(1.0, token * 5 + end)]))
 
 
+def stream(*timed, made):
+    """Each chunk's time, its text and, where the server says, the count so far."""
+    chunks = [
+        (seconds, {"choices": [{"text": text}], "usage": {"completion_tokens": count[0]} if count else None})
+        for seconds, text, *count in timed
+    ]
+    chunks.append((9, {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": made}}))
+    pieces = [(seconds, f"data: {json.dumps(chunk)}\n\n".encode()) for seconds, chunk in chunks]
+    return running.read(Body([*pieces, (9, b"data: [DONE]")]))
+
+
+@pytest.mark.parametrize(
+    ("timed", "made"),
+    [
+        ([(0, ""), (1, " long"), (1.5, "a"), (2, "b"), (8, "")], 3),
+        ([(1, "aaaa"), (3, "aaaa")], 8),
+        ([(1, "a"), (3, "aaaa"), (4.5, "aaa")], 8),
+        ([(1, "a"), (1, "a"), (1.5, "a")], 3),
+        ([(0, "", 0), (1, "a", 3), (2, "", 5), (8, "", 5)], 5),
+    ],
+    ids=["empty", "batched", "drafted", "held back", "counted"],
+)
+def test_tokens_are_timed_and_not_chunks(timed, made):
+    assert stream(*timed, made=made) == running.Answer(1, 0.5, 7, made)
+
+
+def test_a_key_goes_only_to_its_own_server(bench, serve, monkeypatch):
+    free, first, second = serve(), serve(key="first-key"), serve(key="second-key")
+    monkeypatch.setenv("VLLM_API_KEY", "first-key")
+    assert bench("--url", free, "--url", first, *SMALL).exit_code == 0
+    refused = bench("--url", first, "--url", second, *SMALL)
+    assert (refused.exit_code, "one for each --url" in refused.stderr) == (2, True)
+    keys = "--api-key", "first-key", "--api-key", "second-key"
+    assert bench("--url", first, "--url", second, *keys, *SMALL).exit_code == 0
+    seen = [server.keys_seen - {None} for server in serve.servers]
+    assert seen == [set(), {"Bearer first-key"}, {"Bearer second-key"}]
+
+
 def test_a_server_is_measured_with_prompts_that_it_has_never_seen(bench, serve):
     url = serve(key="made-up-key")
     for file in ("bench-results.json", "bench-results-2.json"):

@@ -50,6 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def authorised(self):
         given = self.headers["Authorization"]
+        vars(self.server).setdefault("keys_seen", set()).add(given)
         if self.server.key and given != f"Bearer {self.server.key}":
             return self.send({"error": f"{given} is wrong"}, 401)
         return True
@@ -61,7 +62,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send("<html>")
         elif self.authorised():
             made_up = json.loads(os.environ.get("MOCK_FIGURES", "{}"))
-            self.send({"data": [{"id": self.server.name, "root": "made-up/model"}], "figures": made_up})
+            context = {} if self.server.fault == "no-context" else {"max_model_len": 40960}
+            model = {"id": self.server.name, "root": "made-up/model", **context}
+            self.send({"data": [model], "figures": made_up})
 
     def text(self, request):
         fault, prompt = self.server.fault, request["messages"][-1]["content"]
