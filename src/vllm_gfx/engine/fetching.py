@@ -1,9 +1,13 @@
-"""HTTP clients that reach only public addresses, at every hop. They fetch the media that requests name."""
+"""HTTP clients that reach only public addresses, at every hop. They fetch the media that requests name.
+
+All of the server's clients share them, so they keep no cookies.
+"""
 
 import asyncio
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from http.cookiejar import DefaultCookiePolicy
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +16,7 @@ import aiohttp
 import psutil
 import requests
 from requests.adapters import HTTPAdapter
-from requests.utils import select_proxy
+from requests.utils import get_netrc_auth, select_proxy
 
 from vllm_gfx import addresses
 
@@ -42,6 +46,11 @@ class Policy:
 
     def lists(self, host: str) -> bool:
         return host in self.listed or f"[{host}]" in self.listed
+
+    def withhold_login(self, host: str, headers: Any) -> None:
+        """Both libraries would send the server's own password from ~/.netrc to a host that a client names."""
+        if not self.lists(host) and get_netrc_auth(f"http://{host}"):
+            headers.pop("Authorization", None)
 
     def check(self, host: str, found: list[str]) -> None:
         """A name with no address gets the same answer, so that a client cannot learn which names exist."""
@@ -74,6 +83,7 @@ class Adapter(HTTPAdapter):
         url, hop = urlsplit(request.url), request.copy()
         hop.headers["Host"] = url.netloc.rpartition("@")[2]
         hop.address = self.policy.resolve(url.hostname or "")
+        self.policy.withhold_login(url.hostname or "", hop.headers)
         if select_proxy(request.url, options.get("proxies")):
             hop.address = url.hostname  # A proxy is asked by name.
         response = super().send(hop, *arguments, **options)
@@ -87,6 +97,7 @@ class Adapter(HTTPAdapter):
 
 def session(policy: Policy) -> requests.Session:
     made = requests.Session()
+    made.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
     for scheme in ("http://", "https://"):
         made.mount(scheme, Adapter(policy))
     return made
@@ -100,6 +111,7 @@ def async_session(policy: Policy) -> aiohttp.ClientSession:
     ) -> aiohttp.ClientResponse:
         """The resolver sees neither an address written in digits nor a name that goes to a proxy."""
         await asyncio.to_thread(policy.resolve, request.url.raw_host or "")
+        policy.withhold_login(request.url.raw_host or "", request.headers)
         if request.proxy:
             proxies.add(request.proxy.raw_host)
         return await send(request)
@@ -113,4 +125,6 @@ def async_session(policy: Policy) -> aiohttp.ClientSession:
             return found
 
     connector = aiohttp.TCPConnector(resolver=Resolver())
-    return aiohttp.ClientSession(connector=connector, middlewares=[each_hop], trust_env=True)
+    return aiohttp.ClientSession(
+        connector=connector, middlewares=[each_hop], trust_env=True, cookie_jar=aiohttp.DummyCookieJar()
+    )

@@ -48,10 +48,14 @@ def test_a_public_address_is_refused_on_the_servers_own_network(monkeypatch, add
 class Mock(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append((self.headers["Host"], self.path))
+        self.server.secrets += [
+            self.headers[name] for name in ("Cookie", "Authorization") if name in self.headers
+        ]
         onward = unquote(self.path.partition("/to/")[2])
         Image.new("RGB", (3, 2)).save(image := io.BytesIO(), "PNG")
         self.send_response(302 if onward else 200)
         self.send_header("Location", onward)
+        self.send_header("Set-Cookie", "session=first-client")
         self.end_headers()
         self.wfile.write(image.getvalue())
 
@@ -69,7 +73,7 @@ def mocks(monkeypatch):
         ThreadingHTTPServer((PUBLIC, private.server_port), Mock) as public,
     ):
         for server in (public, private):
-            server.asked = []
+            server.asked, server.secrets = [], []
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield public, private
         for server in (public, private):
@@ -164,3 +168,25 @@ def test_vllm_fetches_every_kind_of_media_through_our_connector(mocks):
     refused, sizes = json.loads(said.splitlines()[-1])
     assert len(refused) == 6 and all("Media is not fetched from 127.0.0.1" in each for each in refused)
     assert sizes == [[3, 2]] * 2 and len(mocks[1].asked) == 2
+
+
+def test_one_clients_cookie_is_not_sent_with_the_next_fetch(mocks):
+    url = f"http://localhost:{mocks[1].server_port}/a.png"
+    policy = fetching.Policy(frozenset(["localhost"]), Refused)
+
+    async def twice():
+        async with fetching.async_session(policy) as session:
+            for _ in range(2):
+                await (await session.get(url)).read()
+
+    asyncio.run(twice())
+    with fetching.session(policy) as session:
+        session.get(url), session.get(url)
+    assert (len(mocks[1].asked), mocks[1].secrets) == (4, [])
+
+
+def test_the_servers_own_login_goes_only_to_a_listed_host(fetch, mocks, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login mock password mock\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert fetch("public.example", PUBLIC) is True and not mocks[0].secrets
+    assert fetch("public.example", listed=["public.example"]) is True and mocks[0].secrets
