@@ -120,6 +120,10 @@ def step(name: str, key: str, make: Callable[[Path], object]) -> Path:
             done.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            make(folder)
-            done.touch()
+            try:
+                make(folder)
+                done.touch()
+            except BaseException:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
     return folder

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dev.setup import series
 from dev.setup.workspace import Failure
+from vllm_gfx import files
 
 CONTEXT_LINES = 2  # Few, so that neighbouring patches apply without each other.
 FOLDERS = ("vllm", "csrc", "cmake")
@@ -90,5 +91,7 @@ def save(patches: Sequence[series.Patch], name: str, stock: Path, tree: Path) ->
             f"{tree} lacks {name}, which would be lost. Edit a tree from `scripts/source {patch.targets[0]} DIR`, "
             f"or delete {patch.diff.name} to write it afresh."
         )
-    patch.diff.write_text(description(patch.diff.read_text() if patch.diff.exists() else "") + diff)
+    files.replace(
+        patch.diff, description(patch.diff.read_text() if patch.diff.exists() else "") + diff, end=""
+    )
     return patch.diff

@@ -15,6 +15,9 @@ def cache(environ: Mapping[str, str]) -> Path:
 
 def replace(path: Path, text: str, end: str = "\n") -> None:
     """Whenever this is interrupted, the file is wholly old or wholly new. A link to it stays a link."""
+    if path.exists() and not path.is_file():  # Such as /dev/stdout.
+        path.write_text(text + end, encoding="utf-8")
+        return
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:

@@ -1,13 +1,15 @@
 """A step of the set-up has a time limit, leaves no process behind, and can be run again."""
 
 import os
+import runpy
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from dev.setup import workspace
+from dev.setup import source, workspace
 from dev.setup.workspace import ROOT, Failure, run
 from tool.smoke.test_own_server import eventually, is_running
 
@@ -44,8 +46,9 @@ def test_an_interrupted_step_leaves_nothing_and_starts_again_from_empty(tmp_path
     folder = tmp_path / "vllm-gfx/made-up/key"
     with set_up(tmp_path, f"{DEAF_CHILD}; wait") as first:
         eventually((folder / "pid").exists)
+        child = int((folder / "pid").read_text())
         first.send_signal(number)
-    eventually(lambda: not is_running(int((folder / "pid").read_text())))
+    eventually(lambda: not is_running(child))
     assert set_up(tmp_path, "touch whole").communicate()[0].splitlines()[-1] == str(folder / "whole")
 
 
@@ -61,3 +64,27 @@ def test_a_failure_shows_no_secret_and_no_terminal_escape(tmp_path):
     ).communicate()[0]
     assert "at https://***@index.invalid" in said
     assert "upSecret" not in said and "\x1b" not in said
+
+
+def test_a_step_that_fails_leaves_none_of_its_files(tmp_path):
+    set_up(tmp_path, "touch half; exit 1").communicate()
+    assert not list(tmp_path.rglob("half"))
+
+
+def test_scripts_source_writes_over_a_copy_that_was_cut_short_and_over_nothing_else(tmp_path, monkeypatch):
+    def interrupted(tree, folder, **_):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    (tree := tmp_path / "tree").mkdir()
+    (tree / "half").write_text("whole")
+    monkeypatch.setattr(source, "patched", lambda _targets: tree)
+    monkeypatch.setattr(sys, "argv", ["source", "cpu", str(tmp_path / "out")])
+    main = runpy.run_path(str(ROOT / "scripts/source"))["main"]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "copytree", interrupted)
+        main()
+    main()
+    assert [file.read_text() for file in (tmp_path / "out").iterdir()] == ["whole"]
+    with pytest.raises(SystemExit):
+        main()

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from vllm_gfx import files
 from vllm_gfx.bench import options, results, sides, table
 from vllm_gfx.bench.schema import Invalid
 from vllm_gfx.compare import chart, report, verdict
@@ -87,5 +88,5 @@ def command(
         else:
             table.show(report.rows(comparison), report.notes(comparison))
         if svg:
-            svg.write_text(chart.svg(comparison), "utf-8")
+            files.replace(svg, chart.svg(comparison), end="")
     sys.exit(1 if comparison.bad else 0)
