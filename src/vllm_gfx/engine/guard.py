@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -26,10 +26,13 @@ def needs_no_key(scope: Scope, headers: Headers) -> bool:
     return scope["path"] in (*HEALTH_CHECKS, *(root + path for path in HEALTH_CHECKS))
 
 
-def has_key(headers: Headers, keys: Sequence[str]) -> bool:
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    matches = [hmac.compare_digest(given.encode("latin-1"), os.fsencode(key)) for key in keys]
-    return scheme.lower() == "bearer" and any(matches)
+def right_key(headers: Headers, keys: Sequence[str]) -> str | None:
+    """OpenAI's clients send it as a bearer token, and Anthropic's as x-api-key."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    for given in (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")):
+        if sum(hmac.compare_digest(given.encode("latin-1"), os.fsencode(key)) for key in keys):
+            return given
+    return None
 
 
 def host_of(address: str) -> str:
@@ -53,7 +56,9 @@ def forbidden(reason: str) -> Response:
 def refusal(scope: Scope, flags: Namespace) -> Response | None:
     headers = Headers(scope=scope)
     if keys := [key for key in flags.api_key or [os.environ.get("VLLM_API_KEY")] if key]:
-        if needs_no_key(scope, headers) or has_key(headers, keys):
+        if key := right_key(headers, keys):
+            MutableHeaders(scope=scope)["authorization"] = f"Bearer {key}"  # vLLM's own check comes next.
+        if key or needs_no_key(scope, headers):
             return None
         return JSONResponse({"error": "Unauthorized"}, 401, {"WWW-Authenticate": "Bearer"})
     if flags.uds or not addresses.is_loopback(flags.host or ""):

@@ -55,6 +55,13 @@ def test_a_route_needs_the_key(client, monkeypatch, method, path):
     assert statuses == [401] * 5 + [200]
 
 
+def test_anthropics_header_is_a_key_too(client):
+    asked = client(api_key=["right"])
+    sent = [{"x-api-key": key} for key in ("", "wrong", "right")]
+    sent.append({"x-api-key": "right", "Authorization": "Bearer other"})
+    assert [asked.get("/v1/messages", headers=each).status_code for each in sent] == [401, 401, 200, 200]
+
+
 def test_the_flags_keys_replace_the_variables(client, monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "c")
     asked = client(api_key=["a", "b"])
