@@ -77,6 +77,53 @@ def test_anthropics_client_gets_one_too(served, strict):
     assert call.name == "get_weather" and call.input in CALLS
 
 
+def post(served, path, **body):
+    return httpx.post(served[0] + path, json={"model": CHAT, **body}, timeout=600, trust_env=False)
+
+
+@pytest.mark.parametrize(
+    "loose",
+    [
+        {"type": "string", "pattern": r"\b\w+\b"},
+        {"type": "number", "minimum": 0, "exclusiveMinimum": True},
+        {"type": "string", "enum": []},
+        {"$ref": "#/components/schemas/City"},
+        {"type": "int"},
+    ],
+)
+def test_a_schema_that_no_grammar_holds_is_refused_only_if_it_is_strict(served, loose):
+    def status(**strict):
+        function = {"name": "f", "parameters": {"type": "object", "properties": {"a": loose}}, **strict}
+        tools = [{"type": "function", "function": function}]
+        return post(served, "/v1/chat/completions", messages=ASKED, tools=tools, max_tokens=1).status_code
+
+    assert (status(), status(strict=True)) == (200, 400)
+
+
+def test_the_other_tools_keep_their_grammar(served):
+    schemas = {"f": {"type": "object", "properties": {"a": {"type": "int"}}}, "get_weather": SCHEMA}
+    tools = [{"type": "function", "function": {"name": n, "parameters": each}} for n, each in schemas.items()]
+    named = {"type": "function", "function": {"name": "get_weather"}}
+    asked = {"messages": ASKED, "tools": tools, "tool_choice": named, "max_tokens": 48, "temperature": 0}
+    [call] = post(served, "/v1/chat/completions", **asked).json()["choices"][0]["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) in CALLS
+
+
+def test_a_limit_on_output_is_lowered_to_what_the_context_leaves(served):
+    def complete(length):
+        return post(served, "/v1/completions", prompt=[504] * length, max_tokens=32000, ignore_eos=True)
+
+    assert complete(1022).json()["usage"]["completion_tokens"] == 2
+    for refused in map(complete, (1024, 1025)):
+        assert refused.status_code == 400 and "maximum context length" in refused.text
+    refused = post(served, "/v1/responses", input="Hello. " * 1000)
+    assert (refused.status_code, refused.json()["error"]["code"]) == (400, "context_length_exceeded")
+    brief = {"temperature": 0, "messages": ASKED, "max_tokens": 32000}
+    assert post(served, "/v1/messages", stop_sequences=[" "], **brief).is_success
+    assert post(served, "/v1/chat/completions", stop=" ", **brief).is_success
+    assert post(served, "/v1/responses", input="Hello", max_output_tokens=32000, stop=" ").is_success
+
+
 @pytest.mark.slow
 def test_it_shares_one_address_with_an_embedder(served, serve, tmp_path):
     haproxy = debian.unpack("haproxy", ["haproxy"], ["usr/sbin/haproxy"]) / "usr/sbin/haproxy"

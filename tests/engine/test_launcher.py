@@ -32,8 +32,8 @@ TINY = {
 }
 
 
-def wait_until(condition, log):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def wait_until(condition, log, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, log.read_text()
         time.sleep(0.3)
@@ -132,6 +132,57 @@ def test_a_dead_engine_is_a_failure(start, tmp_path):
     assert server.wait(PATIENCE_SECONDS) == 1
     with server.log.open("rb") as log:
         assert diagnose(log).findings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["serving", "loading"])
+def test_a_killed_server_leaves_nothing_running(start, tmp_path, when):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    server = start(tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port := free_port())
+    wait_until(lambda: "EngineCore" in server.log.read_text() or server.poll() is not None, server.log)
+    if when == "serving":
+        wait_for_health(server, port)
+    assert len(session(server)) > 1
+    server.kill()
+    wait_until(lambda: not session(server), server.log, seconds=120)
+
+
+@pytest.mark.slow
+def test_of_two_servers_on_one_port_one_exits(start, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    words = [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port := free_port()]
+    both = [start(*words), start(*words)]
+
+    def is_decided():
+        has_started = ["startup complete" in each.log.read_text() for each in both]
+        return all(has_started) or any(each.poll() is not None for each in both)
+
+    wait_until(is_decided, both[0].log)
+    winner, loser = sorted(both, key=lambda each: each.poll() is not None)
+    assert loser.poll() == 1 and "already in use" in loser.log.read_text()
+    assert "EngineCore" not in loser.log.read_text()
+    complete(winner, port, [1, 2, 3])
+    winner.terminate()
+    winner.wait()
+    complete(start(*words), port, [1, 2, 3])  # The last connection still holds the port.
+
+
+@pytest.mark.slow
+def test_a_stream_of_responses_ends_with_an_error_when_the_engine_dies(start):
+    words = [small_models.download(), "--max-model-len", "2048", "--kv-cache-memory-bytes", "100M"]
+    server = start(*words, "--enforce-eager", "--port", port := free_port(), VLLM_API_KEY="mock-key")
+    wait_for_health(server, port)
+    (core,) = [process for process in session(server) if "EngineCore" in " ".join(process.cmdline())]
+    asked, kinds = {"input": "Count to 1000.", "stream": True, "ignore_eos": True}, []
+    with (
+        httpx.Client(headers={"x-api-key": "mock-key"}, timeout=PATIENCE_SECONDS, trust_env=False) as client,
+        client.stream("POST", f"http://127.0.0.1:{port}/v1/responses", json=asked) as stream,
+    ):
+        for line in stream.raise_for_status().iter_lines():
+            kinds += [line.removeprefix("event: ")] * line.startswith("event: ")
+            if line.startswith("event: ") and kinds.count("response.output_text.delta") == 1:
+                core.kill()
+    assert kinds[-1] == "error"
 
 
 @pytest.mark.slow

@@ -156,6 +156,22 @@ def test_a_tiny_model_matches_transformers(name, target, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("tensor", ["blk.1.attn_k.weight", "blk.0.ffn_down.weight", "output_norm.weight"])
+def test_a_file_that_lacks_a_tensor_does_not_start(tensor, tmp_path):
+    def lacking(folder):
+        file, expected = tiny("dense,F16", folder)
+        writer = gguf.GGUFWriter(folder / "lacking.gguf", "qwen3")
+        for each in gguf.GGUFReader(file).tensors:
+            if each.name != tensor:
+                writer.add_tensor(each.name, each.data)
+        gguf_files.finish(writer)
+        return folder / "lacking.gguf", expected
+
+    with pytest.raises(rocm_platform.ChildFailed, match="not initialized from checkpoint"):
+        outcome(lacking, "gfx906", tmp_path)
+
+
+@pytest.mark.slow
 def test_a_block_is_not_cut_between_gpus(tmp_path):
     with pytest.raises(
         rocm_platform.ChildFailed, match="has 128 values, and GGUF's Q6_K has them in blocks of 256"

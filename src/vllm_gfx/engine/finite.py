@@ -5,6 +5,7 @@ The worker's half runs on the GPU and reads nothing back. Its counts travel with
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,17 @@ def by_request(spoiled: Tensor, starts: Tensor, counts: Tensor) -> Tensor:
     return before[starts + counts] - before[starts]
 
 
+def mark(runner: Any, sampled: Any, spoiled: Tensor, batch: Any, shards: object) -> None:
+    """Puts the marks in a GPU runner's SamplerOutput. Gathering `shards` sums the rows of each request."""
+    if sampled is None:
+        return
+    if batch.num_draft_tokens and shards is None:
+        uses_every_row = runner.rejection_sampler is None  # A diffusion model does.
+        counts = batch.cu_num_logits.diff() if uses_every_row else sampled.num_sampled
+        spoiled = by_request(spoiled, batch.cu_num_logits[:-1], counts)
+    sampled.num_nans = spoiled
+
+
 def is_spoiled(output: Any, request_id: str, is_answering: bool) -> bool:
     """Whether a request's share of a ModelRunnerOutput, which is on the CPU, rests on such values.
 
@@ -43,6 +55,18 @@ def is_spoiled(output: Any, request_id: str, is_answering: bool) -> bool:
     prompt = output.prompt_logprobs_dict.get(request_id)
     scores = prompt and prompt.logprobs, output.prompt_token_id_logprobs_dict.get(request_id)
     return any(each is not None and not (each < math.inf).all() for each in scores)
+
+
+def fail(scheduler: Any, request: Any) -> list[int]:
+    """Ends a request with the cure as its stop reason. Returns the blocks to wipe."""
+    request.status = type(request.status).FINISHED_ERROR
+    request.stop_reason = explanation(scheduler.vllm_config.model_config.dtype)
+    request.resumable = False
+    logging.getLogger("vllm.finite").error("Request %s failed. %s", request.request_id, request.stop_reason)
+    blocks = forget(scheduler.kv_cache_manager, request.request_id)
+    return (
+        blocks if scheduler.connector is None else []
+    )  # A connector may be loading into one as it is wiped.
 
 
 def forget(cache: Any, request_id: str) -> list[int]:

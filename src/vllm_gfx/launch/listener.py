@@ -28,15 +28,20 @@ def has_connections(port: int) -> bool:
     return bool(re.search(rf"^ *\d+: \w+:{port:04X} ", tables, re.MULTILINE))
 
 
-def availability(host: str, port: int, flag: str = "--port") -> Iterator[Finding]:
+def claim(server: socket.socket, place: tuple[str, int]) -> None:
     """A vLLM that is still loading has bound its port and does not listen yet, which SO_REUSEADDR would hide.
 
     So we use that option only where connections are listed, as they are just after a restart.
     """
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, has_connections(place[1]))
+    server.bind(place)
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)  # Its connections inherit this.
+
+
+def availability(host: str, port: int, flag: str = "--port") -> Iterator[Finding]:
     try:
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, has_connections(port))
-            probe.bind((host, port))
+            claim(probe, (host, port))
     except (OSError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             message = f"Port {port} is already in use on {host or 'this machine'}."
