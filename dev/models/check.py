@@ -76,10 +76,6 @@ def written(target: str, settings: Mapping[str, Any], flags: Sequence[str]) -> I
             flags = [*flags, "--load-format=dummy"]
         elif "--load-format=dummy" not in flags:
             weights.write(model, settings, has_head=MTP in flags)
-            flags = [
-                *flags,
-                "--model-loader-extra-config.enable_weights_track=true",
-            ]  # Each one must be found.
         yield Question(target, str(model), flags, image_prompt=image_prompt)
 
 
