@@ -53,5 +53,15 @@ class Chip:
         return self.name == "gfx90a" or self.generation >= 11
 
     @property
+    def flushes_16_bit_products(self) -> bool:
+        """Whether its dot and matrix instructions take a subnormal fp16 or bf16 for zero."""
+        return self.name == "gfx90a"
+
+    @property
+    def most_workgroups(self) -> int:
+        """Along y or z. gfx12 keeps both of a workgroup's numbers in one register."""
+        return 1 << (16 if self.generation >= 12 else 32)
+
+    @property
     def counters(self) -> dict[Access, str]:
         return COUNTERS[max(since for since in COUNTERS if since <= self.generation)]

@@ -58,9 +58,8 @@ def wait(operands: Operands) -> Action:
         9: {"vmcnt": (bits & 15 | bits >> 14 << 4, 63), "lgkmcnt": (bits >> 8 & 15, 15)},
         10: {"vmcnt": (bits & 15 | bits >> 14 << 4, 63), "lgkmcnt": (bits >> 8 & 63, 63)},
         11: {"vmcnt": (bits >> 10, 63), "lgkmcnt": (bits >> 4 & 63, 63)},
-    }.get(operands.chip.generation)
-    if fields is None:
-        raise Unsupported(f"s_waitcnt on {operands.chip.name}")
+        12: dict.fromkeys(operands.chip.counters.values(), (0, 63)),  # It waits for everything.
+    }[operands.chip.generation]
     limits = {name: most for name, (most, no_wait) in fields.items() if most != no_wait}
     return lambda wave: wave.waits.wait(limits)
 

@@ -197,6 +197,8 @@ def launch(
     )
     if math.prod(geometry.block) > kernel.max_threads:
         raise ValueError(f"{name} was compiled for at most {kernel.max_threads} threads, not {block}")
+    if max(geometry.grid[1:]) > (most := program.chip.most_workgroups):
+        raise OutOfBounds(f"{name} has a grid of {geometry.grid}, and y and z may each be at most {most}")
     dispatch = Dispatch(program, kernel, geometry, arguments)
     for array in reachable:
         region = Region.shared("an array that is reached by a pointer", bytes_of(array), Traffic())

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -101,6 +102,16 @@ def dot2(a: Array, b: Array, c: Array) -> Array:
     return total
 
 
+def flush_halves(words: Array) -> Array:
+    """Zero in place of each subnormal in pairs of fp16."""
+    halves = words.view(np.uint16)
+    return np.where(halves & 0x7C00, halves, halves & 0x8000).view(np.uint32)
+
+
+def flushing_dot2(a: Array, b: Array, c: Array) -> Array:
+    return flush(dot2(flush_halves(a), flush_halves(b), c))
+
+
 def from_bf16(bits: Array) -> Array:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
@@ -108,6 +119,32 @@ def from_bf16(bits: Array) -> Array:
 def dot2_bf16(a: Array, b: Array, c: Array) -> Array:
     products = from_bf16(a.view(np.uint16)).astype(np.float64) * from_bf16(b.view(np.uint16))
     total: Array = products[:, ::2] + products[:, 1::2] + c
+    return total
+
+
+def to_bf16(a: Array) -> Array:
+    """The bits of the nearest, with ties to even."""
+    fraction, exponent = np.frexp(a)
+    nearest: Array = np.ldexp(np.rint(fraction * 256), exponent - 8).astype(np.float32)
+    return (nearest.view(np.uint32) >> 16).astype(np.uint16)
+
+
+def dot2_in_bf16(a: Array, b: Array, c: Array) -> Array:
+    """It takes every subnormal for zero."""
+    left, right = (flush(from_bf16(each.view(np.uint16))) for each in (a, b))
+    products = left.astype(np.float64) * right
+    return to_bf16(flush(products[:, ::2] + products[:, 1::2] + flush(from_bf16(c))))
+
+
+def dot4_fp8(a: Array, b: Array, c: Array) -> Array:
+    """E4M3, whose largest magnitude is NaN. Shifted, it is an fp16 of 1/256 its value."""
+    left, right = (each.view(np.uint8).astype(np.uint16) for each in (a, b))
+    left, right = (
+        np.where(bits & 127 == 127, np.nan, 256 * EVERY_HALF.take((bits & 128) << 8 | (bits & 127) << 7))
+        for bits in (left, right)
+    )
+    products = left * right
+    total: Array = products.reshape(len(products), -1, 4).sum(axis=2) + c
     return total
 
 
@@ -182,4 +219,8 @@ OPS = {
     "v_dot2_f32_f16": Op("f32 = halves halves f32", dot2),
     "v_dot2_f32_bf16": Op("f32 = u32 u32 f32", dot2_bf16),
     "v_dot2c_f32_f16": Op("f32 = halves halves old", dot2),
+    "v_dot4_f32_fp8_fp8": Op("f32 = u32 u32 f32", dot4_fp8),
+    "v_dot2_f16_f16": Op("f16 = halves halves f16", dot2),
+    "v_dot2_bf16_bf16": Op("u16 = u32 u32 u16", dot2_in_bf16),
 }
+FLUSHING = {name: replace(OPS[name], compute=flushing_dot2) for name in ("v_dot2_f32_f16", "v_dot2c_f32_f16")}

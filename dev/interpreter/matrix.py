@@ -41,14 +41,32 @@ def signs(operands: Operands) -> list[str]:
     return ["i8" if is_signed else "u8" for is_signed in operands.numbers("neg_lo", 3)[:2]]
 
 
-def product(size: int, depth: int, element: str, operands: Operands) -> Action:
+def spread_out(packed: Reader, places: Reader, key: int) -> Reader:
+    """A sparse operand with its zeros. Each four of its numbers have two that are stored, and 4 bits to place them."""
+
+    def read(wave: Wave) -> Array:
+        stored, number = packed(wave).view(np.uint16), np.arange(8)
+        where = number // 2 * 4 + (places(wave)[..., None] >> 16 * key + 2 * number & 3)
+        stored, where = np.broadcast_arrays(stored, where)
+        whole = np.zeros((*stored.shape[:2], 16), np.uint16)
+        np.put_along_axis(whole, where, stored, axis=2)
+        return whole.view(np.uint32)
+
+    return read
+
+
+def product(size: int, depth: int, element: str, operands: Operands, is_sparse: bool = False) -> Action:
     """D = A B + C, where D is `size` by `size`. Every lane takes part, whatever EXEC says."""
     chip, is_integer = operands.chip, element == "iu8"
     is_doubled = chip.generation == 11  # Both halves of the wave hold the whole of A and B.
     inputs = size * depth * BYTES[element] // 4 // (size if is_doubled else chip.lanes)
     outputs, dtype = size * size // chip.lanes, np.int32 if is_integer else np.float32
-    first = operands.use(operands.take(), outputs, vector=True, write=True)
-    a, b, c = (words(operands, count) for count in (inputs, inputs, outputs))
+    first = operands.use(result := operands.take(), outputs, vector=True, write=True)
+    if is_sparse:  # C is D itself.
+        operands.left.insert(2, result)
+    a, b, c = (words(operands, count) for count in (inputs >> is_sparse, inputs, outputs))
+    if is_sparse:
+        a = spread_out(a, operands.lanes(operands.take()), operands.number("index_key"))
     kinds = signs(operands) if is_integer else [element] * 2
     saturates = is_integer and operands.flag("clamp")
 
@@ -65,7 +83,10 @@ def product(size: int, depth: int, element: str, operands: Operands) -> Action:
             if not np.array_equal(held[:, :size], held[:, size:]):
                 raise Unsupported("the two halves of the wave give WMMA different operands")
             held = held[:, :size]
-        numbers = ELEMENTS[kind](held).astype(np.float64)
+        numbers = ELEMENTS[kind](held)
+        if chip.flushes_16_bit_products and kind != "f32":
+            numbers = np.where(np.abs(numbers) < np.finfo(numbers.dtype).tiny, 0, numbers)
+        numbers = numbers.astype(np.float64)
         return numbers.reshape(len(held), -1, size, numbers.shape[2]).swapaxes(1, 2).reshape(-1, size, depth)
 
     def run(wave: Wave) -> None:
@@ -90,6 +111,10 @@ def dot4(operands: Operands) -> Action:
 
 BUILDERS: dict[str, Callable[[Operands], Action]] = {
     **{f"v_wmma_f32_16x16x16_{element}": partial(product, 16, 16, element) for element in ("f16", "bf16")},
+    **{
+        f"v_swmmac_f32_16x16x32_{element}": partial(product, 16, 32, element, is_sparse=True)
+        for element in ("f16", "bf16")
+    },
     "v_wmma_i32_16x16x16_iu8": partial(product, 16, 16, "iu8"),
     **{
         f"v_mfma_f32_{size}x{size}x{depth}{element}": partial(product, size, depth, element)

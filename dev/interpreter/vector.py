@@ -71,6 +71,8 @@ def selected_parts(operands: Operands, op: Op) -> tuple[list[Part], Part, str]:
 
 def arithmetic(operands: Operands) -> Action:
     op = OPS[operands.opcode.replace("v_cmpx", "v_cmp")]
+    if operands.chip.flushes_16_bit_products:
+        op = float_ops.FLUSHING.get(operands.opcode, op)
     results, sources = split_signature(op.signature)
     if operands.opcode.startswith("v_cmpx") and operands.chip.generation >= 10:
         operands.left.insert(0, "null")
