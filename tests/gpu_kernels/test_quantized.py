@@ -78,6 +78,21 @@ def test_bfloat16_keeps_its_range(chip, kind):
     torch.testing.assert_close(result.double(), x.bfloat16().double() @ weights.exact().T, rtol=2**-7, atol=0)
 
 
+@pytest.mark.parametrize("kind", Kind)
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.also_for("gfx90a")
+def test_weights_of_any_size_keep_their_bits(chip, kind, tiled):
+    """Each row has a size of its own, and its groups grow or shrink by up to 2^14 along it."""
+    weights = matrix(128, 512, group=32, kind=kind, dtype=torch.bfloat16)
+    rows, groups = weights.scales.shape
+    slopes = torch.arange(rows)[:, None] % 3 - 1
+    powers = torch.arange(rows)[:, None] * 37 % 101 - 70 + slopes * (torch.arange(groups) - 1)
+    scales = weights.scales + powers if kind == Kind.MXFP4 else weights.scales * 2.0**powers
+    weights, x = replace(weights, scales=scales.to(weights.scales.dtype)), normal(3, 512, seed=1).bfloat16()
+    exact, found = x.double() @ weights.exact().T, run(chip, "quantized_gemm", x, weights, None, tiled).result
+    assert ((found - exact).abs() <= weights.exact().norm(dim=1) * 2**-6).all()
+
+
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     st.integers(1, 10),
@@ -251,7 +266,7 @@ def test_a_tile_is_mostly_dots(kind):
     weights = matrix(256, 2048, **kind)
     call = check_dense("gfx906", weights, normal(16, 2048, seed=1).half(), tiled=True)
     multiply_adds = 16 * weights.values.numel() / (64 * call.counts.vector_instructions)
-    assert multiply_adds >= (1.5 if weights.kind == Kind.INT4 else 1.45)
+    assert multiply_adds >= {Kind.INT4: 1.5, Kind.INT8: 1.45}.get(weights.kind, 1.4)
 
 
 def test_no_kernel_spills(chip):

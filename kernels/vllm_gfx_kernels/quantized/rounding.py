@@ -6,6 +6,8 @@ from torch import Tensor
 from vllm_gfx_kernels.quantized.launch import Format, Matrix
 
 GROUPS = (128, 64, 32)
+# Adding it keeps a tiny scale from being rounded down, or to zero.
+LEAST_SCALES = {torch.float16: 2**-24, torch.bfloat16: 2**-126}
 ROWS_AT_ONCE = 4096  # A whole lm_head in float32 would take several GB.
 
 
@@ -22,7 +24,6 @@ def to_int8(weight: Tensor) -> Matrix | None:
     for start in range(0, rows, ROWS_AT_ONCE):
         part = slice(start, start + ROWS_AT_ONCE)
         groups = weight[part].float().unflatten(1, (-1, group))
-        # A smaller scale would lose bits in float16.
-        scales[part] = (groups.abs().amax(-1) / 127).clamp(min=2**-17)
+        scales[part] = groups.abs().amax(-1) / 127 + LEAST_SCALES[weight.dtype]
         values[part] = (groups / scales[part, :, None]).round().clamp(-128, 127).add(128).flatten(1)
     return Matrix(values, scales, None, Format.INT8, 1, group)

@@ -24,6 +24,43 @@ __device__ __forceinline__ float own_sum_in_quad(const float (&values)[4], uint3
          from_other_lane<0x4e>(high ? low_pair : high_pair);
 }
 
+// fp16 would lose small weights. So a lane multiplies each row by a power of
+// two, which keeps the largest scale that it has met between 2^5 and 2^8.
+class Units {
+  using Sums = float[kTileTokens][kLaneRows];
+  static constexpr int kBias = 127, kWanted = kBias + 5;
+  static constexpr float kMost = 256;  // Times 128, it still fits.
+  uint32_t exponents = 0xfdfdfdfd;     // Those of the powers, a byte for each row.
+
+  __device__ int exponent(uint32_t row) const { return exponents >> 8 * row & 255; }
+
+  __device__ static float power(int exponent) { return __int_as_float(exponent << 23); }
+
+  __device__ static void multiply(Sums& sums, uint32_t row, float factor) {
+#pragma unroll
+    for (auto& token : sums) token[row] *= factor;
+  }
+
+ public:
+  // A row's scale in the unit of its sums, which changes if it must.
+  __device__ _Float16 fitted(float scale, uint32_t row, Sums& sums) {
+    float result = scale * power(exponent(row));
+    if (__builtin_fabsf(result) > kMost) {
+      const int wanted = kBias + kWanted - (__float_as_uint(scale) >> 23 & 255);
+      const int fall = exponent(row) - wanted;
+      multiply(sums, row, fall < kBias ? power(kBias - fall) : 0);
+      exponents -= fall << 8 * row;
+      result = scale * power(wanted);
+    }
+    return result;
+  }
+
+  __device__ void restore(Sums& sums) const {
+#pragma unroll
+    for (uint32_t r = 0; r < kLaneRows; ++r) multiply(sums, r, power(2 * kBias - exponent(r)));
+  }
+};
+
 // Where a token of a tile goes, and what multiplies it before and after the bias.
 struct TileResult {
   uint32_t choice;
@@ -36,14 +73,16 @@ __device__ __forceinline__ void store_tile(
     const TileResult (&results)[kTileTokens], const uint16_t* bias, bool is_held,
     uint32_t expert, uint32_t choices, Shape shape) {
   __syncthreads();
-  const uint32_t own_row = blockIdx.y * kTileRows + threadIdx.x;
+  // Keeping these from before the loop would make it spill.
+  const uint32_t thread = in_register(threadIdx.x);
+  const uint32_t own_row = blockIdx.y * kTileRows + thread;
   const bool stores = own_row < shape.rows;
   const float added = bias && is_held && stores
           ? widened(bias[expert * shape.rows + own_row], shape.bfloat16)
           : 0.0f;
 #pragma unroll
   for (uint32_t t = 0; t < kTileTokens; ++t) {
-    const float sum = own_sum_in_quad(sums[t], threadIdx.x % 4);
+    const float sum = own_sum_in_quad(sums[t], thread % 4);
     const auto result = results[t];
     if (stores && result.choice < choices) {
       out[size_t{result.choice} * shape.rows + own_row] = narrowed(
@@ -97,6 +136,9 @@ __global__ void __launch_bounds__(kTileThreads, 2) gfx_quantized_tiles(
   const Format format;
 
   float sums[kTileTokens][kLaneRows] = {};
+  // An integer times a scale in fp16 is exact even where it is subnormal.
+  const bool has_wide_scales = sizeof(typename Format::Scale) != 2 || shape.bfloat16;
+  Units units;
 #pragma nounroll
   for (uint32_t step = 0; is_held && step * 4 < row_loads; ++step) {
     // Padding repeats the first token, whose result is then not stored.
@@ -121,18 +163,15 @@ __global__ void __launch_bounds__(kTileThreads, 2) gfx_quantized_tiles(
 
     const uint32_t zero_pairs[] = {group.template zero_pair<0>(),
                                    group.template zero_pair<2>()};
-    // The scales in fp16, as those of fp16 integers already are.
     _Float16 scale[kLaneRows];
 #pragma unroll
-    for (uint32_t r = 0; r < kLaneRows; ++r) {
-      scale[r] = as_halves(group.scale_bits[r]).x;
-    }
-    if (sizeof(typename Format::Scale) != 2 || shape.bfloat16) {
+    for (uint32_t r = 0; r < kLaneRows; ++r) scale[r] = as_halves(group.scale_bits[r]).x;
+    if (has_wide_scales) {
 #pragma unroll
       for (uint32_t r = 0; r < kLaneRows; ++r) {
-        scale[r] = Format::scale(group.scale_bits[r], true) * Format::kUnit;
+        const float own = Format::scale(group.scale_bits[r], true) * Format::kUnit;
+        scale[r] = units.fitted(own, r, sums);
       }
-      __builtin_amdgcn_sched_barrier(0);  // This keeps it a branch.
     }
     // Past the end of a row, a lane repeats its last weights, scaled to zero.
     if (step * 4 + 3 >= row_loads) {
@@ -168,6 +207,7 @@ __global__ void __launch_bounds__(kTileThreads, 2) gfx_quantized_tiles(
       }
     }
   }
+  if (has_wide_scales) units.restore(sums);
   store_tile(out, sums, results, bias, is_held, expert, choices, shape);
 }
 
