@@ -100,7 +100,8 @@ def install(
         launches.clear()
         with Allocations() as made:
             result = operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *arguments)
-        tensors = (each for each in (*arguments, *made.tensors) if isinstance(each, torch.Tensor))
+        tensors = [each for each in (*arguments, *made.tensors) if isinstance(each, torch.Tensor)]
+        tensors.sort(key=lambda each: each.nbytes)  # A tensor wins over its own first part.
         buffers = {each.data_ptr().to_bytes(8, "little"): buffer(each) for each in tensors}
         for launch in launches if is_on() else ():
             values = [buffers.get(value, value) for value in launch.arguments]

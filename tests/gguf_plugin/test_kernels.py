@@ -121,3 +121,15 @@ def test_a_product_uses_the_chips_dot_instruction(target):
         opcodes.append(instruction.opcode)
         offset += 4 * len(instruction.words)
     assert any(opcode.startswith("v_dot4") for opcode in opcodes)
+
+
+def test_more_choices_than_a_grid_of_rdna_4_can_number():
+    def run():
+        gguf_hip.install("gfx1201", lambda *_: None)
+        (packed, exact), x = weights(Kind.Q8_0, 4, 1, 32), torch.randn(8200, 32).half()
+        chosen = torch.randint(4, (len(x), 8), dtype=torch.int32)
+        expected = torch.einsum("tck,tk->tc", exact[chosen, 0], x.double())[-16:]
+        found = ops.ggml_moe_a8_vec(x, packed, chosen, 8, Kind.Q8_0, 1, len(x)).view(-1, 8)[-16:]
+        return float((found - expected).norm() / expected.norm())
+
+    assert rocm_platform.forked(run) < TOLERANCES["experts"]
