@@ -64,6 +64,19 @@ def fused_add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor | None, epsil
 
 
 @stand_in
+def static_scaled_fp8_quant(out: Tensor, x: Tensor, scale: Tensor, _group: object = None) -> None:
+    most = torch.finfo(out.dtype).max
+    out.copy_((x.float() / scale).clamp(-most, most))
+
+
+@stand_in
+def dynamic_per_token_scaled_fp8_quant(out: Tensor, x: Tensor, scales: Tensor, limit: Tensor | None) -> None:
+    most, largest = torch.finfo(out.dtype).max, x.float().abs().amax(-1, keepdim=True)
+    scales.copy_(((largest if limit is None else largest.minimum(limit)) / most).clamp(min=1 / (most * 512)))
+    static_scaled_fp8_quant(out, x, scales)
+
+
+@stand_in
 def silu_and_mul(out: Tensor, x: Tensor) -> None:
     gate, up = x.float().chunk(2, dim=-1)
     out.copy_(F.silu(gate) * up)

@@ -24,6 +24,8 @@ extern "C" {
 // It returns 0, or else the launch has failed.
 __attribute__((visibility("default"))) int (*on_launch)(const char* name, const dim3* grid, const dim3* block,
                                                         size_t dynamic_lds, void** arguments);
+__attribute__((visibility("default"))) char gpu_name[16] = "gfx906";
+__attribute__((visibility("default"))) int compute_units = 60;
 static hipError_t last_error = hipSuccess;
 
 // The library is linked without start files, and is never unloaded.
@@ -62,8 +64,14 @@ hipError_t hipGetDevice(int* device) {
   return hipSuccess;
 }
 
+hipError_t hipGetDeviceCount(int* count) {
+  *count = 1;
+  return hipSuccess;
+}
+
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
-  *properties = {.warpSize = WAVE, .gcnArchName = "gfx906"};
+  *properties = {.warpSize = WAVE, .multiProcessorCount = compute_units};
+  __builtin_strcpy(properties->gcnArchName, gpu_name);
   return hipSuccess;
 }
 
