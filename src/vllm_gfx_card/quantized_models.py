@@ -279,6 +279,8 @@ def load(
     checkpoint: Checkpoint,
     device: str,
     tensors: dict[str, torch.Tensor] | None = None,
+    quantization: str | None = None,
+    **settings: Any,
 ) -> Model:
     """Write the checkpoint, or other `tensors` in its place, and load it as a worker does."""
     configs = vllm("config")
@@ -289,9 +291,14 @@ def load(
         save_file(tensors or checkpoint.tensors(), Path(folder, "model.safetensors"))
         config = configs.VllmConfig(
             model_config=configs.ModelConfig(
-                folder, dtype=checkpoint.dtype, skip_tokenizer_init=True, enforce_eager=True
+                folder,
+                dtype=checkpoint.dtype,
+                quantization=quantization,
+                skip_tokenizer_init=True,
+                enforce_eager=True,
             ),
             load_config=configs.LoadConfig(device=device, use_tqdm_on_load=False),
+            **settings,
         )
         with configs.set_current_vllm_config(config):
             model = vllm("model_executor.model_loader").get_model(vllm_config=config)

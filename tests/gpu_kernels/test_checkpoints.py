@@ -1,5 +1,6 @@
 """Made-up quantised checkpoints go through vLLM's own loader and dispatch, and run in the interpreter."""
 
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import pytest
@@ -120,6 +121,75 @@ def reloaded(ran):
     return outcome(ran, lambda: model.linear(QKV, x), checkpoint.linear(QKV, x))
 
 
+@dataclass(frozen=True)
+class WithRule(Checkpoint):
+    """A rule of GPTQModel's gives the MLP, or the experts, a format of their own."""
+
+    own: Format = GPTQ8
+
+    def config(self):
+        config, rule = super().config(), {"bits": self.own.kind.bits, "group_size": self.own.group}
+        config["quantization_config"]["dynamic"] = {r"+:.*mlp\..*": rule}
+        return config
+
+    def tensors(self):
+        own = self.of_rule().tensors()
+        return super().tensors() | {name: each for name, each in own.items() if ".mlp." in name}
+
+    def of_rule(self):
+        return Checkpoint(self.own, experts=self.experts)
+
+
+RULES = {
+    "8 bits in act-order": WithRule(ACT_ORDER, own=replace(ACT_ORDER, kind=Kind.INT8)),
+    "experts in 8 bits": WithRule(GPTQ, experts=2),
+    "experts in larger groups": WithRule(Format("gptq", 32), experts=2, own=GPTQ),
+}
+
+
+def with_rule(checkpoint, ran):
+    model, own, x = load(checkpoint, "cpu"), checkpoint.of_rule(), checkpoint.tokens(2)
+    if checkpoint.experts:
+        return outcome(ran, lambda: model.moe(x), own.moe(x))
+    return outcome(ran, lambda: model.linear("mlp.gate_up_proj", x), own.linear("mlp.gate_up_proj", x))
+
+
+@dataclass(frozen=True)
+class ByTensor(Checkpoint):
+    """FP8 with one scale for each matrix, and the same one where vLLM fuses them."""
+
+    def config(self):
+        return super().config() | {
+            "quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic"}
+        }
+
+    def matrix(self, *shape, seed):
+        made = super().matrix(*shape, seed=seed)
+        return replace(made, scales=torch.full_like(made.scales, 2**-11))
+
+    def tensors(self):
+        return {
+            name: each[0, 0].clone() if "scale" in name else each for name, each in super().tensors().items()
+        }
+
+
+READ_BACK = {
+    "fp8 by tensor": ByTensor(FP8_CHANNELS, head_size=128),
+    **{str(form): small(form) for form in (FP8_CHANNELS, FP8_BLOCKS, AWQ, ACT_ORDER, W8A16)},
+}
+
+
+def read_back(checkpoint, ran):
+    """As MLA reads kv_b_proj. This layer is square, so its shape would not show that it was turned round."""
+    name, model = "self_attn.o_proj", load(checkpoint, "cpu")
+    read = vllm("model_executor.layers.quantization.utils.quant_utils").get_and_maybe_dequant_weights
+    x = activations(2, 256)
+    return [
+        outcome(ran, lambda: read(model.layer.get_submodule(name), HALF), checkpoint.matrices[name].exact()),
+        outcome(ran, lambda: model.linear(name, x), checkpoint.linear(name, x)),
+    ]
+
+
 def refusal(action):
     try:
         action()
@@ -185,6 +255,8 @@ def on_gfx906():
         "compiled dense": partial(compiled_once, ACT_ORDER, 0),
         "compiled fp8": partial(compiled_once, FP8_BLOCKS, 0),
         "compiled moe": partial(compiled_once, AWQ, 3),
+        **{f"rule {name}": partial(with_rule, each) for name, each in RULES.items()},
+        **{f"read {name}": partial(read_back, each) for name, each in READ_BACK.items()},
         "reloaded": reloaded,
         "refusals": refusals,
         "choices": choices,
@@ -242,6 +314,18 @@ def test_one_compiled_graph_serves_prefill_and_decode(layer, operator, for_many,
     assert any(operator in node for node in graph)
     assert_right([many], for_many)
     assert_right([few], for_few)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_dynamic_rule_is_followed(name):
+    assert_right([result(f"rule {name}")], DECODE if RULES[name].experts else FEW)
+
+
+@pytest.mark.parametrize("name", READ_BACK)
+def test_vllm_reads_the_checkpoints_weights_back_from_a_layer(name):
+    weights, product = result(f"read {name}")
+    assert weights["share of the limit"] <= 1
+    assert_right([product], FEW)
 
 
 def test_a_reload_keeps_the_act_order():

@@ -1,5 +1,7 @@
 """VLLM_GFX_ROUND_TO_INT8, and what it costs."""
 
+from functools import cache
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from dev.fake_gpu.layers import run_cases
 from dev.setup import small_models
 from dev.setup.workspace import ROOT
 from vllm_gfx_card import reference
-from vllm_gfx_card.quantized_models import LAYER, GptOss, load
+from vllm_gfx_card.quantized_models import LAYER, GptOss, load, vllm
 from vllm_gfx_card.quantized_weights import MXFP4
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.quantized import rounding
@@ -21,11 +23,12 @@ def restored(matrix):
 @pytest.mark.parametrize(("columns", "group"), [(256, 128), (576, 64), (96, 32)])
 def test_each_weight_is_within_half_a_step(columns, group, dtype, monkeypatch):
     monkeypatch.setattr(rounding, "ROWS_AT_ONCE", 8)
-    weight = (reference.normal(20, columns, seed=0) * torch.logspace(-6, 2, 20)[:, None]).to(dtype)
+    weight = (reference.normal(20, columns, seed=0) * torch.logspace(-9, 2, 20)[:, None]).to(dtype)
     weight[3] = 0
     matrix = rounding.to_int8(weight)
     steps = matrix.scales.double().repeat_interleave(group, 1)
     assert ((restored(matrix) - weight.double()).abs() <= 0.51 * steps).all()
+    assert (steps.amax(1) <= weight.abs().amax(1) / 126 + (2**-23 if dtype == torch.float16 else 1e-30)).all()
     assert matrix.can_multiply
 
 
@@ -55,9 +58,48 @@ def gpt_oss(ran):
     return {"rounded": sorted(rounded), "error": max(errors), "ran": ran.count("gfx_quantized_dense")}
 
 
-def test_the_switch_rounds_what_is_left_in_16_bits():
-    found = run_cases("gfx906", {"": gpt_oss}, {choice.ROUNDING: " True"})[""]
+def readers(_):
+    """What becomes of vLLM's other uses of a rounded layer."""
+    target, draft = (
+        load(GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16), "cpu").whole for _ in "td"
+    )
+    draft.has_own_lm_head = True
+    share = vllm("v1.worker.gpu.spec_decode.eagle.utils").share_target_lm_head
+    weight, failures = target.lm_head.weight, []
+    for read in (lambda: weight[:2], lambda: weight.float(), lambda: torch.cat([weight])):
+        with pytest.raises((AttributeError, TypeError)) as caught:
+            read()
+        failures.append(str(caught.value))
+    return {
+        "shares": share(draft, target.lm_head, None) is not None,
+        "failures": failures,
+        "type": str(weight.dtype),
+    }
+
+
+@cache
+def results():
+    return run_cases("gfx906", {"gpt-oss": gpt_oss, "readers": readers}, {choice.ROUNDING: " True"})
+
+
+def result(name):
+    found = results()[name]
     assert not isinstance(found, str), found
+    return found
+
+
+def test_a_draft_keeps_its_own_head():
+    assert not result("readers")["shares"]
+
+
+def test_a_rounded_weight_cannot_be_read():
+    found = result("readers")
+    assert found["type"] == "torch.bfloat16"
+    assert all("ROUND" in each.upper() for each in found["failures"])
+
+
+def test_the_switch_rounds_what_is_left_in_16_bits():
+    found = result("gpt-oss")
     assert (found["rounded"], found["ran"]) == (["lm_head", "o_proj", "qkv_proj"], 2)
     assert found["error"] < reference.limit(torch.bfloat16)
 

@@ -8,9 +8,20 @@ from vllm.model_executor.utils import set_weight_attrs
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 
+NOT_SPLIT = (
+    "GPTQ act-order (desc_act=True) does not work with tensor parallelism. "
+    "Use --pipeline-parallel-size, or a checkpoint without act-order."
+)
 
-def is_loaded(desc_act: bool, group_size: int, bits: int) -> bool:
-    return desc_act and group_size != -1 and bits == 4 and is_on(choice.INTEGER_LINEAR)
+
+def is_loaded(desc_act: bool, group_size: int) -> bool:
+    return desc_act and group_size != -1 and is_on(choice.INTEGER_LINEAR)
+
+
+def check_split(settings: dict[str, Any]) -> None:
+    """Only static groups keep their inputs together, so that a GPU's share is whole groups."""
+    if not any(each.get("static_groups") for each in (settings, settings.get("meta") or {})):
+        raise ValueError(NOT_SPLIT)
 
 
 def add_index(layer: torch.nn.Module, kernel: type, projections: int, inputs: int, group_size: int) -> None:
@@ -20,10 +31,7 @@ def add_index(layer: torch.nn.Module, kernel: type, projections: int, inputs: in
 
     def load(param: torch.nn.Parameter, loaded: torch.Tensor, shard: Any = None) -> None:
         if len(loaded) != inputs and not bool((loaded.diff() >= 0).all()):
-            raise ValueError(
-                "GPTQ act-order (desc_act=True) does not work with tensor parallelism. "
-                "Use --pipeline-parallel-size, or a checkpoint without act-order."
-            )
+            raise ValueError(NOT_SPLIT)
         shards = range(projections) if shard is None else shard if isinstance(shard, tuple) else [shard]
         for each in shards:
             param.data["qkv".index(each) if isinstance(each, str) else each].copy_(loaded[:inputs])
@@ -44,6 +52,8 @@ def input_order(index: torch.Tensor, group_size: int) -> torch.Tensor | None:
 
 
 def reordered(weights: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
-    """4-bit weights, two in a byte, with their inputs in this order."""
+    """Weights, one or two in a byte, with their inputs in this order."""
+    if weights.size(1) == len(order):
+        return weights.index_select(1, order)
     values = torch.stack([weights & 15, weights >> 4], dim=-1).flatten(1).index_select(1, order)
     return values[:, 0::2] | values[:, 1::2] << 4

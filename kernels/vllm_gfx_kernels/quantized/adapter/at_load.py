@@ -1,6 +1,6 @@
 """VLLM_GFX_ROUND_TO_INT8: the linear layers that a checkpoint leaves in 16 bits, and lm_head, get 8."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -14,6 +14,19 @@ from vllm_gfx_kernels.quantized.adapter.linear import DTYPES, multiplied
 # A router is a ReplicatedLinear, and keeps its bits: a small change there can choose other experts.
 LAYERS = (linear.ColumnParallelLinear, linear.RowParallelLinear, vocab_parallel_embedding.ParallelLMHead)
 PLAIN = (linear.UnquantizedLinearMethod, vocab_parallel_embedding.UnquantizedEmbeddingMethod)
+
+
+class RoundedAway:
+    """Takes the place of a weight. Its type, device and shape can still be asked, and its values cannot."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.dtype, self.device, self.shape = weight.dtype, weight.device, weight.shape
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"This model reads a weight that {choice.ROUNDING} has rounded. Unset it.")
+
+    def __getitem__(self, index: object) -> object:
+        return self.data
 
 
 class RoundedMethod(linear.LinearMethodBase):  # type: ignore[misc]
@@ -40,5 +53,5 @@ def round_layers(model: torch.nn.Module) -> None:
         if weight.dim() == 2 and weight.dtype in DTYPES and (matrix := rounding.to_int8(weight)):
             layer.rounded_weight, layer.rounded_scales, *layout = matrix.operands()
             layer.quant_method = RoundedMethod(tuple(layout))
-            # An embedding that is tied to it keeps the old one. Any other reader now fails on the shape.
-            layer.weight = torch.nn.Parameter(weight.new_empty(0), requires_grad=False)
+            del layer.weight  # An embedding that is tied to it keeps it.
+            layer.weight = RoundedAway(weight)

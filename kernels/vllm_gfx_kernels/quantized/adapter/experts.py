@@ -20,6 +20,8 @@ from vllm_gfx_kernels.quantized.launch import Format, Matrix
 # A choice by itself costs about a quarter of the instructions of a tile.
 MOST_CHOICES_PER_EXPERT = 4
 DTYPES = (torch.float16, torch.bfloat16)
+Offer = tuple[type | None, str]
+"""Our experts, or else what to tell the user if vLLM has none either."""
 
 
 def count(weights: Tensor, expert_map: Tensor | None) -> int:
@@ -115,14 +117,17 @@ class GfxFloatExperts(GfxIntegerExperts):
     _supports_activation = staticmethod(TritonExperts._supports_activation)
 
     @classmethod
-    def takes(cls, moe: Any, weight_key: Any) -> bool:
-        sizes = moe.hidden_dim, moe.intermediate_size_per_partition
-        return (
-            moe.moe_backend == "auto"
-            and moe.in_dtype in DTYPES
-            and all(size % launch.CHUNK == 0 for size in sizes)
-            and bool(cls.is_supported_config(cls, moe, weight_key, None, moe.activation_format)[0])
-        )
+    def offer(cls, moe: Any, weight_key: Any) -> Offer:
+        if moe.moe_backend != "auto":
+            return None, ""
+        is_supported, reason = cls.is_supported_config(cls, moe, weight_key, None, moe.activation_format)
+        if moe.in_dtype not in DTYPES:
+            reason = f"they take float16 or bfloat16, and not {moe.in_dtype}"
+        elif moe.hidden_dim % launch.CHUNK:
+            reason = f"the hidden size of {moe.hidden_dim} is not a multiple of {launch.CHUNK}"
+        elif is_supported:
+            return cls, ""
+        return None, f"vLLM has no kernel for these experts on this GPU, and ours cannot run them: {reason}."
 
     def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], in_tiles: bool) -> bool:
         return False
@@ -134,6 +139,8 @@ class GfxFloatExperts(GfxIntegerExperts):
 
 
 class GfxFp8Experts(GfxFloatExperts):
+    takes_channel_scales = True
+
     @staticmethod
     def _supports_quant_scheme(weight_key: Any, activation_key: object) -> bool:
         if weight_key is None or weight_key.dtype != torch.float8_e4m3fn or activation_key is not None:
@@ -169,9 +176,9 @@ def for_integers(chosen: type) -> type:
     return GfxIntegerExperts if chosen is TritonWNA16Experts and is_on(choice.INTEGER_EXPERTS) else chosen
 
 
-def for_fp8(moe: object, weight_key: object) -> type | None:
-    return GfxFp8Experts if is_on(choice.FP8) and GfxFp8Experts.takes(moe, weight_key) else None
+def for_fp8(moe: object, weight_key: object) -> Offer:
+    return GfxFp8Experts.offer(moe, weight_key) if is_on(choice.FP8) else (None, "")
 
 
-def for_mxfp4(moe: object) -> type | None:
-    return GfxMxfp4Experts if is_on(choice.MXFP4) and GfxMxfp4Experts.takes(moe, kMxfp4Static) else None
+def for_mxfp4(moe: object) -> Offer:
+    return GfxMxfp4Experts.offer(moe, kMxfp4Static) if is_on(choice.MXFP4) else (None, "")

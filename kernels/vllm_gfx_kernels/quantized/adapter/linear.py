@@ -72,6 +72,8 @@ class GfxIntegerLinearKernel(MPLinearKernel):  # type: ignore[misc]
         if (c.weight_type, c.zero_points) not in INTEGERS:
             return False, f"{c.weight_type} weights are not supported"
         columns, rows = c.partition_weight_shape
+        if columns % c.group_size:
+            return False, f"{columns} inputs are not a whole number of groups of {c.group_size}"
         return verdict(c.act_type, c.out_type, rows, columns, columns if c.group_size == -1 else c.group_size)
 
     def process_weights_after_loading(self, layer: Any) -> None:
@@ -80,7 +82,7 @@ class GfxIntegerLinearKernel(MPLinearKernel):  # type: ignore[misc]
         self.group = columns if size == -1 else size
         index = getattr(layer, "g_idx", None)
         order = refill_derived(
-            layer, "input_order", None if index is None else act_order.input_order(index, size)
+            layer, "input_order", None if index is None else act_order.input_order(index, self.group)
         )
 
         def weights(param: Any) -> Tensor:
@@ -127,27 +129,31 @@ class GfxFp8LinearKernel(Fp8LinearKernel):  # type: ignore[misc]
         if (
             c.weight_quant_key.dtype != torch.float8_e4m3fn
             or by_row_groups
-            or group_rows not in (1, 32, 64, 128)
+            or group_rows not in (1, 4, 8, 16, 32, 64, 128)
         ):
             return False, f"{c.weight_quant_key} is not supported"
         return verdict(c.input_dtype, c.out_dtype, rows, columns, group)
 
     def process_weights_after_loading(self, layer: Any) -> None:
-        """vLLM transposes the weights unless they are in blocks."""
+        """The weights and the scales keep their shapes, since vLLM reads them too, as MLA does."""
         block, (rows, columns) = self.block(self.config), self.config.weight_shape
-        self.has_matrix_unit = not gpu().lacks_matrix_unit
-        self.group = block or (1, columns)
+        self.has_matrix_unit, self.is_transposed = not gpu().lacks_matrix_unit, not block
         self.scale_name = (
             "weight_scale" if getattr(layer, "weight_scale_inv", None) is None else "weight_scale_inv"
         )
         weights, scales = layer.weight.data, getattr(layer, self.scale_name).data.float()
-        if not block:
-            weights, scales = weights.t(), scales.reshape(-1, 1).expand(rows, 1)
-        replace_parameter(layer, "weight", weights.contiguous())
+        if block:  # The layer's may have fewer rows than the checkpoint's.
+            self.group = tuple(getattr(layer, "weight_block_size", None) or block)
+        else:
+            self.group = rows // scales.numel(), columns
+        replace_parameter(layer, "weight", weights.contiguous() if block else weights.t().contiguous().t())
         replace_parameter(layer, self.scale_name, scales.contiguous())
 
     def apply_weights(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        matrix = layer.weight.view(torch.uint8), getattr(layer, self.scale_name), None, int(Format.FP8)
+        weights, scales = layer.weight, getattr(layer, self.scale_name)
+        if self.is_transposed:
+            weights, scales = weights.t(), scales.view(-1, 1)
+        matrix = weights.view(torch.uint8), scales, None, int(Format.FP8)
         return multiplied(x, (*matrix, *self.group), bias, self.has_matrix_unit)
 
     def apply_scaled_mm(self, **_: object) -> Tensor:
