@@ -70,7 +70,7 @@ TINY: dict[str, dict[str, Any]] = {
             "hc_lowrank": 64,
         },
         **{"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 128, "indexer_compress_ratio": 4},
-        **{"indexer_budget": 2048, "num_attention_heads": 12, "num_key_value_heads": 1},
+        **{"indexer_budget": 512, "num_attention_heads": 12, "num_key_value_heads": 1},
         **{"ple_layer_ids": [1], "ngram_vocab_size_base": 1000, "split_ngram_parts": 2, "eos_token_id": 1},
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
     },
