@@ -28,7 +28,8 @@ from vllm_gfx.trial.verdict import Question, Verdict
 MOST_SPILLS = 100
 FLAGS = {TENSOR_PARALLEL: "2", MTP: json.dumps({"method": "mtp", "num_speculative_tokens": 1})}
 OWN_LAYOUTS = ("deepseek_v4", "glm5_next")
-"""These are not published as transformers would save them, so they get dummy weights."""
+OWN_HEADS = ("qwen4_exp", "qwen4_moe")
+"""These models and MTP heads are not published as transformers would save them, so they get dummy weights."""
 VARIABLES = {"HF_HUB_OFFLINE": "1", "VLLM_CONFIGURE_LOGGING": "0"}
 SHARED_IMPORTS = ("vllm.model_executor.models.qwen3_5", "vllm.model_executor.models.gemma4_mm")
 """Forks of the process inherit these."""
@@ -72,7 +73,7 @@ def written(target: str, settings: Mapping[str, Any], flags: Sequence[str]) -> I
         image_prompt = checkpoints.write(model := Path(folder), settings)
         if formats.quantization(settings).format == formats.GGUF:
             model, image_prompt, flags = checkpoints.write_gguf(model), None, [*flags, "--tokenizer", folder]
-        elif settings["model_type"] in OWN_LAYOUTS:
+        elif settings["model_type"] in (*OWN_LAYOUTS, *(OWN_HEADS if MTP in flags else ())):
             flags = [*flags, "--load-format=dummy"]
         elif "--load-format=dummy" not in flags:
             weights.write(model, settings, has_head=MTP in flags)
