@@ -13,7 +13,7 @@ from dev.setup import nix, series
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli, markdown
 from vllm_gfx.explain.signatures import catalogue
-from vllm_gfx_hardware import runtime, targets
+from vllm_gfx_hardware import choice, runtime, targets
 
 Rows = Iterator[Sequence[str]]
 """The headings, and then the rows."""
@@ -26,8 +26,19 @@ def code(text: str) -> str:
 
 
 def products() -> Rows:
-    yield "target", "products"
-    yield from ((name, ", ".join(target.products)) for name, target in targets.table().items())
+    kernels = {
+        "16-bit decode": choice.GEMM,
+        "integer layers": choice.INTEGER_LINEAR,
+        "integer experts": choice.INTEGER_EXPERTS,
+        "FP8": choice.FP8,
+        "MXFP4": choice.MXFP4,
+        "attention": choice.ATTENTION,
+        "latent attention": choice.LATENT_ATTENTION,
+    }
+    yield "target", "products", "our kernels that are its defaults"
+    for name, target in targets.table().items():
+        ours = [words for words, kernel in kernels.items() if kernel.is_for(target)]
+        yield name, ", ".join(target.products), ", ".join(ours) or "none"
 
 
 def compatible_chips() -> Rows:

@@ -11,7 +11,7 @@ from vllm_gfx.models.cells import Cell
 from vllm_gfx_hardware import targets
 
 SAME_CODE = {"gfx1103": "gfx1102", "gfx1201": "gfx1200"}
-"""The compiler gives each pair the same instructions, and vLLM the same kernels. So one stands for both."""
+"""In each pair, one chip can run the other's code, and vLLM chooses the same kernels. So one stands for both."""
 FACTS = ("dtype", "steps", "also with", "ours", "spills")
 HEADINGS = ("target", "model", "format", "verdict", *FACTS, "faults")
 

@@ -12,14 +12,18 @@ from dev.setup import source
 from vllm_gfx import codeobject
 from vllm_gfx_card import reference
 from vllm_gfx_card.latent import Decode
-from vllm_gfx_hardware import choice
+from vllm_gfx_hardware import choice, targets
 
 CASES = {
     "ragged": Decode((70, 1, 33), heads=10),
     "with a draft's token": Decode((66,), heads=5, queries=2),
     "window": Decode((150,), heads=8, dtype=torch.float16, window=40),
 }
-GPUS = ["gfx906", *(pytest.param(name, marks=pytest.mark.slow) for name in ("gfx1030", "gfx1102", "gfx1151"))]
+GPUS = [
+    pytest.param(name, marks=[] if name == "gfx906" else pytest.mark.slow)
+    for name, gpu in targets.table().items()
+    if choice.LATENT_ATTENTION.is_for(gpu)
+]
 
 
 def outcome(decode):

@@ -33,3 +33,4 @@ def test_its_test_fails_without_it(patch, tmp_path):
     print(message[:300], message[-300:], sep="\n")
     assert message, "the test passes without the patch"
     assert re.search(ERRORS.get(patch.name, ASSERTION), message), "it fails for another reason"
+    assert failure(patch.test, tmp_path) == "", "the test fails with the patch too"
