@@ -18,6 +18,7 @@ from dev.fake_gpu import interpreted, rocm_platform
 from dev.setup import gguf_plugin
 from dev.setup.workspace import run
 from dev.whole_model import checkpoints, comparison, gguf_files
+from vllm_gfx.launch import gguf_folder, gguf_header, repository
 from vllm_gfx.trial.fake_gpu import ranks
 
 # The kernels round activations to 8 bits, which the reference does not.
@@ -61,6 +62,44 @@ def split(folder):
     return min(folder.glob("*-of-*.gguf")), expected
 
 
+def alone(kind, folder):
+    """Beside the file there is only what the launcher has made of its header."""
+    settings = checkpoints.TINY[kind] | {"rope_theta": 300.0, "rms_norm_eps": 1e-2}
+    if kind == "gemma3":  # A file cannot state these, so they are as in the published models.
+        settings |= {"layer_types": None, "query_pre_attn_scalar": settings["head_dim"]}
+    expected = checkpoints.reference(checkpoints.save_random(settings, folder / "plain"))
+    plain, config = gguf_files.convert(expected, folder / "plain", "F16"), expected.config
+    writer = gguf.GGUFWriter(folder / "a.gguf", gguf_files.architecture(config))
+    adders = {
+        "num_hidden_layers": writer.add_block_count,
+        "hidden_size": writer.add_embedding_length,
+        "intermediate_size": writer.add_feed_forward_length,
+        "num_attention_heads": writer.add_head_count,
+        "num_key_value_heads": writer.add_head_count_kv,
+        "head_dim": writer.add_key_length,
+        "rms_norm_eps": writer.add_layer_norm_rms_eps,
+        "max_position_embeddings": writer.add_context_length,
+        "sliding_window": writer.add_sliding_window,
+        "num_experts": writer.add_expert_count,
+        "num_experts_per_tok": writer.add_expert_used_count,
+        "moe_intermediate_size": writer.add_expert_feed_forward_length,
+    }
+    for name, add in adders.items():
+        if value := getattr(config, name, None):
+            add(value)
+    writer.add_rope_freq_base(settings["rope_theta"])
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([chr(0x100 + n) for n in range(config.vocab_size)])
+    writer.add_token_scores([0.0] * config.vocab_size)
+    writer.add_token_types([1] * config.vocab_size)
+    for tensor in gguf.GGUFReader(plain).tensors:
+        writer.add_tensor(tensor.name, tensor.data)
+    gguf_files.finish(writer)
+    headers = {"a.gguf": gguf_header.read(folder / "a.gguf")}
+    made = gguf_folder.write(headers, repository.folder(folder), {"XDG_CACHE_HOME": str(folder)})
+    return (folder / "a.gguf").rename(made / "a.gguf"), expected
+
+
 class Pair(ranks.Group):
     """Two processes, which exchange tensors through Gloo."""
 
@@ -92,6 +131,10 @@ CASES = {
     "short rows": (short_rows, {}),
     "half a tile": (partial(tiny, "llama,Q3_K"), {}),
     "split F16": (split, {}),
+    **{
+        f"{kind} F16 alone": (partial(alone, kind), {})
+        for kind in ("llama", "dense", "only-experts", "gemma3")
+    },
     "experts F16": (partial(tiny, "only-experts,F16"), {}),
     "experts Q4_K_M": (partial(tiny, "only-experts,Q4_K_M"), {"tokens": 65}),
     "two GPUs": (partial(tiny, "dense,Q4_K_M"), {"ranks": 2}),
@@ -141,7 +184,8 @@ def matches(name, target, folder):
     found = outcome(make, target, folder, **options)
     print(f"{name} as {target}: median error {found['median']:.1e} and worst {found['worst']:.1e}")
     assert found["compared"] >= 20 and ("mul_mat_vec_q" in found["launches"]) == ("F16" not in name)
-    return found["worst"] < (UNROUNDED if "F16" in name else TOLERANCE)
+    unrounded = UNROUNDED * (4 if "gemma3" in name else 1)  # It runs in bfloat16.
+    return found["worst"] < (unrounded if "F16" in name else TOLERANCE)
 
 
 def test_the_plugin_loads_a_file_into_this_vllm(tmp_path):

@@ -4,6 +4,7 @@ import fnmatch
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -100,8 +101,8 @@ def with_settings(known: Checkpoint, name: str, request: Request, find: Finder) 
     return replace(known, config=config, source=name)
 
 
-def of_gguf(request: Request, find: Finder) -> Checkpoint:
-    """The settings are those that the flags name, else those beside the weights, else the original model's."""
+def of_gguf(request: Request, find: Finder, environ: Mapping[str, str]) -> Checkpoint:
+    """The settings are those that the flags name, else the file's own, else those beside it or its original's."""
     where, wanted = gguf.place(request.model)
     name = request.text("--hf-config-path") or request.text("--tokenizer")
     try:
@@ -111,9 +112,20 @@ def of_gguf(request: Request, find: Finder) -> Checkpoint:
             return Checkpoint(gguf=gguf.unavailable(where, reason))
         files = None  # The weights may still be in the cache.
     found = gguf.examine(where, wanted, files)
+    if files and not name and found.header and not found.error:
+        found = gguf.with_own_settings(found, files, environ)
+        name = found.original
     if files and not name:
         has_tokenizer = matching(files, "tokenizer*") or request.has("--skip-tokenizer-init")
-        name = where if "config.json" in files.sizes and has_tokenizer else files.original
+        # The card may name a fine-tune's base. That shows only in a header that can be read.
+        trusts_card = not files.stream or (found.header and not found.has_template)
+        name = (
+            where
+            if "config.json" in files.sizes and has_tokenizer
+            else files.original
+            if trusts_card
+            else None
+        )
         if name != where or (wanted.endswith(".gguf") and not os.path.isdir(where)):
             found = replace(found, original=name)
     found = replace(
@@ -128,9 +140,9 @@ def of_gguf(request: Request, find: Finder) -> Checkpoint:
         return replace(known, problem=f"the settings in {name} cannot be read: {reason}")
 
 
-def gather(request: Request, find: Finder) -> Checkpoint:
+def gather(request: Request, find: Finder, environ: Mapping[str, str]) -> Checkpoint:
     if gguf.is_named(request.model):
-        return of_gguf(request, find)
+        return of_gguf(request, find, environ)
     files = find(request.model, request.text("--revision"))
     if not repository.weight_files(files) and any(name.lower().endswith(".gguf") for name in files.sizes):
         return Checkpoint(
@@ -139,9 +151,9 @@ def gather(request: Request, find: Finder) -> Checkpoint:
     return with_settings(Checkpoint(), request.model, request, find)
 
 
-def read(request: Request, find: Finder) -> Checkpoint:
+def read(request: Request, find: Finder, environ: Mapping[str, str]) -> Checkpoint:
     try:
-        return gather(request, lambda name, revision: bounded(find(name, revision)))
+        return gather(request, lambda name, revision: bounded(find(name, revision)), environ)
     except TooLarge as reason:
         fix = "# download it again, or pass --skip-model-check if that size is right"
         return Checkpoint(error=Finding("model-file-too-large", "error", str(reason), fix))

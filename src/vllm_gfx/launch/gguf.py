@@ -4,18 +4,17 @@ import fnmatch
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from vllm_gfx import models
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import gguf_header
+from vllm_gfx.launch import gguf_config, gguf_folder, gguf_header
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.gguf_header import Header
 from vllm_gfx.launch.repository import HUB_NAME, Repository, Unavailable
 from vllm_gfx.launch.request import Request
-from vllm_gfx.models.config import Config, Model, count
+from vllm_gfx.models.config import Config, Model
 from vllm_gfx.models.formats import GGUF_TYPES
 
 MIX = r"(\w+-)*(Q[458]_[01]|Q[2-68]_K|IQ[1-4]_(XXS|XS|S|M|NL)|B?F16|F32)(_(S|M|L|XL))?"
@@ -26,13 +25,23 @@ ANOTHER = "# serve another file of it, such as its Q4_K_M or Q8_0"
 
 @dataclass(frozen=True)
 class Gguf:
-    header: Header | None = None
-    """It is read only from a file on this machine."""
+    headers: Mapping[str, Header] = field(default_factory=dict)
+    """Each part's, by its name."""
     error: Finding | None = None
     has_settings: bool = True
     original: str | None = None
     """Where the settings and the tokenizer come from, if the plugin has to be told."""
     size: int | None = None
+    lacks: str = "its header was not read"
+    """Why the file's own settings are not used."""
+
+    @property
+    def header(self) -> Header | None:
+        return next(iter(self.headers.values()), None)
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self.header and self.header.values.get("tokenizer.chat_template"))
 
     @property
     def implied(self) -> Config:
@@ -86,9 +95,7 @@ def not_found(where: str, files: Repository, message: str) -> Gguf:
 
 
 def unavailable(where: str, reason: Unavailable) -> Gguf:
-    fix = (
-        "# check the name; to serve it from the cache, pass --tokenizer with the model that it was made from"
-    )
+    fix = "# check the name; if it is in another cache, pass --tokenizer with the model that it was made from"
     return Gguf(error=Finding("gguf-not-found", "error", f"{where} cannot be read: {reason}.", fix))
 
 
@@ -107,32 +114,37 @@ def examine(where: str, wanted: str, files: Repository | None) -> Gguf:
     if len(names) < (needed := int(split[1]) if (split := re.search(PART, names[0])) else 1):
         message = f"{where} has only {len(names)} of the {needed} files that the model is split over."
         return Gguf(error=Finding("gguf-not-found", "error", message, "# download the others"))
-    if not os.path.isdir(where):
-        return Gguf()
-    if not is_file or names[0].endswith(".GGUF") or (len(names) > 1 and wanted != names[0]):
+    is_misnamed = not is_file or names[0].endswith(".GGUF") or (len(names) > 1 and wanted != names[0])
+    if is_misnamed and os.path.isdir(where):
         return not_found(where, files, "Name the file itself, or the first if there are several.")
+    if not files.stream:
+        return Gguf()
     try:
-        headers = [gguf_header.read(Path(where, name)) for name in names]
+        headers = {name: gguf_header.parse(files.stream(name, 0), files.sizes[name] or 0) for name in names}
+    except Unavailable as reason:
+        return Gguf(lacks=str(reason))
     except gguf_header.Damaged as reason:
         return Gguf(
             error=Finding(
                 "gguf-damaged", "error", f"{wanted} cannot be read: {reason}.", "# download it again"
             )
         )
-    if any(header.types - GGUF_TYPES for header in headers):
+    if any(header.types - GGUF_TYPES.keys() for header in headers.values()):
         message = (
             f"{wanted} has tensors of a type that vLLM has no kernels for, such as MXFP4 or a ternary one."
         )
-        return Gguf(headers[0], Finding("gguf-unsupported", "error", message, ANOTHER))
-    return Gguf(headers[0])
+        return Gguf(headers, Finding("gguf-unsupported", "error", message, ANOTHER))
+    return Gguf(headers)
 
 
-def differs(header: Header, model: Model) -> bool:
-    """Whether the settings are another model's."""
-    sizes = {"block_count": model.layers, "embedding_length": count(model.text, "hidden_size")}
-    stated = ((header.values.get(f"{header.architecture}.{key}"), size) for key, size in sizes.items())
-    is_other_family = model.family and model.family.gguf not in (None, header.architecture)
-    return bool(is_other_family) or any(ours and theirs and ours != theirs for ours, theirs in stated)
+def with_own_settings(found: Gguf, files: Repository, environ: Mapping[str, str]) -> Gguf:
+    """The file's own settings, tokenizer and template, where we know how to give them to vLLM."""
+    try:
+        return replace(found, original=str(gguf_folder.write(found.headers, files, environ)))
+    except (gguf_config.Unknown, gguf_header.Damaged, Unavailable) as reason:
+        return replace(found, lacks=str(reason))
+    except OSError as error:
+        return replace(found, lacks=f"they cannot be written to the cache ({error.strerror})")
 
 
 def decisions(found: Gguf, model: Model, request: Request) -> Iterator[Addition | Finding]:
@@ -141,21 +153,16 @@ def decisions(found: Gguf, model: Model, request: Request) -> Iterator[Addition 
     )
     if found.error:
         yield found.error
+    elif (model.config or found.header) and not model.family:
+        message = "This family's tensors have not been checked as GGUF, so it might answer wrongly."
+        fix = "# serve a safetensors checkpoint of it; --skip-model-check with --tokenizer starts it anyway"
+        yield Finding("quantization-unsupported", "error", message, fix)
     elif not found.has_settings:
-        message = (
-            "vLLM takes only the weights from GGUF, and needs the original model's config.json and tokenizer."
-        )
+        message = f"The settings and the tokenizer cannot be taken from the GGUF file, since {found.lacks}."
         yield Finding("gguf-needs-original", "error", message, name_it)
-    elif found.header and differs(found.header, model):
-        message = (
-            "The config.json is of another model than the GGUF file: their architectures or sizes differ."
-        )
+    elif found.header and (differs := gguf_config.difference(found.header, model)):
+        message = f"The GGUF file and the config.json are of different models: they differ in {differs}."
         yield Finding("gguf-needs-original", "error", message, name_it)
-    elif model.config and not model.family:
-        message = "This family has not been checked as GGUF, and may fail to load or answer wrongly."
-        yield Finding(
-            "quantization-unsupported", "warning", message, "# prefer a safetensors checkpoint of it"
-        )
     if found.original:
         yield Addition(("--tokenizer", found.original), "vLLM takes only the weights from GGUF")
     if request.real("--cpu-offload-gb", 0) or request.integer("--offload-group-size", 0, least=0):

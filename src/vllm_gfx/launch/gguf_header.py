@@ -1,16 +1,23 @@
-"""What a GGUF file says of itself. The `gguf` library makes an array of every token, which takes it seconds."""
+"""What a GGUF file says of itself, read from its first bytes.
 
-import os
+The `gguf` library needs the whole file, and makes an array of every token, which takes it seconds.
+"""
+
+import hashlib
+import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
+
+from vllm_gfx.launch import repository
+from vllm_gfx.models.formats import GGUF_TYPES
 
 MAGIC = b"GGUF"
 STRING, ARRAY = 8, 9
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-LONGEST_TEXT = 2**24
+MOST_BYTES, MOST_ITEMS, MOST_ENTRIES = 32 << 20, 1 << 20, 1 << 16
 
 
 class Damaged(Exception):
@@ -18,55 +25,92 @@ class Damaged(Exception):
 
 
 @dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    """The innermost dimension comes first."""
+    type: int
+    start: int
+    """In the file."""
+
+    @property
+    def end(self) -> int:
+        values, size = GGUF_TYPES.get(self.type, (1, 0))
+        return self.start + math.prod(self.shape) // values * size
+
+
+@dataclass(frozen=True)
 class Header:
-    values: Mapping[str, object]
-    """An array's is None."""
-    types: frozenset[int]
-    """Of its tensors."""
+    values: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]
+    digest: str
 
     @property
     def architecture(self) -> str:
         return str(self.values.get("general.architecture"))
 
-
-def take(file: BinaryIO, size: int) -> bytes:
-    if size > LONGEST_TEXT or len(data := file.read(size)) < size:
-        raise Damaged("its header is cut short")
-    return data
+    @property
+    def types(self) -> frozenset[int]:
+        return frozenset(each.type for each in self.tensors.values())
 
 
-def number(file: BinaryIO, code: str) -> Any:
-    return struct.unpack(f"<{code}", take(file, struct.calcsize(code)))[0]
+class Reader:
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self.chunks, self.data, self.place = chunks, bytearray(), 0
+
+    def take(self, size: int) -> bytearray:
+        start, self.place = self.place, self.place + size
+        while len(self.data) < self.place:
+            if self.place > MOST_BYTES:
+                raise Damaged(f"its header is over {MOST_BYTES >> 20} MiB")
+            if not (chunk := next(self.chunks, b"")):
+                raise Damaged("its header is cut short")
+            self.data += chunk
+        return self.data[start : self.place]
+
+    def numbers(self, code: str, count: int) -> tuple[Any, ...]:
+        return struct.unpack(f"<{count}{code}", self.take(count * struct.calcsize(f"<{code}")))
+
+    def number(self, code: str) -> Any:
+        return self.numbers(code, 1)[0]
+
+    def count(self, code: str, most: int) -> int:
+        if (found := int(self.number(code))) > most:
+            raise Damaged(f"its header has a list of {found} entries")
+        return found
+
+    def text(self) -> str:
+        return self.take(int.from_bytes(self.take(8), "little")).decode(errors="replace")
+
+    def value(self) -> object:
+        if (kind := self.number("I")) in NUMBERS:
+            return self.number(NUMBERS[kind])
+        if kind == STRING:
+            return self.text()
+        if kind != ARRAY or (kind := self.number("I")) not in (*NUMBERS, STRING):
+            raise Damaged(f"its header has a value of the unknown type {kind}")
+        count = self.count("Q", MOST_ITEMS)
+        return self.numbers(NUMBERS[kind], count) if kind in NUMBERS else [self.text() for _ in range(count)]
 
 
-def value(file: BinaryIO, kind: int) -> object:
-    if kind in NUMBERS:
-        return number(file, NUMBERS[kind])
-    if kind == STRING:
-        return take(file, number(file, "Q")).decode(errors="replace")
-    if kind != ARRAY or (kind := number(file, "I")) not in (*NUMBERS, STRING):
-        raise Damaged(f"its header has a value of the unknown type {kind}")
-    if (count := number(file, "Q")) > LONGEST_TEXT:
-        raise Damaged("its header is cut short")
-    if kind in NUMBERS:
-        file.seek(count * struct.calcsize(NUMBERS[kind]), os.SEEK_CUR)
-    for _ in range(count if kind == STRING else 0):
-        take(file, number(file, "Q"))
-    return None
-
-
-def tensor_type(file: BinaryIO) -> int:
-    value(file, STRING)
-    take(file, 8 * number(file, "I"))
-    return int(struct.unpack("<I8x", take(file, 12))[0])
+def parse(chunks: Iterator[bytes], size: int) -> Header:
+    """`size` is the whole file's."""
+    file = Reader(chunks)
+    if file.take(4) != MAGIC or file.number("I") not in (2, 3):
+        raise Damaged("it does not begin as version 2 or 3 of GGUF does")
+    count, pairs = file.count("Q", MOST_ENTRIES), file.count("Q", MOST_ENTRIES)
+    values = {file.text(): file.value() for _ in range(pairs)}
+    listed = [
+        (file.text(), file.numbers("Q", file.count("I", 8)), file.number("I"), file.number("Q"))
+        for _ in range(count)
+    ]
+    if not isinstance(alignment := values.get("general.alignment", 32), int) or alignment < 1:
+        raise Damaged("its alignment is not a positive number")
+    start = file.place + -file.place % alignment
+    tensors = {name: Tensor(shape, kind, start + offset) for name, shape, kind, offset in listed}
+    if size < (end := max((each.end for each in tensors.values()), default=0)):
+        raise Damaged(f"it is cut short, with {size} of its {end} bytes")
+    return Header(values, tensors, hashlib.sha256(file.data[: file.place]).hexdigest())
 
 
 def read(path: Path) -> Header:
-    with path.open("rb") as file:
-        if file.read(4) != MAGIC or number(file, "I") not in (2, 3):
-            raise Damaged("it does not begin as version 2 or 3 of GGUF does")
-        tensors, pairs = number(file, "Q"), number(file, "Q")
-        if max(tensors, pairs) > 2**16:
-            raise Damaged("its header is cut short")
-        values = {str(value(file, STRING)): value(file, number(file, "I")) for _ in range(pairs)}
-        return Header(values, frozenset(tensor_type(file) for _ in range(tensors)))
+    return parse(repository.chunks(path), path.stat().st_size)

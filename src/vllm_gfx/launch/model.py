@@ -76,7 +76,7 @@ def unjudged(made: Plan, host: Host) -> Plan:
 
 
 def judged(made: Plan, host: Host, find: Finder, environ: Mapping[str, str], progress: Progress) -> Plan:
-    files = checkpoint.read(made.request, find)
+    files = checkpoint.read(made.request, find, environ)
     if files.error:
         return made.noting(files.error)
     model = Model(files.config)

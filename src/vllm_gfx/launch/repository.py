@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vllm_gfx import files as stored
 from vllm_gfx.launch import hub_cache
 from vllm_gfx.launch.request import Request
 from vllm_gfx.trial import headers
@@ -42,16 +43,26 @@ class Repository:
     commit: str | None = None
     header: Callable[[str], bytes] | None = None
     """Gives a safetensors file's header, where the files are on the Hub."""
+    stream: Callable[[str, int], Iterator[bytes]] | None = None
+    """Gives a file from an offset on, for as long as it is read."""
 
 
 Finder = Callable[[str, str | None], Repository]
 """Gives the files of a name and a revision."""
 
 
+def chunks(path: Path, start: int = 0) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(start)
+        while chunk := file.read(1 << 16):
+            yield chunk
+
+
 def folder(path: Path) -> Repository:
     """Weights lie at most one folder down. A broken link, as a download that was cut short leaves, is no file."""
     files = (file for pattern in ("*", "*/*") for file in path.glob(pattern) if os.path.isfile(file))
-    return Repository({str(file.relative_to(path)): file.stat().st_size for file in files}, path.joinpath)
+    sizes = {str(file.relative_to(path)): file.stat().st_size for file in files}
+    return Repository(sizes, path.joinpath, stream=lambda name, start: chunks(path / name, start))
 
 
 @contextmanager
@@ -59,6 +70,8 @@ def asking() -> Iterator[None]:
     """The library's errors have no common base, and their text may quote the token."""
     try:
         yield
+    except Unavailable:
+        raise
     except Exception as error:
         if status := getattr(getattr(error, "response", None), "status_code", None):
             hint = "; check the name, and HF_TOKEN if it is gated" if status in (401, 403, 404) else ""
@@ -67,9 +80,15 @@ def asking() -> Iterator[None]:
 
 
 def original(card: Any) -> str | None:
-    base = card and card.get("base_model")
+    """A fine-tune's card names a base too, whose template and tokens may differ."""
+    base = card and card.get("base_model_relation") in (None, "quantized") and card.get("base_model")
     base = base[0] if isinstance(base, list) and len(base) == 1 else base
     return base if isinstance(base, str) and re.fullmatch(HUB_NAME, base) else None
+
+
+def note_of(name: str) -> Path:
+    """Keeps a GGUF repository's original, for a later start without the Hub."""
+    return stored.cache(os.environ) / "gguf/originals" / name.replace("/", "--")
 
 
 def listed(name: str, revision: str | None, token: str | None, seconds: float) -> Repository:
@@ -90,25 +109,31 @@ def listed(name: str, revision: str | None, token: str | None, seconds: float) -
         with asking(), disable_progress_bars():
             return Path(hub.hf_hub_download(name, file, revision=info.sha))
 
-    def header(file: str) -> bytes:
+    def stream(file: str, start: int) -> Iterator[bytes]:
+        """The library's own readers would take the whole file from a mirror that ignores ranges."""
         with asking():
             if isinstance(whole := try_to_load_from_cache(name, file, revision=info.sha), str):
-                return headers.of_file(Path(whole))
-            # The library's own reader would take the whole file from a mirror that ignores ranges.
-            url, sent = (
-                hf_hub_url(name, file, revision=info.sha, endpoint=hub.endpoint),
-                build_hf_headers(token=token),
-            )
-            sent["range"] = f"bytes=0-{headers.MOST_BYTES}"
+                yield from chunks(Path(whole), start)
+                return
+            url = hf_hub_url(name, file, revision=info.sha, endpoint=hub.endpoint)
+            sent = build_hf_headers(token=token) | {"range": f"bytes={start}-{start + headers.MOST_BYTES}"}
             with get_session().stream(
                 "GET", url, headers=sent, timeout=HUB_SECONDS, follow_redirects=True
             ) as answer:
-                return headers.take(answer.raise_for_status().iter_bytes())
+                if answer.raise_for_status().status_code == 206 or not start:
+                    yield from answer.iter_bytes()
+                    return
+        raise Unavailable("the Hub does not serve a part of a file")
 
-    if "README.md" in sizes and fnmatch.filter(sizes, "*.gguf"):
-        with suppress(Unavailable):
-            fetch("README.md")  # It names the tokenizer, which a later start without the Hub must know too.
-    return Repository(sizes, fetch, original(info.card_data), commit=info.sha, header=header)
+    def header(file: str) -> bytes:
+        with asking():
+            return headers.take(stream(file, 0))
+
+    if (base := original(info.card_data)) and fnmatch.filter(sizes, "*.gguf"):
+        with suppress(OSError):
+            note_of(name).parent.mkdir(parents=True, exist_ok=True)
+            stored.replace(note_of(name), base, end="")
+    return Repository(sizes, fetch, base, commit=info.sha, header=header, stream=stream)
 
 
 def weight_files(files: Repository, gguf: str = "") -> list[str]:
@@ -145,11 +170,8 @@ def cached(name: str, revision: str | None, request: Request) -> Repository | No
     best = max(found, key=completeness, default=None)
     if best is None or not any(completeness(best)[:2]):
         return None
-    if gguf and "README.md" in best.sizes:
-        from huggingface_hub import metadata_load
-
-        with suppress(Unavailable), asking():
-            return replace(best, original=original(metadata_load(best.fetch("README.md"))))
+    with suppress(OSError, ValueError):
+        return replace(best, original=note_of(name).read_text())
     return best
 
 

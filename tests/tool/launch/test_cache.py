@@ -8,6 +8,7 @@ import pytest
 from huggingface_hub.utils import WeakFileLock
 
 from dev.fake_gpu.made_up_host import MI50
+from tool.launch.test_gguf_alone import write as write_gguf
 from vllm_gfx.launch import download, repository, request
 
 OLDER, OLD, NEW = "0" * 40, "1" * 40, "2" * 40
@@ -84,14 +85,10 @@ def test_the_tokenizer_and_the_draft_come_from_the_cache_too(snapshot, started, 
 
 def test_a_gguf_file_is_found_in_the_snapshot_that_has_it(snapshot, started, manifest):
     manifest(["gfx906"], **{"vllm-gguf-plugin": "0.0.1"})
-    card = {"README.md": "---\nbase_model: mock/words\n---\n"}
-    folder, tokenizer = (
-        snapshot(OLD, card | {"a-Q4_K_M.gguf": "x"}),
-        snapshot(OLD, SMALL, "main", "mock/words"),
-    )
-    snapshot(NEW, card | {"a-Q8_0.gguf": "x"}, "main")
+    file = write_gguf(f"{snapshot(OLD, {})}/a-Q4_K_M.gguf")
+    snapshot(NEW, {"a-Q8_0.gguf": "x"}, "main")
     asked = started("mock/model:Q4_K_M")
-    assert (asked.model, asked.text("--tokenizer")) == (f"{folder}/a-Q4_K_M.gguf", tokenizer)
+    assert asked.model == file and os.path.isfile(f"{asked.text('--tokenizer')}/tokenizer.json")
 
 
 def test_a_start_removes_the_partial_files_that_no_download_is_writing(tmp_path):

@@ -185,9 +185,9 @@ def test_experts_are_shared_whole_between_gpus(host, serve, manifest, folder):
     assert serve(*words, "--enable-expert-parallel").status == 0
 
 
-def test_a_family_that_is_not_in_the_table_gets_a_warning(plan, folder):
-    made = plan(write(folder({"model_type": "phi3"}, files=TOKENIZER) / "a.gguf", "phi3"))
-    assert (made.status, made.ids("warning")) == (0, ["quantization-unsupported"])
+def test_a_family_that_is_not_in_the_table_is_refused(plan, folder, tmp_path):
+    for place in (folder({"model_type": "phi3"}, files=TOKENIZER), tmp_path):
+        assert plan(write(place / "a.gguf", "phi3")).ids("error") == ["quantization-unsupported"]
 
 
 @pytest.mark.parametrize(("target", "versions"), [("cpu", PLUGIN), ("gfx906", {})])

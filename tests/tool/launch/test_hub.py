@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shlex
+import struct
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from dev.setup.workspace import ROOT
 OLD, NEW = "0" * 40, "1" * 40
 CONFIG = json.dumps({"model_type": "qwen3"}).encode()
 HEADER = json.dumps({"w": {"dtype": "F32", "shape": [20 * GIB]}}).encode()
+NO_TOKENIZER = b"GGUF" + struct.pack("<IQQQ20sIQ5s", 3, 0, 1, 20, b"general.architecture", 8, 5, b"qwen3")
 TRIAL = {"_VLLM_GFX_TRIAL": shlex.join([sys.executable, str(Path(__file__).with_name("mock_trial.py"))])}
 OTHERS = {"own.py": 9, "results.json": 2**24, "../outside.json": 9, "pytorch_model.bin": GIB}
 SIZES = {"config.json": len(CONFIG), **OTHERS, "model.safetensors": 40 * GIB, "up-Q4_K_M.gguf": 11 * GIB}
@@ -37,6 +39,8 @@ class MockHub(BaseHTTPRequestHandler):
         content = json.dumps(body).encode() if self.path.startswith("/api/") else CONFIG
         if self.path.endswith(".safetensors"):
             content = len(HEADER).to_bytes(8, "little") + HEADER + bytes(2**20)
+        if self.path.endswith(".gguf"):
+            content = NO_TOKENIZER
         time.sleep(self.server.delay if "/api/" in self.path else 0)
         is_limited = self.server.limited and self.server.limited in self.path
         self.send_response(404 if "unknown" in self.path else 429 if is_limited else 200)
@@ -150,10 +154,14 @@ def test_offline_with_no_cache_says_so(host, serve):
     assert "offline" in serve(host(MI50), "gfx906", "made/up").finding("model-not-checked")["message"]
 
 
-def test_a_gguf_repositorys_card_names_the_tokenizer(plan):
+def test_a_gguf_repositorys_card_names_the_tokenizer_that_its_file_lacks(plan, hub, tmp_path):
     made = plan("made/up:Q4_K_M")
     assert (made["fit"]["weights_bytes"], made["fit"]["family"]) == (11 * GIB, "Qwen3")
     assert made["argv"][made["argv"].index("--tokenizer") + 1] == "made/base"
+    (snapshot := tmp_path / f"huggingface/hub/models--made--up/snapshots/{NEW}").mkdir(parents=True)
+    (snapshot / "up-Q4_K_M.gguf").write_bytes(NO_TOKENIZER)
+    offline = plan("made/up:Q4_K_M", HF_HUB_OFFLINE="1")["argv"]
+    assert "models--made--base" in offline[offline.index("--tokenizer") + 1]
 
 
 def test_a_cached_model_starts_while_the_hub_answers_429(plan, hub, cached, tmp_path):
