@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from vllm_gfx import redaction
+from vllm_gfx import recipes, redaction
 from vllm_gfx.launch import build, chat, host, model, options, report, repository, request
 from vllm_gfx.launch.findings import has_error
 from vllm_gfx.launch.plan import Plan, on_cpu, on_gpus
@@ -89,13 +89,15 @@ def command(
     """
     if target and len(target) > 1:
         raise click.UsageError("--target takes one target")
-    asked, built, real = request.parse(words, os.environ), build.read(None, os.environ), host.read(sysroot)
+    built, real = build.read(None, os.environ), host.read(sysroot)
     present = [name for gpu in real.gpus if (name := targets.facts(gpu.target).name) in built.targets]
     name = [*(target or ()), *present, *built.gpu_targets, "cpu"][0]
     built, machine = replace(built, targets=(name,)), real
     environ = {
         key: value for key, value in os.environ.items() if not key.startswith("HSA_") and "VISIBLE" not in key
     }
+    one_card = real if name == "cpu" else cards(name, 1, memory, real)
+    asked = request.parse(recipes.resolve(words, one_card, built, environ), environ)
     if name == "cpu":
         made = on_cpu(machine, built, asked, environ)
     else:

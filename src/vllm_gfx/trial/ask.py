@@ -99,7 +99,7 @@ def tried(
             folders[name] = Path(scratch, name) if each.header else each.fetch("")
             if each.header:
                 progress(f"reading the small files of {name}")
-                with_code = any(word.replace("_", "-") == "--trust-remote-code" for word in asked.flags)
+                with_code = asked.has("--trust-remote-code")
                 failures += outline.write(each, folders[name], with_code, asked.builds and asked.loads)
         places = {name: str(folder) for name, folder in folders.items()}
         verdict, has_ended = process.run(argv, replace(asked, folders=places), env, progress)

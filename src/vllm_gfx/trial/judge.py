@@ -115,10 +115,8 @@ class Trial:
             has_vocabulary = has(model.tokenizer, *VOCABULARIES)
             with self.stage("choosing the parsers", may_refuse=has_vocabulary):
                 verdict.no_tools = "no parser could be tried"
-                is_typed = any(
-                    word.replace("_", "-").startswith("--reasoning-parser") for word in self.question.flags
-                )
-                has_own = is_typed or bool(arguments.structured_outputs_config.reasoning_parser)
+                given = arguments.structured_outputs_config.reasoning_parser
+                has_own = bool(given) or self.question.has("--reasoning-parser")
                 parsers.choose(config, arguments, has_own, verdict)
             arguments.skip_tokenizer_init = not has_vocabulary
         if self.gpu and self.question.builds and not verdict.refusal:
@@ -129,8 +127,10 @@ class Trial:
 
     def build(self, gpu: "FakeGpu", arguments: Namespace) -> None:
         from vllm_gfx.trial import loader, measure
+        from vllm_gfx.trial.fake_gpu import operators
 
         gpu.prepare_engine()
+        operators.require_vllms()
         loader.install(gpu, self.verdict.unchecked)
         if arguments.load_format not in ("dummy", *loader.FORMATS) or not self.question.loads:
             self.verdict.unchecked.append(

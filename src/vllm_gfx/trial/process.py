@@ -36,7 +36,7 @@ def run(
     """The verdict, and whether the trial came to its end. If it did not, the verdict has what was known by then."""
     verdict, stage = Verdict(), "starting"
     with tempfile.TemporaryDirectory(prefix="trial-") as scratch, Path(scratch, "log").open("w+b") as log:
-        own = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
+        own = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "TMPDIR": scratch}
         if question.target != "cpu":  # What vLLM learns of the fake GPU must not reach a real start.
             own |= {"VLLM_CACHE_ROOT": scratch, "TRITON_CACHE_DIR": scratch}
         pipe = subprocess.PIPE

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from vllm_gfx.launch.flags import scan
 from vllm_gfx.models.cells import Support
 
 
@@ -22,6 +23,9 @@ class Question:
     """Whether to load the tensors that the files' headers describe."""
     image_prompt: str | None = None
     """The text that stands for an image. With it, a request with an image is sent too."""
+
+    def has(self, flag: str) -> bool:
+        return any(each.name == flag for each in scan(self.flags))
 
 
 @dataclass

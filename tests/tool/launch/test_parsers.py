@@ -1,5 +1,6 @@
 """The choice of parsers by the real engine. The real templates are those in vLLM's source."""
 
+import importlib.util
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ ARCHITECTURES = {
     "qwen3": "Qwen3ForCausalLM",
     "muse_glimmer": "MuseGlimmerForConditionalGeneration",
     "llava": "LlavaForConditionalGeneration",
+    "deepseek_v4": "DeepseekV4ForCausalLM",
     "gpt_oss": "GptOssForCausalLM",
 }
 CHATML = """{%- for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor -%}
@@ -80,6 +82,19 @@ def test_a_fine_tune_gets_the_parser_of_its_template_and_not_of_its_family(plan,
     ]
     made = plan(model_type, named)
     assert (parsers(made), made.value("--tool-strict-level")) == (("hermes", None), "parameter")
+
+
+@slow
+def test_a_model_whose_prompts_vllm_builds_with_code(plan):
+    made = plan("deepseek_v4", "<think></think>", stop="<｜end▁of▁sentence｜>")  # noqa: RUF001
+    assert (parsers(made), made.value(TEMPLATE)) == (("deepseek_v4", "deepseek_v4"), None)
+
+
+@slow
+def test_mistrals_own_tokenizer(plan):
+    tekken = Path(importlib.util.find_spec("mistral_common").origin).with_name("data") / "tekken_240911.json"
+    made = plan("mistral", CHATML, "--tokenizer-mode=mistral", files={"tekken.json": tekken.read_text()})
+    assert (parsers(made), made.value(TEMPLATE)) == (("mistral", None), None)
 
 
 def test_a_model_that_never_thinks_gets_no_reasoning_parser(plan, real):

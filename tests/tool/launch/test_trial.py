@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dev.fake_gpu.made_up_host import GIB, MI50, RX_7900, RX_9070, STRIX_HALO, Card
+from dev.fake_gpu.made_up_host import GIB, MI50, RX_9070
 from dev.models import checkpoints
 from dev.setup.workspace import ROOT, run
 from tool.launch import mock_tokenizer
@@ -148,9 +148,9 @@ def test_nvfp4_with_16_bit_activations_gets_a_verdict(host, serve, folder):
         for name in ("gate", "up")
     }
     mixed = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
-    made = serve(host(STRIX_HALO), "gfx1151", folder(QWEN | {"quantization_config": mixed}))
+    made = serve(host(RX_9070), "gfx1201", folder(QWEN | {"quantization_config": mixed}))
     assert made["fit"]["support"] == "refused" and "FP8" not in made["fit"]["format"]
-    assert "Marlin" in made.finding("quantization-unsupported")["message"]
+    assert "NVFP4" in made.finding("quantization-unsupported")["message"]
 
 
 @pytest.mark.slow
@@ -170,7 +170,7 @@ def test_an_mtp_head_that_was_left_in_16_bits_is_refused(host, serve, tmp_path, 
 import sys
 from pathlib import Path
 from dev.fake_gpu import checkout
-checkout.provide("gfx1100")
+checkout.provide("gfx906")
 from dev.models import checkpoints, weights
 settings = checkpoints.config("Qwen3.5-27B", "w4a16")
 ignored = settings["quantization_config"]["ignore"]
@@ -180,15 +180,15 @@ weights.write(Path(sys.argv[1]), settings, has_head=True)
 """
     (tmp_path / "model").mkdir()
     run(sys.executable, "-c", write, tmp_path / "model", env=session_environment)
-    error = serve(host(RX_7900), "gfx1100", tmp_path / "model", *MTP).finding("flag-unsupported")
+    error = serve(host(MI50), "gfx906", tmp_path / "model", *MTP).finding("flag-unsupported")
     assert "MTP head" in error["message"] and "fc.weight" in error["message"] and "drop" in error["fix"]
-    assert serve(host(RX_7900), "gfx1100", tmp_path / "model").status == 0
+    assert serve(host(MI50), "gfx906", tmp_path / "model").status == 0
 
 
 @pytest.mark.slow
 def test_a_table_that_stays_in_main_memory_does_not_count_against_the_cards(host, serve, folder):
     config = checkpoints.config("Qwen3.8-Flash-Next", "w4a16", is_cut=False)
-    made = serve(host(*[Card(100300, 32)] * 4, memory_gib=256), "gfx1030", folder(config), "-tp=4")
+    made = serve(host(*[MI50] * 4, memory_gib=256), "gfx906", folder(config), "-tp=4")
     assert made.ids("error") == [] and 60 * GIB < made["fit"]["weights_bytes"] < 80 * GIB
 
 

@@ -80,6 +80,12 @@ def has_kernel(name: str) -> bool:
     return any(torch._C._dispatch_has_computed_kernel_for_dispatch_key(name, key) for key in keys)
 
 
+def require_vllms() -> None:
+    """Without them, every model would seem to lack a kernel."""
+    if not hasattr(torch.ops._C, "rms_norm"):
+        raise LookupError("vLLM's compiled extensions did not load")
+
+
 def is_in_python(operator: Any) -> bool:
     """Whether it is one of ours that only chooses among the others."""
     has = torch._C._dispatch_has_kernel_for_dispatch_key
