@@ -101,6 +101,19 @@ def test_a_tensor_that_the_model_has_no_place_for_is_refused(attempt, folder):
     assert not found["ok"] and "fc" in found["reason"]
 
 
+def test_the_first_expert_stands_for_the_others_only_where_they_are_all_there(attempt, folder):
+    sparse = {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "num_experts_per_tok": 2}
+    config = QWEN | sparse | {"num_experts": 4, "moe_intermediate_size": 1024}
+    tensors = {
+        name.replace("mlp.", f"mlp.experts.{n}."): shape for name, shape in TENSORS.items() for n in range(4)
+    }
+    tensors |= {f"model.layers.{n}.mlp.gate.weight": [4, 512] for n in range(2)}
+    whole = attempt(with_headers(folder(config), tensors))
+    assert whole["support"] == "stock" and "names and shapes" not in whole.text
+    del tensors["model.layers.1.mlp.experts.2.up_proj.weight"]
+    assert "of expert 2" in attempt(with_headers(folder(config), tensors))["reason"]
+
+
 def test_an_adapter_of_too_high_a_rank_is_refused(attempt, folder):
     settings = {"r": 64, "lora_alpha": 1, "target_modules": ["q_proj"]}
     adapter = folder({}, files={"adapter_config.json": settings})
@@ -188,6 +201,9 @@ weights.write(Path(sys.argv[1]), settings, has_head=True)
 @pytest.mark.slow
 def test_a_table_that_stays_in_main_memory_does_not_count_against_the_cards(host, serve, folder):
     config = checkpoints.config("Qwen3.8-Flash-Next", "w4a16", is_cut=False)
+    config["quantization_config"]["config_groups"]["group_0"]["weights"]["group_size"] = (
+        32  # A share has 160 columns.
+    )
     made = serve(host(*[MI50] * 4, memory_gib=256), "gfx906", folder(config), "-tp=4")
     assert made.ids("error") == [] and 60 * GIB < made["fit"]["weights_bytes"] < 80 * GIB
 
