@@ -11,6 +11,7 @@ import pytest
 from dev.fake_gpu import rocm_platform, triton_offline
 from dev.setup import series, source
 from dev.setup.workspace import ROOT
+from vllm_gfx_hardware import choice
 
 OURS = [*(ROOT / "src/vllm_gfx/engine").rglob("*.py"), *(ROOT / "kernels/vllm_gfx_kernels").rglob("*.py")]
 DUNDER = re.compile(r"__\w+__|_abc_impl")
@@ -134,3 +135,11 @@ def test_the_registered_classes_take_nothing_from_vllms():
         "take LoRA": [True, True, False],
         "size of values": 96,
     }
+
+
+def test_rounding_is_refused_on_a_target_whose_build_lacks_its_patch():
+    def configure():
+        importlib.import_module("vllm.config").VllmConfig()
+
+    with pytest.raises(rocm_platform.ChildFailed, match="needs our integer kernels"):
+        rocm_platform.run(source.patched(["gfx942"]), "gfx942", configure, env={choice.ROUNDING: "1"})

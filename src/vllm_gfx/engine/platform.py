@@ -69,6 +69,12 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
             runner.register()
 
     @classmethod
+    def get_moe_backends(cls) -> dict[str, type]:
+        from vllm_gfx_kernels.quantized.adapter import experts
+
+        return experts.backends()
+
+    @classmethod
     def get_device_name(cls, device_id: int = 0) -> Any:
         with asking_amdsmi():
             return super().get_device_name(device_id)
@@ -102,6 +108,16 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
         return capability // 10 != BLACKWELL // 10 and super().is_device_capability_family(
             capability, device_id
         )
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: Any) -> None:
+        from vllm_gfx_kernels.adapter import is_on
+
+        if choice.is_set(choice.ROUNDING) and not is_on(choice.INTEGER_LINEAR):
+            raise ValueError(
+                f"{choice.ROUNDING} needs our integer kernels, which this GPU does not use. Unset it."
+            )
+        super().check_and_update_config(vllm_config)
 
     @classmethod
     def check_if_supports_dtype(cls, dtype: torch.dtype) -> None:

@@ -7,7 +7,6 @@ from torch import Tensor
 from vllm.model_executor.layers import linear, vocab_parallel_embedding
 
 from vllm_gfx_hardware import choice
-from vllm_gfx_kernels.adapter import is_on
 from vllm_gfx_kernels.quantized import rounding
 from vllm_gfx_kernels.quantized.adapter.linear import DTYPES, multiplied
 
@@ -43,10 +42,6 @@ class RoundedMethod(linear.LinearMethodBase):  # type: ignore[misc]
 def round_layers(model: torch.nn.Module) -> None:
     if not choice.is_set(choice.ROUNDING):
         return
-    if not is_on(choice.INTEGER_LINEAR):
-        raise ValueError(
-            f"{choice.ROUNDING} needs our integer kernels, which this GPU does not use. Unset it."
-        )
     layers: list[Any] = [each for each in model.modules() if isinstance(each, LAYERS)]
     for layer in (each for each in layers if type(each.quant_method) in PLAIN):
         weight = layer.weight.data

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from vllm.model_executor.layers.fused_moe.config import fp8_w8a16_moe_quant_config
 from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts, TritonWNA16Experts
 from vllm.model_executor.layers.fused_moe.moe_align_block_size import moe_align_block_size
 from vllm.model_executor.layers.quantization.utils.quant_utils import kMxfp4Static
@@ -20,8 +21,6 @@ from vllm_gfx_kernels.quantized.launch import Format, Matrix
 # A choice by itself costs about a quarter of the instructions of a tile.
 MOST_CHOICES_PER_EXPERT = 4
 DTYPES = (torch.float16, torch.bfloat16)
-Offer = tuple[type | None, str]
-"""Our experts, or else what to tell the user if vLLM has none either."""
 
 
 def count(weights: Tensor, expert_map: Tensor | None) -> int:
@@ -116,18 +115,31 @@ class GfxFloatExperts(GfxIntegerExperts):
     expects_unquantized_inputs = True
     _supports_activation = staticmethod(TritonExperts._supports_activation)
 
+    @staticmethod
+    def executed_activation_key(weight_key: object, activation_key: object) -> None:
+        """The activations stay in 16 bits, whatever the checkpoint asks for."""
+
+    @staticmethod
+    def is_supported_config(
+        cls: type, moe_config: Any, weight_key: object, activation_key: object, activation_format: object
+    ) -> Any:
+        if moe_config.in_dtype not in DTYPES:
+            return False, f"they take float16 or bfloat16, and not {moe_config.in_dtype}"
+        if moe_config.hidden_dim % launch.CHUNK:
+            return False, f"the hidden size of {moe_config.hidden_dim} is not a multiple of {launch.CHUNK}"
+        return TritonWNA16Experts.is_supported_config(
+            cls, moe_config, weight_key, activation_key, activation_format
+        )
+
     @classmethod
-    def offer(cls, moe: Any, weight_key: Any) -> Offer:
-        if moe.moe_backend != "auto":
-            return None, ""
-        is_supported, reason = cls.is_supported_config(cls, moe, weight_key, None, moe.activation_format)
-        if moe.in_dtype not in DTYPES:
-            reason = f"they take float16 or bfloat16, and not {moe.in_dtype}"
-        elif moe.hidden_dim % launch.CHUNK:
-            reason = f"the hidden size of {moe.hidden_dim} is not a multiple of {launch.CHUNK}"
-        elif is_supported:
-            return cls, ""
-        return None, f"vLLM has no kernel for these experts on this GPU, and ours cannot run them: {reason}."
+    def refusal(cls, moe: Any, weight_key: object, activation_key: object) -> str:
+        """What to tell the user if vLLM has no kernel either. It is empty where ours can run them."""
+        can, reason = cls.is_supported_config(cls, moe, weight_key, activation_key, moe.activation_format)
+        return (
+            ""
+            if can
+            else f"vLLM has no kernel for these experts on this GPU, and ours cannot run them: {reason}."
+        )
 
     def leaves_to_triton(self, x: Tensor, matrices: tuple[Matrix, Matrix], in_tiles: bool) -> bool:
         return False
@@ -139,7 +151,19 @@ class GfxFloatExperts(GfxIntegerExperts):
 
 
 class GfxFp8Experts(GfxFloatExperts):
-    takes_channel_scales = True
+    def __init__(self, moe_config: object, quant_config: Any, **others: object) -> None:
+        """vLLM describes the layer as one with FP8 activations too."""
+        unquantized = fp8_w8a16_moe_quant_config(
+            quant_config.w1_scale,
+            quant_config.w2_scale,
+            w1_bias=quant_config.w1_bias,
+            w2_bias=quant_config.w2_bias,
+            block_shape=quant_config.block_shape,
+            gemm1_alpha=quant_config.gemm1_alpha,
+            gemm1_beta=quant_config.gemm1_beta,
+            gemm1_clamp_limit=quant_config.gemm1_clamp_limit,
+        )
+        super().__init__(moe_config, unquantized, **others)
 
     @staticmethod
     def _supports_quant_scheme(weight_key: Any, activation_key: object) -> bool:
@@ -176,9 +200,18 @@ def for_integers(chosen: type) -> type:
     return GfxIntegerExperts if chosen is TritonWNA16Experts and is_on(choice.INTEGER_EXPERTS) else chosen
 
 
-def for_fp8(moe: object, weight_key: object) -> Offer:
-    return GfxFp8Experts.offer(moe, weight_key) if is_on(choice.FP8) else (None, "")
+def backends() -> dict[str, type]:
+    """For the platform's hook, which vLLM asks only about FP8 experts."""
+    return {"gfx": GfxFp8Experts} if is_on(choice.FP8) else {}
 
 
-def for_mxfp4(moe: object) -> Offer:
-    return GfxMxfp4Experts.offer(moe, kMxfp4Static) if is_on(choice.MXFP4) else (None, "")
+def fp8_refusal(moe: object, weight_key: object, activation_key: object) -> str:
+    return GfxFp8Experts.refusal(moe, weight_key, activation_key) if is_on(choice.FP8) else ""
+
+
+def for_mxfp4(moe: Any, activation_key: object) -> tuple[type | None, str]:
+    """Our experts, or else why not."""
+    if moe.moe_backend != "auto" or not is_on(choice.MXFP4):
+        return None, ""
+    refusal = GfxMxfp4Experts.refusal(moe, kMxfp4Static, activation_key)
+    return None if refusal else GfxMxfp4Experts, refusal
