@@ -216,7 +216,20 @@ class GptOss(Checkpoint):
                     mlp[f"experts.{projection}_{part}"] = torch.stack([each[part] for each in stored])
                 else:
                     mlp |= {f"experts.{n}.{name}_{part}": each[part].clone() for n, each in enumerate(stored)}
-        return {f"{LAYER}.mlp.{name}": tensor for name, tensor in mlp.items()}
+        return self.other_tensors() | {f"{LAYER}.mlp.{name}": tensor for name, tensor in mlp.items()}
+
+    def other_tensors(self) -> dict[str, torch.Tensor]:
+        """No test reads these, but a checkpoint that lacks them is refused."""
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        shapes: dict[str, tuple[int, ...]] = {f"{LAYER}.self_attn.sinks": (self.heads,)}
+        for name in ("model.norm", f"{LAYER}.input_layernorm", f"{LAYER}.post_attention_layernorm"):
+            shapes[f"{name}.weight"] = (self.hidden,)
+        for name in ("model.embed_tokens", "lm_head"):
+            shapes[f"{name}.weight"] = VOCABULARY, self.hidden
+        for name, rows in {"q": queries, "k": keys, "v": keys, "o": self.hidden}.items():
+            shapes[f"{LAYER}.self_attn.{name}_proj.weight"] = rows, queries if name == "o" else self.hidden
+            shapes[f"{LAYER}.self_attn.{name}_proj.bias"] = (rows,)
+        return {name: torch.ones(shape, dtype=self.dtype) for name, shape in shapes.items()}
 
     def expert(self, index: int, x: torch.Tensor) -> torch.Tensor:
         def project(name: str, x: torch.Tensor) -> torch.Tensor:
