@@ -135,21 +135,21 @@ def tokenizer(special: Mapping[str, str]) -> Any:
 
 
 def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
-    """Returns the text that stands for a picture in a prompt, if the model takes one."""
+    """Returns the text that stands for an image in a prompt, if the model takes one."""
     import transformers as hf
 
-    kind, picture = settings["model_type"], None
+    kind, image_prompt = settings["model_type"], None
     special: Mapping[str, str] = {}
     if kind in ("qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen4_exp", "qwen4_moe"):
-        special, picture = QWEN_TOKENS, "<|vision_start|><|image_pad|><|vision_end|>"
+        special, image_prompt = QWEN_TOKENS, "<|vision_start|><|image_pad|><|vision_end|>"
         images: Any = hf.Qwen2VLImageProcessor(patch_size=16)
         processor: Any = hf.Qwen3VLProcessor(images, made := tokenizer(special), hf.Qwen3VLVideoProcessor())
     elif kind == "gemma3":
-        special, picture = GEMMA3_TOKENS, GEMMA3_TOKENS["boi_token"]
+        special, image_prompt = GEMMA3_TOKENS, GEMMA3_TOKENS["boi_token"]
         images = hf.Gemma3ImageProcessor(size={"height": 896, "width": 896})
         processor = hf.Gemma3Processor(images, made := tokenizer(special))
     elif kind == "gemma4":
-        special, picture = GEMMA4_TOKENS, GEMMA4_TOKENS["image_token"]
+        special, image_prompt = GEMMA4_TOKENS, GEMMA4_TOKENS["image_token"]
         processor = hf.Gemma4Processor(
             hf.Gemma4AudioFeatureExtractor(),
             hf.Gemma4ImageProcessor(),
@@ -157,7 +157,7 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
             hf.Gemma4VideoProcessor(),
         )
     elif kind == "muse_glimmer":
-        special, picture = MUSE_TOKENS, MUSE_TOKENS["image_token"]
+        special, image_prompt = MUSE_TOKENS, MUSE_TOKENS["image_token"]
         (made := tokenizer(special)).add_tokens(MUSE_MARKS, special_tokens=True)
         videos = hf.MuseGlimmerVideoProcessor(return_metadata=True)
         processor = hf.MuseGlimmerProcessor(hf.MuseGlimmerImageProcessor(), videos, made)
@@ -172,7 +172,7 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
     ending = "index" if kind == "gemma3" else "id"
     numbers = {f"{key}_{ending}": made.convert_tokens_to_ids(word) for key, word in special.items()}
     (folder / "config.json").write_text(json.dumps({**settings, **numbers}))
-    return picture
+    return image_prompt
 
 
 def write_gguf(folder: Path) -> Path:

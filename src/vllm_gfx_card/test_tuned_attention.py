@@ -48,10 +48,10 @@ def test_a_sliding_window_with_sinks_and_a_soft_cap(dtype, compare):
 
 
 @pytest.mark.parametrize("is_cut", [False, True])
-def test_pictures_in_a_window(is_cut, compare):
-    pictures = (((0, 0), (0, 0)), ((900, 1056), (0, 0)), ((1000, 1279), (1300, 1399)))
+def test_images_in_a_window(is_cut, compare):
+    images = (((0, 0), (0, 0)), ((900, 1056), (0, 0)), ((1000, 1279), (1300, 1399)))
     batch = Batch(((1, 3000), (3, 1057), (301, 1400)), 4, 2, 256, window=128, dtype=torch.bfloat16)
-    batch = replace(batch, pictures=pictures, window_cuts_pictures=is_cut)
+    batch = replace(batch, images=images, window_cuts_images=is_cut)
     compare(attend(batch), batch.expected())
 
 

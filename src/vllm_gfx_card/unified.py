@@ -29,9 +29,9 @@ class Batch:
     """Of the queries and the values."""
     soft_cap: float = 0
     has_sinks: bool = False
-    pictures: tuple[tuple[tuple[int, int], ...], ...] = ()
-    """For each sequence, the first and last token of each picture. (0, 0) is padding."""
-    window_cuts_pictures: bool = False
+    images: tuple[tuple[tuple[int, int], ...], ...] = ()
+    """For each sequence, the first and last token of each image. (0, 0) is padding."""
+    window_cuts_images: bool = False
 
     @property
     def kv_bytes(self) -> int:
@@ -55,9 +55,9 @@ class Batch:
         age = places[keys - queries :, None] - places
         in_window = age < (self.window or keys)
         seen = (age >= 0) & in_window
-        for first, last in self.pictures[sequence] if self.pictures else ():
+        for first, last in self.images[sequence] if self.images else ():
             inside = (places >= first) & (places <= last)
-            seen |= inside[keys - queries :, None] & inside & (in_window | (not self.window_cuts_pictures))
+            seen |= inside[keys - queries :, None] & inside & (in_window | (not self.window_cuts_images))
         return seen
 
     def expected(self) -> torch.Tensor:
@@ -112,8 +112,8 @@ class Batch:
             "block_table": table,
             "softcap": self.soft_cap,
             "sinks": self.sinks().to(device) if self.has_sinks else None,
-            "mm_prefix_range": torch.tensor(self.pictures).int().to(device) if self.pictures else None,
-            "mm_prefix_clamp_sliding_window": self.window_cuts_pictures,
+            "mm_prefix_range": torch.tensor(self.images).int().to(device) if self.images else None,
+            "mm_prefix_clamp_sliding_window": self.window_cuts_images,
             "q_descale": None,
             "k_descale": one,
             "v_descale": one,

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.slow
 def test_a_vision_model_sees_an_image(serve):
     model, image = "HuggingFaceTB/SmolVLM-256M-Instruct", io.BytesIO()
     Image.new("RGB", (64, 64), "red").save(image, "PNG")
-    picture = {"url": f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"}
-    content = [{"type": "image_url", "image_url": picture}, {"type": "text", "text": "What colour is this?"}]
+    link = {"url": f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"}
+    content = [{"type": "image_url", "image_url": link}, {"type": "text", "text": "What colour is this?"}]
     flags = ["--dtype", "float32", "--mm-processor-kwargs", '{"do_image_splitting": false}']
     with serve(model, *flags) as (url, _), openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
         messages = [{"role": "user", "content": content}]

@@ -22,14 +22,14 @@ TUNED = ("gfx906", "gfx1030")
 STOCK_KERNEL = "kernel_unified_attention"
 # A decode, a few speculated tokens, a padding sequence, and a prefill that ends inside a block of queries.
 MIXED = Batch(((1, 70), (3, 17), (0, 0), (19, 45)), 4, 1, 128)
-# Pictures that are longer than the window, and that begin before a step's queries or end after them.
-PICTURES = Batch(
+# Images that are longer than the window, and that begin before a step's queries or end after them.
+IMAGES = Batch(
     ((1, 80), (3, 90), (45, 110)),
     *(2, 1, 64),
     window=16,
     dtype=torch.bfloat16,
     has_sinks=True,
-    pictures=(((10, 85), (0, 0)), ((2, 5), (20, 88)), ((30, 100), (104, 120))),
+    images=(((10, 85), (0, 0)), ((2, 5), (20, 88)), ((30, 100), (104, 120))),
 )
 CASES = {
     "head-128": MIXED,
@@ -40,8 +40,8 @@ CASES = {
     "window-14-heads": Batch(((1, 150), (2, 30), (11, 100)), 14, 1, 128, block_size=48, window=40),
     "bf16-sinks": Batch(((1, 70), (9, 20)), 2, 1, 64, dtype=torch.bfloat16, has_sinks=True, window=16),
     "head-512-soft-cap": Batch(((1, 70), (3, 20), (9, 9)), 8, 1, 512, soft_cap=1.5),
-    "pictures": PICTURES,
-    "pictures-in-the-window": replace(PICTURES, window_cuts_pictures=True),
+    "images": IMAGES,
+    "images-in-the-window": replace(IMAGES, window_cuts_images=True),
     "speculation": replace(MIXED, lengths=((4, 200), (1, 70), (2, 2), (3, 65))),
 }
 FLAGS = torch.zeros(4, dtype=torch.int32)
@@ -68,7 +68,7 @@ def compiled_after_the_first_call():
     for lengths in [((1, 1),), MIXED.lengths, ((2, 9),) * 16, ((3, 3),), ((8, 999),), ((1, 16),) * 33]:
         launches_of(Batch(lengths, 1, 1, 64))
         found.append(variants())
-    launches_of(Batch(PICTURES.lengths, 1, 1, 64, pictures=PICTURES.pictures))
+    launches_of(Batch(IMAGES.lengths, 1, 1, 64, images=IMAGES.images))
     return [*found, variants()]
 
 

@@ -25,7 +25,7 @@ from vllm_gfx_card.quantized_models import start_as_one_worker, vllm
 HEADS, SIZE, SCALE, WINDOW = 2, 64, 0.2, 4
 BLOCK = 48  # With 16 or 32, ROCM_ATTN would write its cache with a HIP operator.
 LENGTHS = [(1, 9), (7, 12)]  # Each sequence's queries and keys.
-SLOPES, SINKS, PICTURE, PREFIX = [0.5, 0.25], torch.tensor([1.0, 3.0]), (4, 10), 3
+SLOPES, SINKS, IMAGE, PREFIX = [0.5, 0.25], torch.tensor([1.0, 3.0]), (4, 10), 3
 ROCM, TRITON, OURS = "ROCM_ATTN", "TRITON_ATTN", "ours"
 WINDOWED, PACKED = {"per_layer_sliding_window": WINDOW}, "int4_per_token_head"
 CHUNKS = WINDOWED | {"chunk_lookback": 1}
@@ -37,7 +37,7 @@ ENCODER = {"attn_type": "encoder_only"}
 class Case:
     layer: dict = field(default_factory=dict)
     causal: bool | tuple = True
-    picture: bool = False
+    image: bool = False
     reference_window: int | None = None
     cache_type: str = "auto"
     shares_cache: bool = False
@@ -61,8 +61,8 @@ APPLIED = {
     "not causal, in a window": (Case(WINDOWED, causal=False), ROCM, TRITON),
     "causal by sequence": (Case(causal=(True, False), backend=TRITON), TRITON, TRITON),
     "causal by sequence, in a window": (Case(WINDOWED, (True, False), backend=TRITON), TRITON, TRITON),
-    "a picture": (Case(picture=True), TRITON, OURS),
-    "a picture in a window": (Case(CLAMPED, picture=True), TRITON, OURS),
+    "an image": (Case(image=True), TRITON, OURS),
+    "an image in a window": (Case(CLAMPED, image=True), TRITON, OURS),
     "a reference window": (Case(reference_window=WINDOW), TRITON, TRITON),
     "an output scale": (Case(output_scale=0.5), ROCM, TRITON),
     "an encoder": (Case(ENCODER, causal=False), ROCM, TRITON),
@@ -81,7 +81,7 @@ REFUSED = {
     ),
     "ALiBi in TurboQuant": (Case({"alibi_slopes": SLOPES}, cache_type="turboquant_4bit_nc"), "ALiBi"),
     "chunks of a packed cache": (Case(CHUNKS, cache_type=PACKED), "chunks"),
-    "a picture in a packed cache": (Case(CLAMPED, picture=True, cache_type=PACKED), PACKED),
+    "an image in a packed cache": (Case(CLAMPED, image=True, cache_type=PACKED), PACKED),
     "a reference window in a packed cache": (Case(reference_window=WINDOW, cache_type=PACKED), PACKED),
 }
 
@@ -103,8 +103,8 @@ def exact(case, query, key, value, causal):
         seen &= queries // (window // 2) - keys // (window // 2) <= 1
     if case.reference_window:
         seen &= (keys < PREFIX) | (behind < case.reference_window)
-    if case.picture and len(query) > 1:
-        inside = (keys >= PICTURE[0]) & (keys <= PICTURE[1])
+    if case.image and len(query) > 1:
+        inside = (keys >= IMAGE[0]) & (keys <= IMAGE[1])
         seen |= inside & inside[queries] & (behind < window)
     weights = scores.exp() * seen
     total = weights.sum(-1, keepdim=True) + (SINKS.exp()[:, None, None] if "sinks" in layer else 0)
@@ -129,7 +129,7 @@ def attention_layer(case, config):
     backends = vllm("v1.attention.backends.registry").AttentionBackendEnum
     config.attention_config.backend = case.backend and backends[case.backend]
     config.model_config.model_arch_config.rswa_window = case.reference_window
-    vars(config.model_config)["is_mm_prefix_lm"] = case.picture
+    vars(config.model_config)["is_mm_prefix_lm"] = case.image
     with vllm("utils.torch_utils").set_default_torch_dtype(torch.float16):
         return vllm("model_executor.layers.attention").Attention(
             HEADS, SIZE, SCALE, 1, cache_config=config.cache_config, prefix="layer", **case.layer
@@ -153,7 +153,7 @@ def metadata(case, config, layer, lengths):
         block_table_tensor=torch.tensor([[1, 0, 0], [2, 0, 0]]).int(),
         slot_mapping=slots(keys),
         causal=torch.tensor(case.causal) if isinstance(case.causal, tuple) else case.causal,
-        mm_req_doc_ranges={0: [], 1: [PICTURE]} if case.picture else None,
+        mm_req_doc_ranges={0: [], 1: [IMAGE]} if case.image else None,
         rswa_prefix_lens=torch.tensor([PREFIX] * 2) if case.reference_window else None,
     )
     spec = vllm("v1.kv_cache_interface").AttentionSpec(

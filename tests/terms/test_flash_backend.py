@@ -40,7 +40,7 @@ REFUSED = {
     "sinks": (Case({"sinks": SINKS}), "sinks not supported"),
     "ALiBi's root": (Case(SLOPED | {"use_alibi_sqrt": True}), "use_alibi_sqrt"),
     "causal by sequence": (Case(causal=(True, False)), "causal"),
-    "a picture": (Case(picture=True), "multimodal"),
+    "an image": (Case(image=True), "multimodal"),
     "a reference window": (Case(reference_window=WINDOW), "R-SWA not supported"),
     "an fp8 cache": (Case(cache_type="fp8"), "kv_cache_dtype not supported"),
     "an output scale": (Case(output_scale=0.5), "output quantization"),

@@ -43,8 +43,8 @@ def attend(
         window=max(window_size[0] + 1, 0),
         soft_cap=max(float(softcap), 0.0),
         sinks=sinks,
-        pictures=mm_prefix_range,
-        window_cuts_pictures=mm_prefix_clamp_sliding_window,
+        images=mm_prefix_range,
+        window_cuts_images=mm_prefix_clamp_sliding_window,
     )
     if step.is_supported:
         launch.attend(step, int(max_seqlen_q))  # Chunked attention gives NumPy's.

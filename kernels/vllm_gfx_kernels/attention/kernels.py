@@ -122,23 +122,23 @@ def staged_queries(query, strides, count, GROUP, ROWS, COLUMNS, WAVE):
 
 
 @gluon.jit
-def keys_seen(position, length, pictures, WINDOW: gl.constexpr):
-    """The first and the last key that a query sees. The tokens of a picture also see each other."""
-    bounds, count, window_in_pictures = pictures
+def keys_seen(position, length, images, WINDOW: gl.constexpr):
+    """The first and the last key that a query sees. The tokens of an image also see each other."""
+    bounds, count, window_in_images = images
     oldest, newest = gl.maximum(position + 1 - WINDOW, 0) if WINDOW else position * 0, position
     for index in range(count):
         low, high = gl.load(bounds + 2 * index), gl.load(bounds + 2 * index + 1)
         inside = (low <= position) & (position <= high)
         newest = gl.where(inside, gl.maximum(newest, gl.minimum(high, length - 1)), newest)
         if WINDOW:
-            earliest = gl.maximum(low, position + 1 - window_in_pictures)
+            earliest = gl.maximum(low, position + 1 - window_in_images)
             oldest = gl.where(inside, gl.minimum(oldest, earliest), oldest)
     return oldest, newest
 
 
 @gluon.jit(
-    do_not_specialize=["sequences", "short", "table_stride", "picture_count", "picture_window"],
-    do_not_specialize_on_alignment=["pictures"],
+    do_not_specialize=["sequences", "short", "table_stride", "image_count", "image_window"],
+    do_not_specialize_on_alignment=["images"],
 )
 def gfx_attention(
     out,
@@ -150,9 +150,9 @@ def gfx_attention(
     tables,
     starts,
     lengths,
-    pictures,
-    picture_count,
-    picture_window,
+    images,
+    image_count,
+    image_window,
     scale,
     sequences,
     short,
@@ -217,9 +217,9 @@ def gfx_attention(
     position = length - queries + token
     head = gl.program_id(1) * GROUP
 
-    pictures = pictures + sequence * picture_count * 2, picture_count, picture_window
-    oldest, _ = keys_seen(position, length, pictures, WINDOW)
-    _, newest = keys_seen(position + tokens - 1, length, pictures, WINDOW)
+    images = images + sequence * image_count * 2, image_count, image_window
+    oldest, _ = keys_seen(position, length, images, WINDOW)
+    _, newest = keys_seen(position + tokens - 1, length, images, WINDOW)
     first, end = oldest // V_KEYS * V_KEYS, newest + 1
     if SPLIT:
         share = gl.cdiv(end - first, gl.num_programs(2) * KEYS) * KEYS
@@ -236,7 +236,7 @@ def gfx_attention(
         q_extra = staged_queries(query + SIZE, query_strides, tokens * GROUP, GROUP, ROWS, EXTRA, WAVE)
 
     if TOKENS > 1:  # These wait in LDS, since there are no registers to spare.
-        by_row = keys_seen(position + down(ROWS, SCORES) // GROUP, length, pictures, WINDOW)
+        by_row = keys_seen(position + down(ROWS, SCORES) // GROUP, length, images, WINDOW)
         oldest_by_row = gl.allocate_shared_memory(gl.int32, [ROWS], LIST, by_row[0])
         newest_by_row = gl.allocate_shared_memory(gl.int32, [ROWS], LIST, by_row[1])
 

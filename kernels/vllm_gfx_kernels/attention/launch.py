@@ -41,9 +41,9 @@ class Step:
     """A query sees so many keys, its own among them, or with 0 all that come before it."""
     soft_cap: float
     sinks: Tensor | None
-    pictures: Tensor | None = None
-    """The first and last token of each picture, as [sequences, pictures, 2]. Its tokens all see each other."""
-    window_cuts_pictures: bool = False
+    images: Tensor | None = None
+    """The first and last token of each image, as [sequences, images, 2]. Its tokens all see each other."""
+    window_cuts_images: bool = False
     log_totals: Tensor | None = None
     """For each head of a decode, it gets the logarithm of what the softmax divides by."""
 
@@ -61,7 +61,7 @@ class Step:
             and keys.stride() == values.stride()
             and keys.shape[1] % 16 == 0
             and all(
-                each is None or each.is_contiguous() for each in (self.sinks, self.pictures, self.log_totals)
+                each is None or each.is_contiguous() for each in (self.sinks, self.images, self.log_totals)
             )
         )
 
@@ -122,10 +122,10 @@ def launches(step: Step, most_queries: int) -> Iterator[Launch]:
         "value_cache": step.value_cache,
         "tables": step.tables,
         "lengths": step.lengths,
-        # Steps with and without pictures share their kernels, so that no first picture waits for a compiler.
-        "pictures": step.starts if step.pictures is None else step.pictures.int(),
-        "picture_count": 0 if step.pictures is None else step.pictures.size(1),
-        "picture_window": step.window if step.window and step.window_cuts_pictures else 2**30,
+        # Steps with and without images share their kernels, so that no first image waits for a compiler.
+        "images": step.starts if step.images is None else step.images.int(),
+        "image_count": 0 if step.images is None else step.images.size(1),
+        "image_window": step.window if step.window and step.window_cuts_images else 2**30,
         "scale": step.scale * math.log2(math.e),
         "sequences": sequences,
         "table_stride": step.tables.stride(0),

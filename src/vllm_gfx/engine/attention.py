@@ -18,7 +18,7 @@ class Layer:
     window: bool
     chunks: bool
     reference_window: bool
-    clamped_pictures: bool
+    clamped_images: bool
 
 
 def dropped(backend: str, layer: Layer) -> list[str]:
@@ -34,7 +34,7 @@ def dropped(backend: str, layer: Layer) -> list[str]:
         "a sliding window beside ALiBi": layer.alibi and layer.window and backend == ROCM,
         "attention in chunks": layer.chunks and (backend == ROCM or layer.is_encoder or packed),
         "a reference window with --kv-cache-dtype int4_per_token_head": layer.reference_window and packed,
-        "a window over pictures with --kv-cache-dtype int4_per_token_head": layer.clamped_pictures and packed,
+        "a window over images with --kv-cache-dtype int4_per_token_head": layer.clamped_images and packed,
         # Triton's kernels write e4m3 whatever is asked, and ROCM_ATTN's read that as e5m2.
         "--kv-cache-dtype fp8_e5m2 (use fp8)": layer.cache_type == "fp8_e5m2",
     }
