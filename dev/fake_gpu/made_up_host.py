@@ -1,4 +1,4 @@
-"""Made-up hosts for --sysroot, in KFD's format. None is a capture of a real machine."""
+"""Mock hosts for --sysroot, in KFD's format. None is a capture of a real machine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -83,7 +83,7 @@ def run(
     *arguments: object,
     env: Mapping[str, str] | None = None,
 ) -> Any:
-    """What `function(*arguments)` returns, through JSON, in a process that pretends to be on `host`.
+    """What `function(*arguments)` returns, through JSON, in a process that has `host` as its fake machine.
 
     `function` does its own importing of vLLM; the calling process must never import it.
     """

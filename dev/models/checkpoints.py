@@ -1,4 +1,4 @@
-"""A folder with all of a checkpoint but its weights: real shapes, a format's settings, and a made-up tokenizer."""
+"""A folder with all of a checkpoint but its weights: real shapes, a format's settings, and a mock tokenizer."""
 
 import json
 from collections.abc import Mapping

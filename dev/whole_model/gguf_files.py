@@ -16,7 +16,7 @@ from vllm_gfx import models
 
 FILE = "model.gguf"
 SPREAD = 0.06
-"""Of made-up weights."""
+"""Of synthetic weights."""
 Store = Callable[[torch.Tensor, Kind], NDArray[Any]]
 
 

@@ -1,4 +1,4 @@
-"""A made-up decode for the TRITON_MLA backend, whose values are the start of its keys."""
+"""A synthetic decode for the TRITON_MLA backend, whose values are the start of its keys."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Made-up quantised models of one layer: the checkpoint, vLLM's model of it, and what float64 makes of it."""
+"""Synthetic quantised models of one layer: the checkpoint, vLLM's model of it, and what float64 makes of it."""
 
 import importlib
 import json

@@ -1,4 +1,4 @@
-"""Made-up 4-bit and 8-bit matrices: in float64, as our kernels take them, and as checkpoints store them."""
+"""Synthetic 4-bit and 8-bit matrices: in float64, as our kernels take them, and as checkpoints store them."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""Made-up inputs, and what float64 on the CPU makes of them."""
+"""Synthetic inputs, and what float64 on the CPU makes of them."""
 
 from collections.abc import Sequence
 from itertools import accumulate

@@ -1,4 +1,4 @@
-"""Made-up 4-bit and 8-bit checkpoints, through vLLM's loader and dispatch, against float64."""
+"""Synthetic 4-bit and 8-bit checkpoints, through vLLM's loader and dispatch, against float64."""
 
 from functools import partial
 

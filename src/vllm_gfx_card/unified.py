@@ -1,4 +1,4 @@
-"""A made-up batch for vLLM's `unified_attention`, laid out as the TRITON_ATTN backend gives it."""
+"""A synthetic batch for vLLM's `unified_attention`, laid out as the TRITON_ATTN backend gives it."""
 
 import importlib
 from collections.abc import Callable

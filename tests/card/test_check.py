@@ -1,4 +1,4 @@
-"""The check as a user calls it, with the real launcher on a made-up machine. The GPU's work is canned."""
+"""The check as a user calls it, with the real launcher on a mock machine. The GPU's work is canned."""
 
 import json
 import os

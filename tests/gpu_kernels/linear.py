@@ -1,4 +1,4 @@
-"""A made-up linear layer, and what float64 makes of it."""
+"""A synthetic linear layer, and what float64 makes of it."""
 
 import torch
 

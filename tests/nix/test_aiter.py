@@ -1,4 +1,4 @@
-"""Pinning AITER, from a made-up repository with a submodule, and what the flake then builds."""
+"""Pinning AITER, from a mock repository with a submodule, and what the flake then builds."""
 
 import json
 import runpy

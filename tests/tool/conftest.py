@@ -7,7 +7,7 @@ from tool.smoke import mock_vllm
 
 @pytest.fixture
 def serve():
-    """Starts a made-up server with a fault, and gives its address. `serve.servers` holds them."""
+    """Starts a mock server with a fault, and gives its address. `serve.servers` holds them."""
 
     def start(fault=None, **settings):
         start.servers.append(server := mock_vllm.Server(fault, **settings))

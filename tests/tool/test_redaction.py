@@ -1,4 +1,4 @@
-"""The one redactor. Every secret, name and address here is made up, and none is ever contacted."""
+"""The one redactor. Every secret, name and address here is fake, and none is ever contacted."""
 
 import platform
 import subprocess

@@ -1,4 +1,4 @@
-"""scripts/update, on a made-up checkout and a made-up package index on loopback. uv really resolves."""
+"""scripts/update, on a mock checkout and a mock package index on loopback. uv really resolves."""
 
 import base64
 import hashlib

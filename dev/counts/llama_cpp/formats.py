@@ -1,4 +1,4 @@
-"""Made-up matrices in ggml's formats, with the numbers that they stand for. Every product of them is exact."""
+"""Synthetic matrices in ggml's formats, with the numbers that they stand for. Every product of them is exact."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,6 @@
-"""Made-up stand-ins for a build's launcher, `vllm bench serve` and `lm_eval`.
+"""Mocks for a build's launcher, `vllm bench serve` and `lm_eval`.
 
-The tools report the figures that the made-up server was given in $MOCK_FIGURES.
+The tools report the figures that the mock server was given in $MOCK_FIGURES.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""bench and compare from end to end, with made-up servers and tools."""
+"""bench and compare from end to end, with mock servers and tools."""
 
 import json
 import os

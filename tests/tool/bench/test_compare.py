@@ -1,4 +1,4 @@
-"""The verdicts and the reports, on made-up results."""
+"""The verdicts and the reports, on synthetic results."""
 
 import json
 import random

@@ -1,6 +1,6 @@
 """The files in released/ are the first release's, and must open forever.
 
-Its results are from a real run on the CPU engine, with a made-up host.
+Its results are from a real run on the CPU engine, with a mock host.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""bench --url, against made-up servers."""
+"""bench --url, against mock servers."""
 
 import json
 from pathlib import Path

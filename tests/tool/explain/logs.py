@@ -1,4 +1,4 @@
-"""The .log files are from the real CPU engine, shortened. Every other log in these tests is made up."""
+"""The .log files are from the real CPU engine, shortened. Every other log in these tests is synthetic."""
 
 import io
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The guard in front of a made-up API, in this process. tests/engine has it in front of vLLM's."""
+"""The guard in front of a mock API, in this process. tests/engine has it in front of vLLM's."""
 
 from argparse import Namespace
 

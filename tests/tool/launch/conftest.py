@@ -1,4 +1,4 @@
-"""Runs the commands on made-up hosts, with none of this machine's variables."""
+"""Runs the commands on mock hosts, with none of this machine's variables."""
 
 import json
 import os
@@ -164,7 +164,7 @@ def manifest(tmp_path, monkeypatch):
 
 @pytest.fixture
 def program(tmp_path):
-    """Puts a made-up Python program on PATH."""
+    """Puts a mock Python program on PATH."""
 
     def install(name, source, python=sys.executable):
         made_up_host.put(tmp_path / "bin" / name, f"#!{python}\n{source}")

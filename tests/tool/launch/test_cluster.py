@@ -1,4 +1,4 @@
-"""Several launchers on loopback, with made-up hosts and a made-up engine. tests/engine has the real one."""
+"""Several launchers on loopback, with mock hosts and a mock engine. tests/engine has the real one."""
 
 import contextlib
 import json

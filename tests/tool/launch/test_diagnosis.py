@@ -1,4 +1,4 @@
-"""What `doctor` and a plan see in a host that cannot work as it is. Every host is made up."""
+"""What `doctor` and a plan see in a host that cannot work as it is. Every host is a mock."""
 
 import errno
 import os

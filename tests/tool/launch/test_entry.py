@@ -1,4 +1,4 @@
-"""The commands of a build, with a made-up vLLM that prints what it was given."""
+"""The commands of a build, with a mock vLLM that prints what it was given."""
 
 import json
 import os

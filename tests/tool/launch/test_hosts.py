@@ -1,4 +1,4 @@
-"""Which GPUs are found and chosen. Every host is made up, but for the two captures at the end."""
+"""Which GPUs are found and chosen. Every host is a mock, but for the two captures at the end."""
 
 import errno
 import os

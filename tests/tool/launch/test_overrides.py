@@ -1,4 +1,4 @@
-"""HSA overrides and masks, on made-up hosts."""
+"""HSA overrides and masks, on mock hosts."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Two launchers with made-up hosts and the real Ray, on a network that has only loopback."""
+"""Two launchers with mock hosts and the real Ray, on a network that has only loopback."""
 
 import os
 import re
@@ -28,7 +28,7 @@ from vllm.entrypoints.cli.main import main
 if __name__ == "__main__":
     main()
 """
-# vLLM gives Ray nothing to count on the CPU, so this plugin makes each worker take a made-up GPU.
+# vLLM gives Ray nothing to count on the CPU, so this plugin makes each worker take a mock GPU.
 PLATFORM = """
 from vllm.platforms.cpu import CpuPlatform
 class Platform(CpuPlatform):

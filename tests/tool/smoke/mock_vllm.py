@@ -1,4 +1,4 @@
-"""A made-up stand-in for `vllm serve`, with one chosen fault. As a program it takes that from $MOCK_FAULT."""
+"""A mock of `vllm serve`, with one chosen fault. As a program it takes that from $MOCK_FAULT."""
 
 import argparse
 import base64

@@ -1,4 +1,4 @@
-"""Each check against a made-up server with the fault that it is there to find."""
+"""Each check against a mock server with the fault that it is there to find."""
 
 import json
 import socket

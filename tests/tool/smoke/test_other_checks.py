@@ -1,4 +1,4 @@
-"""The checks for models that do not chat, each against a made-up server with its fault."""
+"""The checks for models that do not chat, each against a mock server with its fault."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""`vllm-gfx ready`, against made-up servers. tests/engine and tests/rehearsal run it against real ones."""
+"""`vllm-gfx ready`, against mock servers. tests/engine and tests/rehearsal run it against real ones."""
 
 import contextlib
 import socket
