@@ -148,7 +148,7 @@ def code_object(data: bytes) -> None:
 
 def answer(data: bytes) -> None:
     class Canned(Client):
-        async def fetch(self, path: str, **content: Any) -> Body:
+        async def fetch(self, path: str, on_piece: object = None, **content: Any) -> Body:
             if '"stream": true' in content.get("content", ""):
                 return Body([(1, event := b"data: %s\n\n" % data), (2, event + b"data: [DONE]")])
             return Body([(1, data)])

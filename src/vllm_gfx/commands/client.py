@@ -1,7 +1,6 @@
 """vllm-gfx client"""
 
 import asyncio
-import json
 import os
 from dataclasses import replace
 
@@ -9,18 +8,14 @@ import click
 import httpx
 
 from vllm_gfx import clients
-from vllm_gfx.smoke import typed
+from vllm_gfx.smoke import activity, typed
 from vllm_gfx.smoke.client import Client
 from vllm_gfx.smoke.transport import Body, Failure, Refused
 
 
 async def describe(client: Client, model: str | None, context: int | None) -> clients.Server:
     def read(body: Body) -> int | None:
-        listed = {each["id"]: each for each in json.loads(body.content)["data"]}
-        base = listed.get(
-            listed[client.model].get("parent"), listed[client.model]
-        )  # An adapter has no context.
-        return int(length) if (length := base.get("max_model_len")) else None
+        return {each.name: each.context for each in activity.models(body)}[client.model]
 
     await client.choose(model)
     if not client.model.isprintable():

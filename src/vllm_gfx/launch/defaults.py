@@ -67,9 +67,12 @@ def node_flags(request: Request) -> Iterator[Addition]:
         yield Addition(("--headless",), "only the head serves requests")
 
 
-def cpu_settings() -> Iterator[Setting]:
+def cpu_settings(request: Request, environ: Mapping[str, str]) -> Iterator[Setting]:
     yield Setting("VLLM_CPU_OMP_THREADS_BIND", "nobind", "vLLM would pin every engine to the same cores")
     yield Setting("OMP_WAIT_POLICY", "PASSIVE", "threads that spin would starve a busy machine")
+    if request.world_size == 1 and environ.get("VLLM_CPU_OMP_THREADS_BIND", "nobind") == "nobind":
+        why = "a worker process would import vLLM once more, and is needed only to pin threads"
+        yield Setting("VLLM_ENABLE_V1_MULTIPROCESSING", "0", why)
 
 
 def cpu_flags(host: Host, request: Request, environ: Mapping[str, str]) -> Iterator[Addition]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from vllm_gfx import recipes
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import memory
 from vllm_gfx.launch.findings import gib
@@ -98,7 +99,11 @@ def cures(size: int, room: Budget, model: Model, made: "Plan", host: Host) -> It
     )
     if is_possible and not first.integrated and not is_gguf:
         yield f"pass --cpu-offload-gb {excess}, which is slow"
-    yield "serve a smaller model"
+    recipe = recipes.daily(first, host)
+    if recipe and (suited := recipes.model(recipe)) != request.model:
+        yield f"serve a smaller model, such as this card's {suited} with --config {recipes.DAILY}"
+    else:
+        yield "serve a smaller model"
 
 
 def spare_bytes(room: Budget, verdict: Verdict, request: Request) -> int:

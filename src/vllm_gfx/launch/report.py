@@ -23,6 +23,7 @@ ROUTINE = re.compile(
     r"VLLM_ROCM_USE_AITER=0|(HIP_VISIBLE_DEVICES|TORCH_BLAS_PREFER_HIPBLASLT|ROCPROFILER_QUEUE_INTERPOSITION"
     r"|HSA_TOOLS_DISABLE_REGISTER|HSA_DISABLE_COREDUMP_ON_EXCEPTION|\w+_SOCKET_IFNAME|\w+_USAGE_STATS\w*"
     r"|VLLM_(HOST_IP|MEDIA_CONNECTOR|USE_RUST_FRONTEND|CPU_OMP_THREADS_BIND)|OMP_WAIT_POLICY"
+    r"|VLLM_ENABLE_V1_MULTIPROCESSING"
     r"|--(host|middleware|max-model-len|enforce-eager|enable-auto-tool-choice|tool-strict-level))(=.*)?"
 )
 """The variables and flags, as NAME=VALUE, that tell nothing about this machine or this model."""

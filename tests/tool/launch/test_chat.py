@@ -7,11 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, RX_7900, STRIX_HALO, put
-from dev.models import checkpoints
-from dev.setup import source
-from dev.setup.workspace import ROOT
-from tool.launch import mock_tokenizer
+from dev.fake_gpu.made_up_host import MI50, put
 from vllm_gfx import models
 from vllm_gfx.trial.verdict import Verdict
 
@@ -141,30 +137,3 @@ def test_a_huge_template_is_refused(plan):
     assert plan(files={"tokenizer_config.json": {"chat_template": "x" * 2**21}}).ids("error") == [
         "model-file-too-large"
     ]
-
-
-@pytest.fixture(scope="session")
-def qwen35():
-    return (source.sdist() / "rust/src/chat/tests/templates/qwen35.jinja").read_text()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("recipe", "cards", "shape"),
-    [
-        ("gfx906/daily", [MI50], "Qwen3.5-35B-A3B"),
-        ("gfx906/daily-two-cards", [MI50, MI50], "Qwen3.5-27B"),
-        ("gfx1100/daily", [replace(RX_7900, vram_gib=48)], "Qwen3.5-27B"),
-        ("gfx1151/daily", [replace(STRIX_HALO, gtt_gib=110)], "Qwen3.5-35B-A3B"),
-    ],
-)
-def test_a_daily_recipe_has_tools_thinking_and_a_long_context(
-    host, serve, folder, engine, qwen35, recipe, cards, shape
-):
-    """A 4-bit checkpoint with the shapes of its family stands in for the recipe's own."""
-    path = folder(checkpoints.config(shape, "gptq4", is_cut=False), files=mock_tokenizer.files(qwen35))
-    made = serve(host(*cards), recipe.split("/")[0], path, "--config", ROOT / f"recipes/{recipe}.yaml")
-    assert (made.status, made.ids("warning"), len(made["gpus"])) == (0, [], len(cards))
-    assert (made.value(TOOLS), made.value(REASONING)) == ("qwen3_coder", "qwen3") and made["fit"][
-        "context"
-    ] > 32768

@@ -107,6 +107,11 @@ def test_weights_that_cannot_fit_are_refused(host, serve, folder, config, line, 
     assert (plan.status, plan.ids("error")) == ((0, []) if fits else (1, ["weights-too-large"]))
 
 
+def test_a_refusal_for_size_names_the_cards_recipe(host, serve, folder):
+    fix = serve(host(MI50), "gfx906", folder(DENSE, 400)).finding("weights-too-large")["fix"]
+    assert fix.endswith("Qwen3.6-35B-A3B-AWQ-4bit with --config daily")
+
+
 def test_sizes_are_for_all_the_gpus(host, serve, folder, run):
     words = [folder(DENSE | {"model_type": "qwen3"}, 40), "-tp", "2"]
     fit = serve(host(MI50, MI50), "gfx906", *words)["fit"]

@@ -186,3 +186,10 @@ def test_the_cpu_engines_defaults_give_way(host, serve):
     words = ["m", "--device-memory-utilization", "0.1", "--max_model_len=64", "-O1", "--host", "localhost"]
     plan = serve(host(), "cpu", *words, VLLM_CPU_OMP_THREADS_BIND="0-3")
     assert plan["argv"][2:] == [*words, *GUARDED] and "VLLM_CPU_OMP_THREADS_BIND" not in plan["env"]
+
+
+def test_the_cpu_engine_has_a_worker_process_only_for_several_ranks_or_pinned_threads(host, serve):
+    def has_none(*words, **env):
+        return serve(host(), "cpu", "m", *words, **env)["env"].get("VLLM_ENABLE_V1_MULTIPROCESSING") == "0"
+
+    assert has_none() and not has_none("-tp", "2") and not has_none(VLLM_CPU_OMP_THREADS_BIND="0-3")
