@@ -1,1 +1,1 @@
-"""Checks the cells of the table of models, with the real engine on a pretend GPU that computes nothing."""
+"""Checks the cells of the table of models, with the real engine on a fake GPU that computes nothing."""

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 
+from dev.audit import triton_budgets
 from dev.fake_gpu import batches, rocm_platform, triton_offline
 from dev.fake_gpu.compiled import Compiled
 from dev.setup import source
@@ -80,3 +81,25 @@ def test_a_model_with_an_fp8_cache_gets_all_four(target):
 
     constants = rocm_platform.forked(attention_constants)
     assert {**ALL_FOUR, "IS_3D": True}.items() <= constants.items()
+
+
+@pytest.mark.slow
+@pytest.mark.also_for("gfx1151")
+def test_a_16_bit_cache_keeps_to_the_allowance_of_spills(target):
+    """With a sliding window the KV is not split, and vLLM's tile is then largest."""
+    sliding = {
+        "hybrid_layer_pattern": [1],
+        "sliding_window_size": 128,
+        "swa_head_dim": 192,
+        "swa_v_head_dim": 128,
+    }
+    config = MIMO | sliding | {"swa_num_attention_heads": 16, "swa_num_key_value_heads": 2}
+
+    def spills():
+        gpu = Compiled(target).take_over()
+        with batches.load(gpu, config) as model, triton_offline.capture() as captured:
+            model.step([batches.Request(64, 1), batches.Request(0, 200)])
+        [launch] = [each for each in captured if each.name == "kernel_unified_attention_diffkv"]
+        return triton_budgets.usage(launch.code_object, launch.metadata.shared).spills
+
+    assert rocm_platform.forked(spills) <= 100
