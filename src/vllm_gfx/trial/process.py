@@ -37,6 +37,7 @@ def run(
     verdict, stage = Verdict(), "starting"
     with tempfile.TemporaryDirectory(prefix="trial-") as scratch, Path(scratch, "log").open("w+b") as log:
         own = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "TMPDIR": scratch}
+        own["OMP_NUM_THREADS"] = "1"  # The real tensors are small, and more threads would only spin.
         if question.target != "cpu":  # What vLLM learns of the fake GPU must not reach a real start.
             own |= {"VLLM_CACHE_ROOT": scratch, "TRITON_CACHE_DIR": scratch}
         pipe = subprocess.PIPE
