@@ -113,7 +113,7 @@ def test_a_limit_on_output_is_lowered_to_what_the_context_leaves(served):
     def complete(length):
         return post(served, "/v1/completions", prompt=[504] * length, max_tokens=32000, ignore_eos=True)
 
-    assert complete(1022).json()["usage"]["completion_tokens"] == 2
+    assert complete(1022).json().get("usage", {}).get("completion_tokens") == 2
     for refused in map(complete, (1024, 1025)):
         assert refused.status_code == 400 and "maximum context length" in refused.text
     refused = post(served, "/v1/responses", input="Hello. " * 1000)

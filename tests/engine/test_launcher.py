@@ -179,10 +179,10 @@ def test_a_stream_of_responses_ends_with_an_error_when_the_engine_dies(start):
         client.stream("POST", f"http://127.0.0.1:{port}/v1/responses", json=asked) as stream,
     ):
         for line in stream.raise_for_status().iter_lines():
-            kinds += [line.removeprefix("event: ")] * line.startswith("event: ")
-            if line.startswith("event: ") and kinds.count("response.output_text.delta") == 1:
+            if line == "event: response.output_text.delta" and line not in kinds:
                 core.kill()
-    assert kinds[-1] == "error"
+            kinds += [line] * line.startswith("event: ")
+    assert kinds[-1] == "event: error"
 
 
 @pytest.mark.slow

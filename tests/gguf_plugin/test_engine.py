@@ -203,11 +203,11 @@ def test_a_tiny_model_matches_transformers(name, target, tmp_path):
 @pytest.mark.parametrize("tensor", ["blk.1.attn_k.weight", "blk.0.ffn_down.weight", "output_norm.weight"])
 def test_a_file_that_lacks_a_tensor_does_not_start(tensor, tmp_path):
     def lacking(folder):
-        file, expected = tiny("dense,F16", folder)
+        file, expected = tiny("dense,Q8_0", folder)
         writer = gguf.GGUFWriter(folder / "lacking.gguf", "qwen3")
         for each in gguf.GGUFReader(file).tensors:
             if each.name != tensor:
-                writer.add_tensor(each.name, each.data)
+                writer.add_tensor(each.name, each.data, raw_dtype=each.tensor_type)
         gguf_files.finish(writer)
         return folder / "lacking.gguf", expected
 

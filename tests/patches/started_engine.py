@@ -15,10 +15,9 @@ from dev.models import check, checkpoints, weights
 TARGET = "gfx906"
 
 
-def start(name, form, *words, **options):
-    settings = checkpoints.config(name, form)
-    flags = check.planned(TARGET, settings, ["--language-model-only", "--max-num-seqs", "4", *words]).argv[3:]
-    return check.start(gpu, settings, flags, **options)
+def start(name, form, **options):
+    flags = ["--language-model-only", "--max-num-seqs", "4", "--max-model-len", "8192"]
+    return check.start(gpu, checkpoints.config(name, form), flags, **options)
 
 
 def without(name, form, pattern):
@@ -68,7 +67,7 @@ def reused(name, form, blocks):
         ask(f"{name} again", prompt, 500)
         return wait(f"{name} again")
 
-    with start(name, form, "--max-model-len", "8192", **options) as started:
+    with start(name, form, **options) as started:
         return [second_turn("alone", 0), second_turn("in company", 6)]
 
 
