@@ -1,4 +1,4 @@
-"""The sorting key of vLLM's top-k kernels. scripts/compile-hip gfx942 builds the kernels themselves."""
+"""The sorting key of vLLM's top-k kernels. The slow rehearsal builds the kernels themselves."""
 
 import re
 
