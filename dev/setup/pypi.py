@@ -1,21 +1,16 @@
 """Files from the package index that pip is configured to use."""
 
 import hashlib
-import json
 import os
+import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+from dev.setup.index import Index, IndexFile, read_settings
 from dev.setup.workspace import PINS, Failure, digest, run, step
-
-
-@dataclass(frozen=True)
-class IndexFile:
-    sha256: str
-    is_yanked: bool
 
 
 def pip() -> list[str | Path]:
@@ -27,41 +22,58 @@ def pip() -> list[str | Path]:
     return [step("pip", digest(sys.version, sys.base_prefix), create) / "bin/python", "-m", "pip"]
 
 
-def ask_pip(*question: str, cwd: Path | None = None) -> str:
-    try:
-        return run(pip()[0], "-P", Path(__file__).with_name("in_pip.py"), *question, cwd=cwd)
-    except Failure as error:
-        raise Failure(str(error).rpartition(" failed:\n")[2].strip()) from None
-
-
 @cache
+def index() -> Index:
+    settings = read_settings(run(*pip(), "config", "list"))
+    if "index-url" not in settings:
+        usage = run(*pip(), "download", "--help", env={"COLUMNS": "1000", "NO_COLOR": "1"})
+        settings["index-url"] = re.findall(r"Package Index \(default:?\s+(\S+?)\)", usage)[0]
+    return Index(settings)
+
+
 def index_url() -> str:
     """It may hold a password, so it goes into no command line."""
-    return ask_pip("address").strip().rstrip("/")
-
-
-def listings(projects: Sequence[str]) -> dict[str, dict[str, IndexFile]]:
-    """Each project's files by name."""
-    pages = zip(projects, json.loads(ask_pip("list", *projects)), strict=True)
-    return {project: {file: IndexFile(*facts) for file, facts in page.items()} for project, page in pages}
+    return index().url_with_password
 
 
 @cache
 def listing(project: str) -> dict[str, IndexFile]:
-    return listings([project])[project]
+    """A project's files by name."""
+    return index().files(project)
+
+
+def listings(projects: Sequence[str]) -> dict[str, dict[str, IndexFile]]:
+    index()
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip(projects, pool.map(listing, projects), strict=True))
+
+
+def hash_of(file: Path, name: str = "sha256") -> str:
+    with file.open("rb") as content:
+        kind = (lambda: hashlib.blake2b(digest_size=32)) if name == "blake2b" else name
+        return hashlib.file_digest(content, kind).hexdigest()
 
 
 def download(project: str, file: str, sha256: str) -> Path:
     """One file of a project, checked against its hash."""
 
     def fetch(out: Path) -> None:
-        ask_pip("fetch", project, file, cwd=out)
-        with (out / file).open("rb") as content:
-            found = hashlib.file_digest(content, "sha256").hexdigest()
-        if found != sha256:
+        if file not in listing(project):
+            raise Failure(f"the package index has no {file}")
+        (out / file).write_bytes(index().get(listing(project)[file].url)[1])
+        if (found := hash_of(out / file)) != sha256:
             raise Failure(f"{file} has SHA-256 {found}, but {sha256} is pinned")
 
     return step(f"downloads/{project}", sha256[:12], fetch) / file
+
+
+def permanent_path(project: str, file: str) -> str:
+    """The folder in which PyPI keeps a file, which is named for its BLAKE2b hash. Not every mirror shows it."""
+    entry = listing(project)[file]
+    if shown := re.search(r"/([0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60})/", entry.url):
+        return shown[1]
+    found = hash_of(download(project, file, entry.sha256), "blake2b")
+    return f"{found[:2]}/{found[2:4]}/{found[4:]}"
 
 
 def pinned(project: str) -> Path:

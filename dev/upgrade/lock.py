@@ -149,7 +149,7 @@ def contents(inputs: Inputs, *, upgrade: bool) -> dict[str, str]:
         )
         entry["groups"] = sorted({*entry["groups"], *in_groups})
         entry["pythons"].append(python)
-        entry["sha256"] = index[name][file].sha256
+        entry |= {"sha256": index[name][file].sha256, "path": pypi.permanent_path(name, file)}
 
     lock = list(entries.values())
     return {

@@ -36,7 +36,8 @@ def find_pin(project: str, version: str, ending: str) -> dict[str, str] | None:
         if file == start + ending or (file.startswith(f"{start}-") and file.endswith(ending)):
             if not re.fullmatch("[0-9a-f]{64}", entry.sha256):
                 raise Failure(f"the package index gives no SHA-256 for {file}")
-            return {"version": version, "file": file, "sha256": entry.sha256}
+            path = {"path": pypi.permanent_path(project, file)} if file.endswith(".whl") else {}
+            return {"version": version, "file": file, "sha256": entry.sha256, **path}
     return None
 
 

@@ -15,6 +15,5 @@ rec {
   isReadable = import ./isReadable.nix;
   selectExtras = import ./selectExtras.nix;
   selectWheels = import ./selectWheels.nix;
-  wheelAddress = import ./wheelAddress.nix;
   requireVersion = import ./requireVersion.nix;
 }

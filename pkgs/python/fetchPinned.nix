@@ -2,14 +2,17 @@
 {
   lib,
   fetchPypi,
+  fetchWheel,
   gfx,
 }:
 name:
 let
-  inherit (gfx.pins.${name}) file version sha256;
-  sdist = {
-    inherit version;
-    pname = lib.removeSuffix "-${version}.tar.gz" file;
-  };
+  pin = gfx.pins.${name};
 in
-fetchPypi ((if lib.hasSuffix ".whl" file then gfx.wheelAddress file else sdist) // { inherit sha256; })
+if lib.hasSuffix ".whl" pin.file then
+  fetchWheel pin
+else
+  fetchPypi {
+    inherit (pin) version sha256;
+    pname = lib.removeSuffix "-${pin.version}.tar.gz" pin.file;
+  }

@@ -3,14 +3,12 @@
   lib,
   pkgs,
   autoPatchelfHook,
-  fetchPypi,
-  gfx,
+  fetchWheel,
   mkLayer,
 }:
 { wheels, ... }@attrs:
 let
   libraries = lib.importTOML ./libraries.toml;
-  fetch = wheel: fetchPypi (gfx.wheelAddress wheel.file // { inherit (wheel) sha256; });
   package = path: lib.getLib (lib.getAttrFromPath (lib.splitString "." path) pkgs);
 in
 mkLayer (
@@ -24,12 +22,11 @@ mkLayer (
     # pip reads a wheel's tags from its name, which has a hash in front in the store.
     installPhase = ''
       mkdir wheels
-      ${lib.concatMapStrings (wheel: "ln -s ${fetch wheel} wheels/${wheel.file}\n") wheels}
+      ${lib.concatMapStrings (wheel: "ln -s ${fetchWheel wheel} wheels/${wheel.file}\n") wheels}
       pipInstall wheels/*
     '';
 
-    passthru = {
-      files = map fetch wheels;
+    passthru = attrs.passthru or { } // {
       versions = lib.listToAttrs (map (wheel: lib.nameValuePair wheel.name wheel.version) wheels);
     };
   }

@@ -1,21 +1,27 @@
 import json
+from urllib.parse import urlsplit
 
-from packaging.utils import parse_wheel_filename
+import pytest
 
-from dev.setup import wheels
+from dev.setup import pypi, wheels
+from dev.setup.workspace import PINS
+
+LOCKED = json.loads(wheels.LOCK.read_text())
+PINNED = [{"name": name.removesuffix("-wheel"), **pin} for name, pin in PINS.items() if "path" in pin]
 
 
-def test_each_address_ends_in_the_files_name_under_its_python_tag(evaluate):
-    addresses = evaluate(
-        """
-        let made = stack { targets = [ "cpu" ]; }; in
-        map (file: lib.head file.urls)
-          (made.installWheels { name = "every"; wheels = lib.importJSON lock; }).files""".replace(
-            " lock;", f" {json.dumps(str(wheels.LOCK))};"
-        )
-    )
-    for wheel, address in zip(json.loads(wheels.LOCK.read_text()), addresses, strict=True):
-        tag, initial, project, file = address.split("/")[-4:]
-        assert file == wheel["file"]
-        assert set(tag.split(".")) == {each.interpreter for each in parse_wheel_filename(file)[3]}
-        assert (initial, project) == (file[0], file.split("-")[0])
+def test_each_wheel_is_fetched_from_its_locked_path(evaluate):
+    addresses = evaluate(f"""
+        let made = stack {{ targets = [ "cpu" ]; }}; in
+        map (wheel: lib.head (made.fetchWheel wheel).urls) (lib.importJSON {json.dumps(str(wheels.LOCK))})""")
+    assert [urlsplit(address).path for address in addresses] == [
+        f"/packages/{wheel['path']}/{wheel['file']}" for wheel in LOCKED
+    ]
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("name", ["astor", "torchaudio"])
+def test_a_path_is_the_hash_of_its_file(name):
+    [wheel] = [wheel for wheel in [*LOCKED, *PINNED] if wheel["name"] == name]
+    file = pypi.download(name, wheel["file"], wheel["sha256"])
+    assert wheel["path"].replace("/", "") == pypi.hash_of(file, "blake2b")
