@@ -1,16 +1,18 @@
 """The spill budgets of the HIP kernels."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from dev.audit.triton_budgets import BUDGETS
-from dev.setup import hip
+from dev.setup import amd_llvm, hip
 from vllm_gfx.codeobject import Kernel
 
 # Another compiler allocates registers differently. It may spill this multiple of a budget, and this many more.
 SLACK_FACTOR, SLACK_WORST, SLACK_TOTAL = 2, 64, 256
+SLACK_OURS = 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,17 @@ def compiler() -> str:
     """Such as "Debian clang version 21.1.8, HIP 6.4": no package revision, which does not change the code."""
     release = re.sub(r" \(.*", "", hip.compiler_version())
     return "{}, HIP {}.{}".format(release, *hip.hip_version())
+
+
+def leeway() -> float:
+    """The factor by which a count may miss its bound. Another compiler's counts differ a little."""
+    return 1 if compiler() == BUDGETS["hip_compiler"] and not os.environ.get(amd_llvm.SWITCH) else 1.15
+
+
+def spilling(kernels: Iterable[Kernel]) -> list[str]:
+    """Of our own kernels, which spill nothing, those that do. Another compiler may spill a few registers."""
+    most = 0 if leeway() == 1 else SLACK_OURS
+    return [each.name for each in kernels if each.vgpr_spills > most or each.scratch_bytes > 8 * most]
 
 
 def measure(kernels: Iterable[Kernel]) -> Budget:

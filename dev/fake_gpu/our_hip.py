@@ -1,11 +1,13 @@
 """Our HIP sources, compiled in halves: the host's against a stand-in runtime, and the device's for any GPU."""
 
+import os
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from dev.setup import hip
-from dev.setup.workspace import digest, run, step
+from dev.setup import amd_llvm, hip
+from dev.setup.workspace import ROOT, digest, run, step
 from vllm_gfx_kernels import build
 
 STAND_INS = Path(__file__).with_name("host")
@@ -24,9 +26,31 @@ def made(kind: str, kernel: str, command: Sequence[str], name: str, *inputs: Pat
     return folder / name
 
 
+def from_clang(kernel: str, target: str) -> Path:
+    return made(target, kernel, [*hip.toolchain().device_command(target), "-c"], "device.co")
+
+
+def from_amd_llvm(kernel: str, target: str) -> Path:
+    front_end = [
+        *hip.toolchain().device_command(target),
+        "-Xclang",
+        "-disable-llvm-passes",
+        "-emit-llvm",
+        "-c",
+    ]
+    bitcode = made(f"{target}-bitcode", kernel, front_end, "device.bc")
+
+    def finish(out: Path) -> None:
+        run(sys.executable, "-m", amd_llvm.__name__, target, bitcode, out / "device.o", cwd=ROOT)
+        run(hip.toolchain().lld, "-shared", out / "device.o", "-o", out / "device.co")
+
+    key = digest(bitcode, str(amd_llvm.library()), Path(amd_llvm.__file__))
+    return step(f"our-hip/{target}-amd/{kernel}", key, finish) / "device.co"
+
+
 @cache
 def code_object(kernel: str, target: str) -> Path:
-    return made(target, kernel, [*hip.toolchain().device_command(target), "-c"], "device.co")
+    return (from_amd_llvm if os.environ.get(amd_llvm.SWITCH) else from_clang)(kernel, target)
 
 
 def ptx(kernel: str) -> Path:

@@ -58,5 +58,5 @@ def test_our_own_kernels_are_whole_and_fit(target):
     for name, found in hip_audit.our_kernels(target).items():
         assert found, f"{name} has no kernel"
         assert hip_audit.stubs_among(found) == []
-        assert [each.name for each in found if each.vgpr_spills or each.scratch_bytes] == []
+        assert hip_budgets.spilling(found) == []
         assert [each.name for each in found if over_lds(each, target)] == []

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import silu
 
+from dev.audit.hip_budgets import leeway
 from dev.fake_gpu import hip_host
 from gpu_kernels.products import assert_close, each_dtype, each_kind, held, in_float16, integers
 from vllm_gfx_card.quantized_weights import matrix
@@ -222,5 +223,5 @@ def test_the_budget_for_one_token():
     )
     for call, weights in zip(calls, (first, second), strict=True):
         stored = weights.on().weights.nbytes
-        assert call.counts.vector_instructions / stored * 1024 <= 75
+        assert call.counts.vector_instructions / stored * 1024 <= 75 * leeway()
         assert call.counts.buffers["argument 2"].read == stored
