@@ -16,7 +16,7 @@ jobs:
       all: ${{ steps.list.outputs.all }}
       distinct: ${{ steps.list.outputs.distinct }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - uses: ./.github/actions/nix
       - id: list
         run: |
@@ -32,7 +32,7 @@ jobs:
         target: ${{ fromJSON(needs.targets.outputs.distinct) }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - uses: ./.github/actions/nix
       - run: nix develop .#contributing -c scripts/models "$TARGET" --report "$GITHUB_STEP_SUMMARY"
         env:
@@ -46,14 +46,14 @@ jobs:
         target: ${{ fromJSON(needs.targets.outputs.all) }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - uses: ./.github/actions/nix
       # gfx906's job runs every test, and the others run those that take a target.
       - run: scripts/test --require-tools --slow --targets "$TARGET" -k "$ONLY" --junitxml results.xml
         env:
           TARGET: ${{ matrix.target }}
           ONLY: ${{ matrix.target != 'gfx906' && matrix.target || '' }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: tests-${{ matrix.target }}

@@ -15,7 +15,9 @@ runs:
       shell: bash
       run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache
     - uses: cachix/install-nix-action@v31
-    - uses: cachix/cachix-action@v16
+      with:
+        extra_nix_config: max-jobs = 2 # One build may take 3 GiB for each core.
+    - uses: cachix/cachix-action@v17
       if: inputs.cache
       with:
         name: ${{ inputs.cache }}
