@@ -28,8 +28,8 @@
       devShells.${system} = import ./nix/shells.nix { inherit stacks; };
       checks.${system} = import ./checks { inherit pkgs stacks; };
 
-      # These need a card or KVM, so `nix flake check` must not build them.
-      legacyPackages.${system} = {
+      # `nix flake check` leaves these alone. They need a card or KVM, or take a nixpkgs of their own to evaluate.
+      legacyPackages.${system} = stacks.named (target: "vllm-${target}-source") "package" stacks.source // {
         cardChecks = builtins.mapAttrs (_: stack: stack.cardCheck) stacks.gpus;
         nixosTest = stacks.cached.cpu.callPackage ./checks/nixos-test.nix { module = self.nixosModules.default; };
       };

@@ -25,6 +25,7 @@ mkEnvironment {
   ];
   commands = [
     "python"
+    "python3" # The scripts' first lines name it.
     "pytest"
   ];
   loads = [

@@ -9,7 +9,6 @@ runPytest {
     "tests/whole_model"
   ];
   files = [
-    ../scripts
     ../tests/gguf_plugin
     ../tests/gpu_kernels
     ../tests/interpreter

@@ -9,27 +9,17 @@
 {
   name,
   arguments,
-  files, # Needed besides the kernels, the patches and what runs them with no GPU.
+  files, # Needed besides the source.
 }:
 let
-  # Of the tool, only what runs inside the engine or reads machine code, so that a change to the rest reruns no audit.
   paths = [
     ../conftest.py
     ../dev
     ../kernels
     ../pkgs
     ../pyproject.toml
-    ../src/vllm_gfx/__init__.py
-    ../src/vllm_gfx/addresses.py
-    ../src/vllm_gfx/codeobject
-    ../src/vllm_gfx/engine
-    ../src/vllm_gfx/findings.py
-    ../src/vllm_gfx/models
-    ../src/vllm_gfx/redaction.py
-    ../src/vllm_gfx/trial/__init__.py
-    ../src/vllm_gfx/trial/fake_gpu
-    ../src/vllm_gfx_card
-    ../src/vllm_gfx_hardware
+    ../scripts
+    ../src
   ]
   ++ files;
   tree = lib.fileset.toSource {
@@ -48,7 +38,7 @@ runCommand name
     cp -r ${tree} tree
     chmod -R u+w tree
     cd tree
-    if [ -d scripts ]; then patchShebangs --build scripts; fi
+    patchShebangs --build scripts
     entryPoints=$(python -c 'from dev.setup import engine; print(engine.metadata())')
     PYTHONPATH=$PWD:$PWD/src:$PWD/kernels:$entryPoints \
       pytest -m 'not network' --junitxml=$out/results.xml ${lib.escapeShellArgs arguments}

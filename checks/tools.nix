@@ -1,18 +1,22 @@
 # What the tests need besides Python, for the checks and for the contributors' shell.
 {
-  lib,
   linkFarm,
   bash,
   cmake,
   gitMinimal,
   procps,
+  checkEnvironment,
   fetchPinned,
   gfx,
+  mkEnvironment,
   pkgs,
+  torch,
+  torchaudio,
+  torchvision,
+  triton-kernels,
+  wheels,
 }:
 let
-  inherit (pkgs) rocmPackages;
-
   downloads = linkFarm "sdists" (
     map
       (pin: {
@@ -26,13 +30,33 @@ let
       ]
   );
 
-  headers = with rocmPackages; [
-    hipblas
-    hipblas-common
-    hipcub
-    rocprim
-    rocthrust
+  venv = environment: "${environment}/libexec/venv";
+  venvOf =
+    name: layers:
+    venv (mkEnvironment {
+      name = "vllm-gfx-${name}";
+      inherit layers;
+      commands = [ ];
+      loads = [ ];
+    });
+  base = [
+    wheels.engine
+    wheels.tool
+    wheels.build
+    torch
   ];
+
+  # Each takes the place of the set-up step of that name in dev/setup, which would download it.
+  steps = {
+    inherit torch;
+    dependencies = venvOf "dependencies" base;
+    media = venvOf "media" [
+      torchaudio
+      torchvision
+    ];
+    tests = venv checkEnvironment;
+    triton-kernels = linkFarm "vendored" { "vllm/third_party/triton_kernels" = triton-kernels; };
+  };
 in
 {
   programs = [
@@ -41,13 +65,10 @@ in
     gitMinimal
     procps
   ];
-  variables = {
+  variables = import ../pkgs/hip.nix { inherit (pkgs) lib rocmPackages; } // {
     VLLM_GFX_DOWNLOADS = "${downloads}";
-    VLLM_GFX_LLVM_BIN = "${rocmPackages.clr}/llvm/bin";
-    VLLM_GFX_LLVM_LIB = "${lib.getLib rocmPackages.llvm.llvm}/lib";
-    VLLM_GFX_HIP_FLAGS = toString (map (package: "-isystem ${lib.getInclude package}/include") headers);
-    ROCM_PATH = "${rocmPackages.clr}";
-    HIP_DEVICE_LIB_PATH = "${rocmPackages.rocm-device-libs}/amdgcn/bitcode";
+    VLLM_GFX_PROVIDED = "${linkFarm "vllm-gfx-steps" steps}";
     VLLM_NO_USAGE_STATS = "1";
   };
+  stepsWithBench = linkFarm "vllm-gfx-steps" (steps // { bench = venvOf "bench" (base ++ [ wheels.bench ]); });
 }

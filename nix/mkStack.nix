@@ -9,6 +9,8 @@
   vllmSrc ? null,
   withoutPatches ? [ ],
   aiterSrc ? null,
+  tritonPatches ? [ ],
+  tritonFrom ? if profile == "source" || tritonPatches != [ ] then "source" else "wheel",
 }:
 let
   inherit (pkgs) lib;
@@ -39,6 +41,8 @@ let
             vllmSrc
             withoutPatches
             aiterSrc
+            tritonFrom
+            tritonPatches
             ;
           targets = engineTargets;
           onGpu = engineTargets != [ "cpu" ];
@@ -51,6 +55,13 @@ assert lib.assertOneOf "vllm-gfx: profile" profile [
   "cached"
   "source"
 ];
+assert lib.assertOneOf "vllm-gfx: tritonFrom" tritonFrom [
+  "source"
+  "wheel"
+];
+assert lib.assertMsg (
+  tritonFrom == "source" || tritonPatches == [ ]
+) "vllm-gfx: tritonPatches needs Triton from source, and tritonFrom is \"wheel\"";
 assert lib.assertMsg (
   pkgs.stdenv.hostPlatform.system == "x86_64-linux"
 ) "vllm-gfx builds for x86_64-linux only";

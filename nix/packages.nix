@@ -1,6 +1,5 @@
 { stacks }:
 stacks.named (target: "vllm-${target}") "package" stacks.cached
-// stacks.named (target: "vllm-${target}-source") "package" stacks.source
 // stacks.named (target: "image-${target}") "image" stacks.cached
 // stacks.named (target: "service-${target}") "service" stacks.cached
 // {

@@ -56,7 +56,13 @@ in
     below = "3";
   } (lib.warnIf (!lib.elem (lib.versions.majorMinor version) checked) unchecked python3Packages.torch);
 
-  inherit (python3Packages) torchvision torchaudio amdsmi;
+  inherit (python3Packages) torchvision amdsmi;
+  torchaudio = final.callPackage ../pkgs/torchaudio.nix { };
+
+  hip = import ../pkgs/hip.nix {
+    inherit lib;
+    inherit (final) rocmPackages;
+  };
 
   aiter =
     let

@@ -5,6 +5,7 @@ let
 in
 {
   fetchPinned = callPackage ../pkgs/python/fetchPinned.nix { };
+  fetchWheel = callPackage ../pkgs/python/fetchWheel.nix { };
   sources = callPackage ../pkgs/python/sources.nix { };
   mkLayer = callPackage ../pkgs/python/mkLayer.nix { };
   mkEnvironment = callPackage ../pkgs/python/mkEnvironment.nix { };
@@ -13,6 +14,7 @@ in
   installWheels = callPackage ../pkgs/wheels/install.nix { };
   wheels = import ../pkgs/wheels { inherit (final) gfx installWheels python; };
 
+  keepObjects = callPackage ../pkgs/hack/keepObjects.nix { };
   kernels = callPackage (if final.onGpu then ../pkgs/vllm/kernels.nix else ../pkgs/vllm/cpu) { };
   vllm = callPackage ../pkgs/vllm { };
   gfxExtension = callPackage ../pkgs/kernels/extension.nix { };
@@ -33,6 +35,7 @@ in
   benchShell = final.shell.override {
     testEnvironment = final.testEnvironment.override { extraGroups = final.extraGroups ++ [ "bench" ]; };
   };
+  hackShell = callPackage ../pkgs/hack { };
   image = callPackage ../nix/image.nix { };
   service = callPackage ../nix/service.nix { };
 

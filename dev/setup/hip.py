@@ -1,12 +1,10 @@
 """A HIP toolchain with no GPU and no /opt/rocm: Debian's, or the one that the environment names.
 
-VLLM_GFX_LLVM_BIN      the folder with clang++, ld.lld and llvm-objdump; setting it turns Debian's off,
-                       and cmake is then taken from PATH
-ROCM_PATH              the folder with include/hip
-HIP_DEVICE_LIB_PATH    the folder with ocml.bc
-VLLM_GFX_HIP_FLAGS     more compiler flags, such as -isystem for the maths libraries' headers
+HIPCXX     the path of clang++, beside which are ld.lld and llvm-objdump; cmake is then taken from PATH
+HIPFLAGS   --rocm-path=…, --rocm-device-lib-path=…, and -isystem for the maths libraries' headers
 """
 
+import argparse
 import os
 import re
 import shlex
@@ -76,13 +74,14 @@ class Toolchain:
 
 @cache
 def toolchain() -> Toolchain:
-    if folder := os.environ.get("VLLM_GFX_LLVM_BIN"):
-        try:
-            rocm, libraries = os.environ["ROCM_PATH"], os.environ["HIP_DEVICE_LIB_PATH"]
-        except KeyError as missing:
-            raise Failure(f"VLLM_GFX_LLVM_BIN is set, so {missing} must be too") from None
-        flags = shlex.split(os.environ.get("VLLM_GFX_HIP_FLAGS", ""))
-        return Toolchain(Path(folder), Path(rocm), Path(libraries), tuple(flags), Path("cmake"))
+    if compiler := os.environ.get("HIPCXX"):
+        parser = argparse.ArgumentParser(allow_abbrev=False)
+        parser.add_argument("--rocm-path", type=Path)
+        parser.add_argument("--rocm-device-lib-path", type=Path, dest="libraries")
+        given, flags = parser.parse_known_args(shlex.split(os.environ.get("HIPFLAGS", "")))
+        if not (given.rocm_path and given.libraries):
+            raise Failure("HIPCXX is set, so HIPFLAGS must have --rocm-path and --rocm-device-lib-path")
+        return Toolchain(Path(compiler).parent, given.rocm_path, given.libraries, tuple(flags), Path("cmake"))
     llvm = debian.dependency("hipcc", r"clang-(\d+)")
     packages, programs, alone = (
         tuple(name.format(llvm) for name in names) for names in (PACKAGES, PROGRAMS, PACKAGES_ALONE)

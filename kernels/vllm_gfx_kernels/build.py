@@ -1,6 +1,7 @@
 """Compiles the extension: python -m vllm_gfx_kernels.build TARGETS FOLDER COMPILER [FLAG]...
 
-FOLDER is the installed package. COMPILER is ROCm's clang++, and its flags say where HIP is.
+FOLDER is the installed package. COMPILER is ROCm's clang++, and its flags say where HIP is. The objects are
+left in the current folder.
 """
 
 import importlib.metadata
@@ -36,13 +37,15 @@ def flags() -> list[str]:
 def build(names: Iterable[str], folder: Path, compiler: Sequence[str]) -> None:
     """Nothing is made where no target needs it."""
     if needed := [name for name in names if choice.needs_extension(targets.table()[name])]:
+        command = [*compiler, "-Qunused-arguments", *(f"--offload-arch={name}" for name in needed)]
         libraries = torch_folder() / "lib"
-        command = [
-            *(*compiler, *flags(), *(f"--offload-arch={name}" for name in needed), "-shared", "--hip-link"),
-            *("-x", "hip", *map(str, sources().values()), "-o", str(folder / LIBRARY)),
-            *(f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltorch_cpu", "-ltorch_hip"),
-        ]
-        subprocess.run(command, check=True)
+        objects = {source: f"{name}.o" for name, source in sources().items()}
+        for source, made in objects.items():
+            subprocess.run([*command, *flags(), "-MD", "-x", "hip", "-c", source, "-o", made], check=True)
+        links = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltorch_cpu", "-ltorch_hip"]
+        subprocess.run(
+            [*command, "-shared", "--hip-link", *objects.values(), *links, "-o", folder / LIBRARY], check=True
+        )
         (folder / BUILT_FOR).write_text(" ".join(needed))
 
 

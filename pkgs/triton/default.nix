@@ -1,25 +1,22 @@
-# Triton's own wheel, less NVIDIA's unfree tools and the libraries that only Triton's tests use.
+# A build of Triton, once it has compiled a kernel for each target. It is apart from that build, so that another list
+# of targets does not compile Triton again.
 {
   lib,
+  runCommand,
   gfx,
-  installWheels,
   python,
+  targets,
+  tritonBuild,
 }:
-let
-  wheel = lib.findFirst (wheel: wheel.name == "triton") null (
-    gfx.selectWheels {
-      group = "rocm";
-      python = python.pythonVersion;
-    }
-  );
-in
-installWheels {
-  pname = "triton";
-  inherit (wheel) version;
-  wheels = [ wheel ];
-  postInstall = ''
-    cd $out/${python.sitePackages}/triton
-    rm -r backends/nvidia/{bin,include,lib} instrumentation plugins FileCheck
-  '';
-  meta.license = lib.licenses.mit;
-}
+runCommand "triton-${tritonBuild.version}"
+  {
+    pname = "triton";
+    inherit (tritonBuild) version;
+    meta.license = lib.licenses.mit;
+  }
+  ''
+    mkdir -p $out/${python.sitePackages}
+    ln -s ${tritonBuild}/${python.sitePackages}/* $out/${python.sitePackages}
+    HOME=$NIX_BUILD_TOP PYTHONPATH=$out/${python.sitePackages} ${python.interpreter} -P ${./compile.py} \
+      ${lib.concatMapStringsSep " " (name: "${name}:${toString gfx.targets.${name}.wave}") (lib.remove "cpu" targets)}
+  ''

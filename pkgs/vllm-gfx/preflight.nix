@@ -1,23 +1,34 @@
-# `nix run .#preflight-<target>`: would the first run compile torch? It holds the recipe of `serve`, and none of
+# `nix run .#preflight-<target>`: what would the first run compile? It holds the recipe of `serve`, and none of
 # what that builds, so the answer is for the very nixpkgs and arguments that this was evaluated with.
 {
   lib,
   mkApp,
+  amdsmi,
   onGpu,
   python,
   rocmPackages,
   serve,
   torch,
+  torchvision,
+  tritonBuild,
+  tritonFrom,
 }:
 let
   recipe = package: builtins.unsafeDiscardOutputDependency package.drvPath;
-  large = [ "torch=${recipe torch}" ] ++ lib.optional onGpu "AOTriton=${recipe rocmPackages.aotriton}";
+  large = {
+    inherit torch;
+  }
+  // lib.optionalAttrs onGpu { AOTriton = rocmPackages.aotriton; }
+  // lib.optionalAttrs (onGpu && tritonFrom == "source") { Triton = tritonBuild; };
+  others = [ torchvision ] ++ lib.optional onGpu amdsmi;
 in
 mkApp {
   name = "vllm-gfx-preflight";
-  description = "Say whether the first run would compile torch or AOTriton";
+  description = "Say what the first run would compile";
   command = toString (
     [ "${python.interpreter} -I ${../../src/vllm_gfx/preflight.py} --recipe ${recipe serve}" ]
-    ++ map (each: "--large ${each}") large
+    ++ lib.mapAttrsToList (name: package: "--large ${name}=${recipe package}") large
+    ++ map (package: "--also ${recipe package}") others
+    ++ lib.optional onGpu "--gpu"
   );
 }

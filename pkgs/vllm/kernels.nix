@@ -7,6 +7,8 @@
   pkg-config,
   which,
   libdrm,
+  hip,
+  keepObjects,
   kernelSource,
   python,
   rocmPackages,
@@ -25,15 +27,8 @@ let
     "@triton_kernels@" = "${triton-kernels}";
   };
   filled = lib.mapAttrs (_: lib.replaceStrings (lib.attrNames values) (lib.attrValues values));
-
-  # The HIP compiler's own path does not have these.
-  includes = lib.concatMapStringsSep " " (package: "-isystem ${lib.getInclude package}/include") [
-    rocmPackages.hipcub
-    rocmPackages.rocprim
-    rocmPackages.rocthrust
-  ];
 in
-torch.stdenv.mkDerivation {
+torch.stdenv.mkDerivation (keepObjects {
   name = "vllm-kernels-${lib.concatStringsSep "-" targets}";
   src = kernelSource;
 
@@ -56,13 +51,10 @@ torch.stdenv.mkDerivation {
     python.pkgs.setuptools
   ];
 
-  env = filled environment // {
-    HIPFLAGS = includes;
-    CXXFLAGS = includes;
-  };
+  env = filled environment // hip;
 
   configurePhase = ''
-    export HOME=$NIX_BUILD_TOP
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_HIP_COMPILER_LAUNCHER=ccache
     cmake -S . -B build -G Ninja ${toString (lib.mapAttrsToList (name: value: ''"-D${name}=${value}"'') (filled definitions))}
   '';
 
@@ -78,4 +70,4 @@ torch.stdenv.mkDerivation {
 
   passthru.modules = map (name: "vllm.${name}") (lib.subtractLists optional components) ++ [ "vllm._C?" ];
   meta.license = lib.licenses.asl20;
-}
+})

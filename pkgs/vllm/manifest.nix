@@ -16,6 +16,7 @@
   torch,
   triton,
   tritonFrom,
+  tritonPatches,
   wheels,
 }:
 let
@@ -41,6 +42,9 @@ let
     patches = map (patch: { inherit (patch) name sha256 targets; }) origin.patches;
   }
   // lib.optionalAttrs (origin.identity != null) { vllm_source = origin.identity; }
-  // lib.optionalAttrs onGpu { triton_from = tritonFrom; };
+  // lib.optionalAttrs onGpu { triton_from = tritonFrom; }
+  // lib.optionalAttrs (onGpu && tritonPatches != [ ]) {
+    triton_patches = map (builtins.hashFile "sha256") tritonPatches;
+  };
 in
 writeText "vllm-gfx-manifest.json" (builtins.toJSON content) // { inherit content; }

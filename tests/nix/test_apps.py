@@ -94,7 +94,7 @@ def test_update_asks_the_index(user, tmp_path):
         threading.Thread(target=index.serve_forever, daemon=True).start()
         done = user.shell("nix run .#update -- 2.0.0", PIP_INDEX_URL=f"http://127.0.0.1:{index.server_port}")
         index.shutdown()
-    assert "has no sdist of vLLM 2.0.0; the newest are 1.0.0" in done.stderr
+    assert "has no sdist of vllm 2.0.0; the newest are 1.0.0" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import ast
 
 import pytest
 
-from dev.setup import rocm_build, source
+from dev.setup import source
 from dev.setup.workspace import ROOT, run
+from nix.stand_in import project
 
 FOLDER = ROOT / "pkgs/vllm"
 
@@ -28,7 +29,7 @@ def extensions(device):
 
 
 def test_the_components_are_setup_pys():
-    assert rocm_build.RECIPE["components"] == extensions("hip")
+    assert project.CMAKE["components"] == extensions("hip")
 
 
 @pytest.mark.parametrize(("cores", "gib", "jobs"), [(32, 16, 5), (4, 64, 4), (8, 2, 1)])

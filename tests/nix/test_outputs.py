@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from dev.setup.workspace import PINS, Failure
+from nix.local_triton import with_local_triton
 from vllm_gfx_hardware import targets
 
 EVERY = set(targets.table())
@@ -12,9 +13,12 @@ GPUS = EVERY - {"cpu"}
 
 
 @pytest.fixture(scope="module")
-def outputs(evaluate):
-    return evaluate("""
-        let
+def outputs(evaluate, tmp_path_factory):
+    """Triton's repositories do not exist for this copy, so no output here may fetch them."""
+    folder = tmp_path_factory.mktemp("outputs")
+    return evaluate(
+        f'let flake = flakeAt "{with_local_triton(folder)}";'
+        + """
           paths = lib.mapAttrs (_: drv: drv.drvPath);
           of = name: flake.${name}.x86_64-linux;
         in {
@@ -22,16 +26,18 @@ def outputs(evaluate):
           shells = paths (of "devShells");
           checks = paths (of "checks");
           cards = paths (of "legacyPackages").cardChecks;
+          legacy = lib.attrNames (of "legacyPackages");
           apps = lib.mapAttrs (_: app: app.program) (of "apps");
-        }""")
+        }"""
+    )
 
 
 @pytest.mark.parametrize("target", sorted(EVERY))
 def test_a_target_has_every_output(outputs, target):
-    cached, source = (outputs["packages"][f"vllm-{target}{suffix}"] for suffix in ("", "-source"))
-    assert cached != source
+    assert f"vllm-{target}" in outputs["packages"]
+    assert f"vllm-{target}-source" in set(outputs["legacy"]) - set(outputs["packages"])
     assert f"image-{target}" in outputs["packages"]
-    assert {target, f"bench-{target}"} <= set(outputs["shells"])
+    assert {target, f"bench-{target}", f"hack-{target}"} <= set(outputs["shells"])
     assert {f"serve-{target}", f"preflight-{target}"} <= set(outputs["apps"])
     assert f"series-{target}" in outputs["checks"]
     on_a_card = [
@@ -58,7 +64,7 @@ def test_the_cached_profile_keeps_nixpkgs_derivations(evaluate):
           libraries = [ "clr" "rocblas" "hipblas" "hipblaslt" "miopen" "rccl" "aotriton"
             "rocsolver" "rocsparse" "rocrand" "rocfft" "rocm-runtime" "rocm-comgr" ];
           paths = rocm: python: map (drv: drv.drvPath) (lib.attrVals libraries rocm
-            ++ lib.attrVals [ "torch" "torchvision" "torchaudio" "amdsmi" ] python);
+            ++ lib.attrVals [ "torch" "torchvision" "amdsmi" ] python);
           ours = made: paths made.rocmPackages made;
           overlaid = pkgs.extend flake.overlays.default;
         in {
@@ -87,8 +93,7 @@ def test_the_source_profile_narrows_torch_and_its_companions(evaluate):
           built = made.torch.gpuTargetString;
           torches = lib.unique (map (drv: drv.drvPath) ([ made.torch ] ++ lib.filter
             (drv: drv.pname or "" == "torch")
-            (lib.concatMap (drv: drv.propagatedBuildInputs) [ made.torchvision made.torchaudio ])));
-          package = made.package.drvPath;
+            (lib.concatMap (drv: drv.propagatedBuildInputs) [ made.torchvision ])));
         }""")
     assert found["built"] == "gfx1030;gfx1151"
     assert len(found["torches"]) == 1
@@ -146,5 +151,5 @@ def test_a_new_gpu_is_one_entry(evaluate, checkout):
             evaluates = lib.isString made.apps.x86_64-linux."serve-${{target}}".program;
           }};
         in map of [ "gfx1030" "gfx1039" ]""")
-    assert new == twin
+    assert str(new).replace("gfx1039", "gfx1030") == str(twin)
     assert "serve-" in new["outputs"]

@@ -41,6 +41,17 @@ def test_it_says_what_the_cache_lacks_and_fetches_nothing(user, tmp_path, cached
     assert [path for name in LARGE for path in user.folder.glob(f"store/*-{name.lower()}")] == []
 
 
+def test_it_names_what_else_would_be_compiled(user, tmp_path):
+    """rocBLAS stands for whatever nixpkgs marks as a long build."""
+    cached = " ".join(LARGE.values())
+    assert user.shell(f"nix copy --to file://{tmp_path} {cached}; nix store gc").returncode == 0
+    done = ask(user, f"file://{tmp_path}")
+    assert "would be compiled: amdsmi, torchvision." in done.stdout
+    assert (done.returncode, "WOULD BE" in done.stdout) == (0, False)
+    done = ask(user, f"file://{tmp_path}/empty")
+    assert "rocblas WOULD BE COMPILED" in done.stdout
+
+
 def test_a_cache_that_cannot_be_reached_is_named(user):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

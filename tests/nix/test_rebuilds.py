@@ -40,9 +40,9 @@ def test_a_change_rebuilds_only_what_it_must(evaluate, checkout, target, changed
 
 @pytest.mark.parametrize(
     ("changed", "reruns"),
-    [("src/vllm_gfx/launch/plan.py", False), ("kernels/vllm_gfx_kernels/device.h", True)],
+    [("docs/flake.md", False), ("kernels/vllm_gfx_kernels/device.h", True)],
 )
-def test_a_change_to_the_tool_reruns_no_audit(evaluate, checkout, changed, reruns):
+def test_only_a_change_to_the_source_reruns_an_audit(evaluate, checkout, changed, reruns):
     (checkout / changed).write_text((checkout / changed).read_text() + "\n")
     flakes = f"[ flake (flakeAt {json.dumps(str(checkout))}) ]"
     before, after = evaluate(f"map (each: each.checks.x86_64-linux.audit-gfx906.drvPath) {flakes}")

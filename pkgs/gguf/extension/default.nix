@@ -3,6 +3,7 @@
   lib,
   runCommand,
   fetchPinned,
+  hip,
   python,
   rocmPackages,
   targets,
@@ -10,22 +11,20 @@
   wheels,
 }:
 let
-  inherit (rocmPackages) clr;
   patches = lib.filter (lib.hasSuffix ".patch") (lib.filesystem.listFilesRecursive ./.);
   layers = lib.makeSearchPath python.sitePackages [
     torch
     wheels.engine
   ];
 in
-runCommand "vllm-gguf-extension-${lib.concatStringsSep "-" targets}" { inherit patches; } ''
+runCommand "vllm-gguf-extension-${lib.concatStringsSep "-" targets}" { env = hip; } ''
   export HOME=$NIX_BUILD_TOP PYTHONPATH=${layers}
   mkdir source $out
   cd source
   tar -xf ${fetchPinned "vllm-gguf-plugin"} --strip-components=1
-  cat $patches | patch -p1 --fuzz=0
+  cat ${lib.concatMapStringsSep " " (patch: "${patch}") patches} | patch -p1 --fuzz=0
   ${python.interpreter} ${./build.py} vllm_gguf_plugin/csrc ${lib.concatStringsSep "," targets} $out \
-    ${clr}/llvm/bin/clang++ --rocm-path=${clr} --rocm-device-lib-path=${rocmPackages.rocm-device-libs}/amdgcn/bitcode \
-    -Wl,-rpath,${clr}/lib
+    $HIPCXX $HIPFLAGS -Wl,-rpath,${rocmPackages.clr}/lib
   cd $out
   ${python.interpreter} -B -c 'import torch, _C_gguf; torch.ops._C_gguf.ggml_mul_mat_a8'
 ''

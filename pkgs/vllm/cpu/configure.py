@@ -41,10 +41,10 @@ def rules(compiler: list[str], torch: Path, files: list[str]) -> str:
     libraries = words("-L", torch / "lib", "-ltorch_cpu", "-lc10")
     return f"""\
 rule header
-  command = {words(*compiler)} {FLAGS} {headers} -x c++-header $in -o $out
+  command = {words(*compiler)} {FLAGS} {headers} -MD -x c++-header -c $in -o $out
   description = torch's headers
 rule compile
-  command = {words(*compiler)} {FLAGS} {headers} -include {HEADER} -c $in -o $out
+  command = {words(*compiler)} {FLAGS} {headers} -MD -fpch-deps -include {HEADER} -c $in -o $out
   description = $in
 rule link
   command = {words(*compiler)} -shared -fopenmp -Wl,--no-undefined $in {libraries} -o $out

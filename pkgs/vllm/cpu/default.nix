@@ -2,6 +2,7 @@
 {
   lib,
   ninja,
+  keepObjects,
   kernelSource,
   python,
   sources,
@@ -13,13 +14,13 @@ let
     ./include
   ];
 in
-torch.stdenv.mkDerivation {
+torch.stdenv.mkDerivation (keepObjects {
   name = "vllm-kernels-cpu";
   src = kernelSource;
   nativeBuildInputs = [ ninja ];
 
   configurePhase = ''
-    ${python.interpreter} ${recipe}/pkgs/vllm/cpu/configure.py "''${CXX:-c++}" ${torch}/${python.sitePackages}/torch
+    ${python.interpreter} ${recipe}/pkgs/vllm/cpu/configure.py "ccache ''${CXX:-c++}" ${torch}/${python.sitePackages}/torch
   '';
 
   buildPhase = ''
@@ -31,4 +32,4 @@ torch.stdenv.mkDerivation {
 
   passthru.modules = [ "vllm._C_AVX2" ];
   meta.license = lib.licenses.asl20;
-}
+})

@@ -57,11 +57,12 @@ let
       pythonVersion = lib.versions.majorMinor host.version;
       interpreter = host.programs.python;
     };
-    python3Packages = lib.genAttrs [ "amdsmi" "torchaudio" "torchvision" "triton" ] (name: empty name "0.0") // {
-      torch = runCommand "torch" { inherit (pkgs.rocmPackages) aotriton; passthru.version = host.torch; } (link [ "torch" ]);
+    python3Packages = lib.genAttrs [ "amdsmi" "torchvision" "triton" ] (name: empty name "0.0") // {
+      torch = runCommand "torch" { inherit (pkgs.rocmPackages) aotriton rocblas; passthru.version = host.torch; } (link [ "torch" ]);
     };
     rocmPackages = {
       aotriton = empty "aotriton" "0.12";
+      rocblas = runCommand "rocblas" { requiredSystemFeatures = [ "big-parallel" ]; } "mkdir $out";
       clr = empty "clr" "7.2.0";
     };
   };
@@ -86,6 +87,7 @@ let
         touch vllm/$name.py
       done
     '';
+    torchaudio = empty "torchaudio" "0.0";
     gfxExtension = runCommand "extension" { } "mkdir $out";
     flash-attn = runCommand "flash-attn" { passthru.version = "0"; } ''
       install -D /dev/null $out/${sitePackages}/flash_attn.py

@@ -13,7 +13,7 @@ builtins
   assertOneOf = name: value: values: assertMsg (elem value values) "${name} is not allowed";
   warnIf = holds: message: if holds then warn message else value: value;
   importTOML = file: fromTOML (readFile file);
-  licenses = { asl20 = { }; mit = { }; };
+  licenses = { asl20 = { }; bsd2 = { }; mit = { }; };
   versions.majorMinor = version: head (match "([0-9]+[.][0-9]+).*" version);
 
   optional = holds: value: optionals holds [ value ];
@@ -33,6 +33,8 @@ builtins
   getAttrs = names: attrs: genAttrs names (name: attrs.${name});
 
   concatMapStrings = f: values: concatStringsSep "" (map f values);
+  concatMapStringsSep = between: f: values: concatStringsSep between (map f values);
+  remove = value: filter (other: other != value);
   concatLines = concatMapStrings (line: "${line}\n");
   escapeShellArg = word: "'${replaceStrings [ "'" ] [ "'\\''" ] (toString word)}'";
   escapeShellArgs = words: toString (map escapeShellArg words);

@@ -6,13 +6,15 @@ import platform
 import shutil
 import subprocess
 import sys
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from dev.setup import engine, nix, rocm_build, wheels
+from dev.setup import engine, nix, wheels
 from dev.setup.workspace import PINS, ROOT, run
 
 HERE = Path(__file__).parent
+CMAKE = tomllib.loads((ROOT / "pkgs/vllm/cmake.toml").read_text())
 FLAKE = """{ outputs = _: {
   legacyPackages.x86_64-linux = import ./. (builtins.fromJSON (builtins.readFile ./host.json));
 }; }"""
@@ -38,7 +40,7 @@ def host() -> dict[str, object]:
         "torch": PINS["torch"]["version"],
         "bootstrap": str(wheels.bootstrap()),
         "engine": str(engine.engine()),
-        "extensions": rocm_build.MODULES,
+        "extensions": [name for name in CMAKE["components"] if name not in CMAKE["optional"]],
     }
 
 
