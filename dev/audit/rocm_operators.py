@@ -1,12 +1,13 @@
-"""Imports a real ROCm build's modules, and runs vLLM's Python against the operators that they register.
+"""rocm_operators.py TARGET REPORT: run vLLM's Python against the operators that a real ROCm build registers.
 
-rocm_modules starts this with ROCm's libraries. vLLM's compiler passes are imported, and each model of the Triton audit
-takes a step with no weights. An operator that the build lacks is missing here as it would be on a card.
+The rehearsal starts this with that build's Python. vLLM's compiler passes are imported, and each model of the Triton
+audit takes a step with no weights. An operator that the build lacks is missing here as it would be on a card.
 """
 
-import ctypes
 import importlib
+import importlib.util
 import json
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -14,25 +15,13 @@ from typing import Any
 
 import torch
 
-from dev.audit.rocm_modules import STAND_IN
 from dev.audit.shapes import MODELS
 from dev.fake_gpu import batches
-from dev.setup import engine
-from dev.setup.wheels import SITE_PACKAGES
 from vllm_gfx.trial.fake_gpu.gpu import FakeGpu
 from vllm_gfx.trial.fake_gpu.operators import has_kernel
 
 STEPS = ([(64, 1)], [(64, 1), (0, 127)])
-
-
-def load_modules(folder: Path) -> list[str]:
-    ctypes.CDLL(str(folder / STAND_IN), ctypes.RTLD_GLOBAL)
-    names = [f"vllm.{module.name.partition('.')[0]}" for module in sorted(folder.glob("vllm/*.so"))]
-    for name in names:
-        importlib.import_module(name)
-    for extension in folder.glob("*.hip.so"):
-        torch.ops.load_library(extension)
-    return names
+MODULES = ("vllm._C", "vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch", "vllm._rocm_C")
 
 
 def compiler_passes() -> None:
@@ -41,16 +30,11 @@ def compiler_passes() -> None:
     importlib.import_module("vllm.compilation.passes.pass_manager")
 
 
-class Built(FakeGpu):
-    """The trial's GPU as a real build has it, with the operators that its own modules register."""
-
-    def __init__(self, target: str, folder: Path) -> None:
-        super().__init__(target)
-        self.folder = folder
-
-    def install_kernels(self) -> None:
-        super().install_kernels()
-        self.modules = load_modules(self.folder)
+def gguf_operators() -> list[str]:
+    """Those that the GGUF plugin calls. Where one is missing, it would fall back to Triton unasked."""
+    importlib.import_module("vllm_gguf_plugin._C_gguf")
+    text = Path(str(importlib.import_module("vllm_gguf_plugin.ops").__file__)).read_text()
+    return [f"_C_gguf::{name}" for name in re.findall(r"torch\.ops\._C_gguf\.(\w+)", text)]
 
 
 def run_model(gpu: FakeGpu, config: dict[str, Any]) -> None:
@@ -59,10 +43,10 @@ def run_model(gpu: FakeGpu, config: dict[str, Any]) -> None:
             model.step([batches.Request(*request) for request in step])
 
 
-def main(target: str, folder: Path) -> dict[str, list[str]]:
-    sys.path.insert(0, str(folder))
-    sys.path.append(str(engine.media() / SITE_PACKAGES))
-    gpu = Built(target, folder).take_over()
+def main(target: str) -> dict[str, list[str]]:
+    gpu = FakeGpu(target).take_over()
+    for name in filter(importlib.util.find_spec, MODULES):
+        importlib.import_module(name)
     compiler_passes()
     failures = []
     for name, config in MODELS.items():
@@ -70,11 +54,10 @@ def main(target: str, folder: Path) -> dict[str, list[str]]:
             run_model(gpu, config)
         except Exception:
             failures.append(f"{name}: {traceback.format_exc()}")
+    called = [*gguf_operators(), *(name for name in gpu.tensors.operators if name[0] == "_")]
     usable = [name for name in torch._C._dispatch_get_all_op_names() if name[0] == "_" and has_kernel(name)]
-    called = sorted(name for name in gpu.tensors.operators if name[0] == "_")
-    return {"modules": gpu.modules, "usable": usable, "called": called, "failures": failures}
+    return {"usable": usable, "called": called, "failures": failures}
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, sys.argv[3])
-    Path(sys.argv[2], "operators.json").write_text(json.dumps(main(sys.argv[1], Path(sys.argv[2]))))
+    Path(sys.argv[2]).write_text(json.dumps(main(sys.argv[1])))

@@ -24,7 +24,7 @@ MACROS = {"VLLM_ROCM_GFX1100": "gfx1100", "VLLM_ROCM_GFX11": "gfx11..", "VLLM_RO
 """The targets for which vLLM's CMakeLists.txt defines each. Its attention for gfx1151 is left out, since only the
 compiled code knows which shapes it takes."""
 WITHOUT_A_KERNEL = {"hadacore_transform"}
-"""A ROCm build only declares these. scripts/compile-hip fails if it finds another."""
+"""A ROCm build only declares these. The slow rehearsal fails if it finds another."""
 
 
 def schemas(tree: Path, target: str = "") -> Iterator[tuple[str, str]]:

@@ -119,9 +119,15 @@ def relocate(root: Path, programs: Sequence[str]) -> None:
         if is_elf(library) and run(patchelf, "--print-rpath", library).strip():
             run(patchelf, "--remove-rpath", library)
     for program in {path.resolve() for pattern in programs for path in root.glob(pattern)}:
+        relink(program, root / LIBRARIES, search)
+
+
+def relink(program: Path, loader: Path, search: Sequence[Path]) -> None:
+    """Give a program the loader in one folder, and the libraries in others. A script or a static one stays as it is."""
+    if is_elf(program) and b"/lib64/ld-linux" in program.read_bytes()[:4096]:
         run(
-            patchelf,
-            *("--set-interpreter", root / LIBRARIES / "ld-linux-x86-64.so.2"),
+            wheels.bootstrap() / "bin/patchelf",
+            *("--set-interpreter", loader / "ld-linux-x86-64.so.2"),
             *("--force-rpath", "--set-rpath", ":".join(map(str, search))),
             program,
         )
@@ -150,3 +156,14 @@ def unpack(
         relocate(root, programs)
 
     return step(name, digest(archive, packages, programs, *alone), make)
+
+
+def apart(name: str, packages: Sequence[str], archive: Archive = TESTING) -> Path:
+    """A folder in which each package's files are under its name, with nothing that it depends on."""
+
+    def make(out: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for package in download((), packages, Path(scratch), archive):
+                run("dpkg-deb", "--extract", package, out / package.name.partition("_")[0])
+
+    return step(name, digest(archive, packages), make)

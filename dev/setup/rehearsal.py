@@ -1,74 +1,44 @@
-"""A sandboxed Nix that builds this flake against tests/rehearsal, a nixpkgs of this machine's tools."""
+"""A sandboxed Nix that builds this flake against tests/rehearsal, a nixpkgs whose binaries are those of `locked`."""
 
 import json
-import os
-import platform
-import shlex
-import shutil
-import sys
 from base64 import b64decode
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dev.setup import engine, hip, linters, nix, pypi, wheels
-from dev.setup.wheels import SITE_PACKAGES
-from dev.setup.workspace import CACHE, PINS, ROOT, Failure, digest, step
+from dev.setup import debian, hip_build, linters, locked, nix, pypi, wheels
+from dev.setup.workspace import CACHE, PINS, ROOT, Failure, digest, run, step
 
 STORE = CACHE / "rehearsal-store"
-# Never /etc: a fixed-output build would empty this machine's hosts file and certificates.
-SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64", "/bin")
-# A nixpkgs attribute, and the one command of it that is needed.
-SYSTEM_PROGRAMS = {
-    **{name: name for name in ("bash", "gzip", "unzip", "which")},
-    **{"gnumake": "make", "gnupatch": "patch", "gnutar": "tar"},
-    **{
-        "coreutils": "uname",
-        "gitMinimal": "git",
-        "pkg-config": "true",
-        "procps": "ps",
-        "util-linux": "lscpu",
-    },
-}
 
 
-def installed(name: str) -> Path:
-    if path := shutil.which(name, path=os.defpath):
-        return Path(path).resolve()
-    raise Failure(f"{name} is needed in {os.defpath}, and is not installed")
-
-
-def host() -> dict[str, Any]:
-    """The paths that tests/rehearsal links to."""
-    toolchain = hip.toolchain()
-    dependencies = engine.dependencies()
+def host(*, whole: bool) -> dict[str, Any]:
+    """What tests/rehearsal is made of. Unless `whole`, one source of each of vLLM's GPU modules is compiled."""
+    system = locked.system()
     return {
-        "nixpkgs": nix.nixpkgs(),
-        "libc": sorted(wheels.C_LIBRARY),
-        "elftools": dependencies / SITE_PACKAGES,
-        "extensions": engine.engine() / SITE_PACKAGES / "vllm",
-        "media": engine.media() / SITE_PACKAGES,
-        "python": {"program": Path(sys.executable).resolve(), "version": platform.python_version()},
-        "torch": {"folder": engine.torch() / SITE_PACKAGES, "version": PINS["torch"]["version"]},
-        "programs": {
-            "ninja": {"ninja": dependencies / "bin/ninja"},
-            "patchelf": {"patchelf": wheels.bootstrap() / "bin/patchelf"},
-            **{name: {name: linters.find(name)} for name in linters.VERSIONS},
-            **{package: {name: installed(name)} for package, name in SYSTEM_PROGRAMS.items()},
-        },
-        "hip": {
-            "bin": toolchain.bin,
-            "cmake": toolchain.cmake,
-            "compiler": shlex.join([str(toolchain.clang), *toolchain.extra_flags]),
-            "deviceLibraries": toolchain.device_libraries,
-            "rocm": toolchain.rocm,
-        },
+        "whole": whole,
+        "nixpkgs": str(nix.nixpkgs()),
+        "system": system,
+        "libraries": system / debian.LIBRARIES,
+        "llvm": system / f"usr/lib/llvm-{locked.LLVM}",
+        "gcc": str(locked.GCC),
+        "tools": locked.tools(),
+        "toolNames": list(locked.TOOLS),
+        "conda": locked.conda(),
+        "linters": list(linters.VERSIONS),
+        "pythonVersion": run(locked.conda() / "bin/python", "--version").split()[1],
+        "torch": locked.torch(),
+        "torchVersion": PINS["torch"]["version"],
+        "hipHeaders": hip_build.torch_includes()[0],
+        "rocm": locked.rocm(),
+        "rocmPackages": locked.ROCM_PACKAGES,
+        "rocmVersion": locked.ROCM,
     }
 
 
-def stand_in_flake() -> Path:
+def stand_in_flake(parts: dict[str, Any]) -> Path:
     """A flake that takes nixpkgs' place."""
-    paths = json.dumps(host(), default=str)
+    paths = json.dumps(parts, default=str)
     rehearsal = json.dumps(str(ROOT / "tests/rehearsal"))
     pkgs = f"import {rehearsal} (builtins.fromJSON (builtins.readFile ./host.json))"
     outputs = f"legacyPackages.x86_64-linux = {pkgs}; inherit (legacyPackages.x86_64-linux) lib;"
@@ -99,25 +69,30 @@ class Rehearsal:
             if "hash" in output
         }
         pins = [{"name": pin.removesuffix("-wheel"), **entry} for pin, entry in PINS.items()]
+        files = []
         for entry in [*json.loads(wheels.LOCK.read_text()), *pins]:
             if wanted.pop(entry.get("sha256", ""), None):
-                file = pypi.download(entry["name"], entry["file"], entry["sha256"])
+                files.append(pypi.download(entry["name"], entry["file"], entry["sha256"]))
+        stored = {path.name.partition("-")[2] for path in STORE.glob("nix/store/*")}
+        for file in files:
+            if file.name not in stored:
                 self.nix("store", "add", "--mode", "flat", file)
         if wanted:
             raise Failure(f"something needs a stand-in: it would download {', '.join(wanted.values())}")
 
 
-def start() -> Rehearsal:
-    flake = stand_in_flake()  # First, since it sets up folders that the sandbox must see.
-    cached = [folder for folder in CACHE.iterdir() if folder != STORE]
-    visible = [f"{path}?" for path in (*SYSTEM_FOLDERS, sys.base_prefix, *cached)]
-    # Debian's awk is a link to a link. The sandbox gets the program itself where the first one points.
-    if (awk := Path("/usr/bin/awk")).is_symlink() and awk.readlink().is_absolute():
-        visible.append(f"{awk.readlink()}={awk.resolve()}")
+def start(*, whole: bool = False) -> Rehearsal:
+    parts = host(whole=whole)
+    # The sandbox has no program of this machine's. Never add /etc: a fixed-output build would empty its files.
+    visible = [
+        *(parts[name] for name in ("system", "tools", "conda", "torch", "hipHeaders", "rocm")),
+        f"/bin/sh={parts['system']}/usr/bin/dash",
+        f"/{debian.LIBRARIES}={parts['tools']}/libc",  # As nixpkgs' loader knows where the C library is.
+    ]
+    settings = [
+        "sandbox = true",
+        "sandbox-fallback = false",
+        f"sandbox-paths = {' '.join(map(str, visible))}",
+    ]
     flags = ("--impure", "--offline", "--no-write-lock-file", "--override-input", "nixpkgs")
-    return Rehearsal(
-        nix.private(
-            STORE, "sandbox = true", "sandbox-fallback = false", f"sandbox-paths = {' '.join(visible)}"
-        ),
-        (*flags, f"path:{flake}"),
-    )
+    return Rehearsal(nix.private(STORE, *settings), (*flags, f"path:{stand_in_flake(parts)}"))

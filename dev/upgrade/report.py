@@ -14,7 +14,7 @@ CHECKS = (
     "Run scripts/test --all-targets --slow. Delete each patch that tests/patches/test_needed.py shows is not needed.",
     "Run scripts/models, or start the workflow everything.yml. Write the changes that you accept into "
     "src/vllm_gfx/models/verdicts.toml and dev/audit/budgets.toml.",
-    "Run scripts/compile-hip and scripts/rehearse, which build what the tests do not.",
+    "Run scripts/rehearse --slow, which builds what the tests do not.",
     "With an NVIDIA GPU, run the checks of dev/fake_gpu/nvidia/README.md.",
     "Run scripts/counts --write, for the figures in docs/performance.md.",
 )

@@ -1,83 +1,29 @@
 """Our own derivations, really built in Nix's sandbox and run. scripts/rehearse runs this."""
 
 import json
-import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import httpx
-import openai
 import psutil
 import pytest
 
-from dev.fake_gpu import made_up_host
-from dev.setup import rehearsal, series, small_models, source
+from dev.fake_gpu import checkout, made_up_host
+from dev.setup import rehearsal, series, source
 from dev.setup.workspace import PINS, ROOT
+from rehearsal.driver import answer, build, derivation, output, variables, with_model
 from vllm_gfx.launch.exposure import GUARD
 from vllm_gfx.smoke import server
 
 HERE = Path(__file__).parent
-SMALL = ["--enforce-eager", "--max-model-len=1024", "--kv-cache-memory-bytes=200000000"]
-# Nothing of the tests' own environment may help.
-KEPT = ("HOME", "TMPDIR")
-
-
-@pytest.fixture(scope="session")
-def nix():
-    return rehearsal.start()
-
-
-@pytest.fixture(scope="session")
-def model(tmp_path_factory):
-    return small_models.download(str(tmp_path_factory.mktemp("model")))
-
-
-def variables(nix):
-    kept = {name: os.environ[name] for name in KEPT if name in os.environ}
-    return {
-        **kept,
-        **nix.nix.variables,
-        "PATH": os.defpath,
-        "HF_HUB_OFFLINE": "1",
-        "VLLM_NO_USAGE_STATS": "1",
-    }
-
-
-def output(nix, verb, *arguments):
-    done = subprocess.run(nix.command(verb, *arguments), env=variables(nix), capture_output=True, text=True)
-    if done.returncode:
-        pytest.fail(done.stdout + done.stderr, pytrace=False)
-    return done.stdout
-
-
-def build(nix, *installable):
-    nix.supply(*installable)
-    path = output(nix, "build", "--no-link", "--print-out-paths", "--log-lines", "80", *installable)
-    return rehearsal.STORE / Path(path.strip()).relative_to("/")
-
-
-def answer(nix, command, log):
-    port = server.free_port()
-    url = f"http://{server.LOOPBACK}:{port}"
-    argv = [*command, *SMALL, f"--host={server.LOOPBACK}", f"--port={port}"]
-    with log.open("wb") as file, server.guarded(argv, file, variables(nix)) as process:
-        client = openai.OpenAI(
-            base_url=f"{url}/v1", api_key="none", http_client=httpx.Client(trust_env=False)
-        )
-        while True:
-            assert process.poll() is None, log.read_text()
-            try:
-                [served] = client.models.list()
-                break
-            except openai.APIConnectionError:
-                time.sleep(1)
-        question = [{"role": "user", "content": "What is the capital of France?"}]
-        reply = client.chat.completions.create(
-            model=served.id, messages=question, temperature=0, max_tokens=16
-        )
-        return reply.choices[0].message.content
+LEND = """
+import importlib.machinery, sys
+class Finder:
+    def find_spec(name, *_):
+        return importlib.machinery.PathFinder.find_spec(name, [{folder!r}]) if name == "vllm._C_AVX2" else None
+sys.meta_path.append(Finder)
+"""
 
 
 def test_nix_run_serve_cpu_answers(nix, model, tmp_path):
@@ -85,11 +31,16 @@ def test_nix_run_serve_cpu_answers(nix, model, tmp_path):
     assert "Paris" in answer(nix, nix.command("run", ".#serve-cpu", "--", model), tmp_path / "log")
 
 
-def test_vllm_serve_answers_in_the_default_shell(nix, model, tmp_path):
-    """This is the gfx906 environment, told to use the CPU."""
-    build(nix, ".#devShells.x86_64-linux.default")
-    command = nix.command("develop", "-c", "env", "VLLM_TARGET_DEVICE=cpu", "vllm", "serve", model)
-    assert "Paris" in answer(nix, command, tmp_path / "log")
+def test_vllm_serve_answers_in_the_default_shell(gfx906, model, tmp_path):
+    """This is the gfx906 environment, told to use the CPU and lent the CPU's extension."""
+    build(gfx906, ".#devShells.x86_64-linux.default")
+    lent = build(gfx906, derivation(gfx906, '(mkStack { targets = "cpu"; }).kernels')).relative_to(
+        rehearsal.STORE
+    )
+    (tmp_path / "sitecustomize.py").write_text(LEND.format(folder=f"/{lent}/vllm"))
+    on_the_cpu = ["env", "VLLM_TARGET_DEVICE=cpu", f"PYTHONPATH={tmp_path}"]
+    command = gfx906.command("develop", "-c", *on_the_cpu, "vllm", "serve", model)
+    assert "Paris" in answer(gfx906, command, tmp_path / "log")
     log = (tmp_path / "log").read_text()
     assert "cpu    no GPU is used" in log and f"'middleware': ['{GUARD}']" in log
 
@@ -117,22 +68,13 @@ def test_a_shells_commands_are_set_up_for_the_gpu(nix, tmp_path):
     assert PINS["vllm"]["version"] in output(nix, *shell, "VLLM_TARGET_DEVICE=cpu", "vllm", "--version")
 
 
-def with_model(nix, model, attribute, derivation="it"):
-    """A derivation, made from a flake's attribute `it`, with a smaller model than its own."""
-    files = 'filter = _: type: type == "regular";'
-    given = f'builtins.path {{ name = "model"; path = {json.dumps(model)}; {files} }}'
-    changed = f"it: ({derivation}.override {{ smokeModel = {given}; }}).drvPath"
-    flags = nix.flags if attribute.startswith(".") else ["--impure"]
-    return nix.nix("eval", "--raw", *flags, attribute, "--apply", changed) + "^out"
-
-
 def test_the_smoke_check_passes_in_the_sandbox(nix, model):
     check = with_model(nix, model, ".#checks.x86_64-linux.smoke-serve-cpu")
     assert "POST /v1/chat/completions" in (build(nix, check) / "server.log").read_text()
 
 
-def test_the_gfx906_package_has_its_manifest(nix):
-    manifest = json.loads((build(nix, ".#vllm-gfx906") / "share/vllm-gfx/manifest.json").read_text())
+def test_the_gfx906_package_has_its_manifest(gfx906):
+    manifest = json.loads((build(gfx906, ".#vllm-gfx906") / "share/vllm-gfx/manifest.json").read_text())
     assert [patch["name"] for patch in manifest["patches"]] == [
         patch.name for patch in series.select(["gfx906"])
     ]
@@ -181,17 +123,17 @@ def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, mode
         assert process.wait(120) == 1
 
 
-def test_check_gfx906_is_built_with_its_suite_loaded_and_finds_no_card(nix, model, tmp_path):
+def test_check_gfx906_is_built_with_its_suite_loaded_and_finds_no_card(gfx906, model, tmp_path):
     check = with_model(
-        nix,
+        gfx906,
         model,
-        f"{nix.flags[-1]}#legacyPackages.x86_64-linux",
+        f"{gfx906.flags[-1]}#legacyPackages.x86_64-linux",
         f'(import {json.dumps(str(ROOT / "nix/mkStack.nix"))} {{ pkgs = it; targets = "gfx906"; }}).check',
     )
-    app = build(nix, check).relative_to(rehearsal.STORE)
-    assert "loading vllm_gfx_card.*" in output(nix, "log", check)
-    argv = nix.command("shell", check, "-c", f"/{app}/bin/vllm-gfx-check", "--json")
-    hidden = variables(nix) | {"ROCR_VISIBLE_DEVICES": ""}  # This machine may have a card.
+    app = build(gfx906, check).relative_to(rehearsal.STORE)
+    assert "loading vllm_gfx_card.*" in output(gfx906, "log", check)
+    argv = gfx906.command("shell", check, "-c", f"/{app}/bin/vllm-gfx-check", "--json")
+    hidden = variables(gfx906) | {"ROCR_VISIBLE_DEVICES": ""}  # This machine may have a card.
     done = subprocess.run(argv, cwd=tmp_path, env=hidden, capture_output=True, text=True)
     assert "no-card" in [finding["id"] for finding in json.loads(done.stdout)["findings"]]
 
@@ -206,8 +148,7 @@ def test_a_fork_a_patch_and_a_plugin_reach_the_engine(nix, tmp_path):
     (tmp_path / "mine.diff").write_text(
         "--- /dev/null\n+++ /src/new/vllm/mine.py\n@@ -0,0 +1 @@\n+PATCHED = True\n"
     )
-    stack = f"""pkgs: (import {json.dumps(str(ROOT / "nix/mkStack.nix"))} {{
-        inherit pkgs;
+    stack = f"""(mkStack {{
         targets = "gfx906";
         vllmSrc = {fork};
         withoutPatches = [ "bench-api-key" ];
@@ -216,9 +157,8 @@ def test_a_fork_a_patch_and_a_plugin_reach_the_engine(nix, tmp_path):
           install -D /dev/null $out/${{pkgs.python3.sitePackages}}/plugin.py
           install -D /dev/null $out/${{pkgs.python3.sitePackages}}/transformers/__init__.py
         '') ];
-    }}).package.drvPath"""
-    nixpkgs = f"{nix.flags[-1]}#legacyPackages.x86_64-linux"
-    package = nix.nix("eval", "--raw", "--impure", nixpkgs, "--apply", stack) + "^out"
+    }}).package"""
+    package = derivation(nix, stack)
     manifest = json.loads((build(nix, package) / "share/vllm-gfx/manifest.json").read_text())
     program = (
         "import pathlib, plugin, transformers, vllm.mine\n"
@@ -251,5 +191,34 @@ def test_the_bench_shell_has_lm_eval(nix):
 @pytest.mark.parametrize(
     "check", ["lint", "nix-unit", "series-gfx906", "unit", "regressions", "audit-gfx906", "execute-gfx906"]
 )
-def test_a_check_passes_in_the_sandbox(nix, check):
-    assert build(nix, f".#checks.x86_64-linux.{check}").exists()
+def test_a_check_passes_in_the_sandbox(gfx906, check):
+    assert build(gfx906, f".#checks.x86_64-linux.{check}").exists()
+
+
+def test_serve_gfx906_is_built_and_plans(gfx906, tmp_path):
+    build(gfx906, derivation(gfx906, '(mkStack { targets = "gfx906"; }).serve'))
+    made_up_host.write(tmp_path, made_up_host.MI50)
+    dry = ["--dry-run", "--json", "--skip-model-check", "--sysroot", str(tmp_path)]
+    plan = json.loads(output(gfx906, "run", ".#serve-gfx906", "--", *dry))
+    assert [gpu["target"] for gpu in plan["gpus"]] == ["gfx906"]
+
+
+@pytest.mark.slow
+def test_a_whole_build_has_every_operator_that_a_model_may_call(target, tmp_path):
+    whole, report = rehearsal.start(whole=True), tmp_path / "operators.json"
+    build(whole, f".#vllm-{target}")
+    python = ["env", f"PYTHONPATH={ROOT}", "python", "-m", "dev.audit.rocm_operators", target, str(report)]
+    output(whole, "shell", f".#vllm-{target}", "-c", *python)
+    found = json.loads(report.read_text())
+    wanted = checkout.callable_operators(source.patched([target]), target)
+    assert found["failures"] == []
+    assert len(found["called"]) > 5
+    assert {*wanted, *found["called"]} - set(found["usable"]) == set()
+
+
+@pytest.mark.slow
+def test_smollm2_answers_through_our_machine_code(gfx906, model, tmp_path):
+    build(gfx906, ".#devShells.x86_64-linux.contributing")
+    shell = ["develop", ".#contributing", "-c", "env", f"XDG_CACHE_HOME={tmp_path}"]
+    said = output(gfx906, *shell, "scripts/emulate", model, "--prompt", "The capital of France is", "--json")
+    assert json.loads(said)["text"].startswith(" Paris")

@@ -1,27 +1,39 @@
-# Ordinary tools and libraries, as links to this machine's.
+# Ordinary tools and libraries. Each is a store path that links to the programs of its Debian or conda-forge twin.
 host: final: prev:
 let
   inherit (prev) lib;
 
-  links =
-    folder: name: files:
+  programs =
+    name: pattern:
     final.runCommand "host-${name}" { meta.mainProgram = name; } ''
-      mkdir -p $out/${folder}
-      ${lib.concatLines (lib.mapAttrsToList (file: path: "ln -s ${path} $out/${folder}/${file}") files)}
+      mkdir -p $out/bin
+      ln -s ${pattern} $out/bin
     '';
-  libraries = name: files: links "lib" name (lib.genAttrs files (file: "$(/usr/bin/gcc -print-file-name=${file})"));
+  libraries =
+    name: files:
+    final.runCommand "host-${name}" { } ''
+      mkdir -p $out/lib
+      cd ${host.libraries}
+      cp ${toString files} $out/lib
+    '';
+  tools = lib.genAttrs host.toolNames (name: programs name "${host.tools}/${name}/bin/*");
 
-  # Only the C library's own files, so that auto-patchelf misses whatever a recipe does not name.
-  libc = libraries "libc" host.libc;
+  # Its lib/ has only the C library, so auto-patchelf misses whatever a recipe does not name.
   bintools = final.runCommand "host-bintools" { } ''
     mkdir -p $out/nix-support
-    echo /lib64/ld-linux-x86-64.so.2 > $out/nix-support/dynamic-linker
-    echo ${libc} > $out/nix-support/orig-libc
+    ln -s ${host.tools}/libc $out/lib
+    echo ${host.libraries}/ld-linux-x86-64.so.2 > $out/nix-support/dynamic-linker
+    echo $out > $out/nix-support/orig-libc
   '';
 in
-lib.mapAttrs (links "bin") host.programs
+removeAttrs tools [ "patchelf" ]
+// lib.genAttrs host.linters (name: programs name "${host.conda}/bin/${name}")
 // lib.mapAttrs libraries {
-  libdrm = [ "libc.so.6" ];
+  libgcc = [
+    "libgcc_s.so.1"
+    "libgomp.so.1"
+    "libstdc++.so.6"
+  ];
   numactl = [ "libnuma.so.1" ];
   zlib = [ "libz.so.1" ];
 }
@@ -33,19 +45,36 @@ lib.mapAttrs (links "bin") host.programs
 
   stdenv = prev.stdenv // {
     cc = prev.stdenv.cc // {
-      cc = libraries "gcc" [
-        "libgcc_s.so.1"
-        "libstdc++.so.6"
-      ];
+      cc = final.libgcc;
     };
   };
 
-  lndir = final.writeShellScriptBin "lndir" ''cp -rsn --no-preserve=mode "$2/." "$3"''; # After -silent.
+  gitMinimal = final.writeShellScriptBin "git" ''
+    GIT_EXEC_PATH=${host.system}/usr/lib/git-core exec ${tools.gitMinimal}/bin/git "$@"
+  '';
+
+  # The recipes call CMake themselves, so of its set-up hook they use only the search path.
+  cmake = final.runCommand "host-cmake" { meta.mainProgram = "cmake"; } ''
+    mkdir -p $out/bin $out/nix-support
+    ln -s ${if host.whole then "${tools.cmake}/bin/cmake" else final.replaceVarsWith {
+      src = ./quick-cmake.sh;
+      name = "cmake";
+      dir = "bin";
+      isExecutable = true;
+      replacements.cmake = "${tools.cmake}/bin/cmake";
+    } + "/bin/cmake"} $out/bin
+    cat > $out/nix-support/setup-hook <<'HOOK'
+    addCMakeParams() { addToSearchPath CMAKE_PREFIX_PATH "$1"; }
+    addEnvHooks "$targetOffset" addCMakeParams
+    HOOK
+  '';
+
+  lndir = final.writeShellScriptBin "lndir" ''cp -rsn --no-preserve=mode "$2/." "$3" || true''; # It passes over a clash.
 
   # nixpkgs' own hook and script.
   autoPatchelfHook = prev.autoPatchelfHook.override { bintools = final.patchelf; };
   auto-patchelf = final.writeShellScriptBin "auto-patchelf" ''
-    NIX_BINTOOLS=${bintools} PYTHONPATH=${host.elftools} exec ${host.python.program} \
+    NIX_BINTOOLS=${bintools} PYTHONPATH=${host.torch} exec ${final.python3.interpreter} \
       ${prev.auto-patchelf.src}/auto-patchelf.py "$@"
   '';
 }
