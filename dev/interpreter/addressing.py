@@ -21,14 +21,14 @@ SCRATCH_WAVE_OFFSET = 1 << 20  # Where a wave is told that its scratch starts. A
 
 def flat(operands: Operands, address: str, size: int, access: Access) -> Locator:
     """It counts as an access to LDS too, but for one to scratch, which the compiler can know of."""
-    operands.counts_on(access, in_order=False)
+    operands.counts_on(access, in_order=operands.chip.generation >= 10)
     read, offset = operands.lanes(address, U64), operands.number("offset")
 
     def locate(wave: Wave) -> list[Piece]:
         apertures = {LDS_APERTURE: wave.lds, SCRATCH_APERTURE: wave.scratch}
         pieces = wave.memory.resolve(wave.enabled, read(wave).view(np.int64) + offset, apertures)
         if any(region is not wave.scratch for region, _, _ in pieces):
-            wave.waits.issue((operands.chip.counters["lds"],), operands.writes, in_order=False)
+            wave.waits.issue((operands.chip.counters["lds"],), operands.writes, in_order=operands.in_order)
         return pieces
 
     return locate

@@ -1,11 +1,11 @@
-"""Moves between lanes, and between a lane and a scalar register."""
+"""Moves between lanes, between a lane and a scalar register, and by a register's number."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from dev.interpreter.faults import Unsupported
+from dev.interpreter.faults import OutOfBounds, Unsupported
 from dev.interpreter.lockstep import LANE, Array, Scalar, gather, scalar_of
 from dev.interpreter.operands import U32, Operands
 from dev.interpreter.vector_io import Reader, destination
@@ -25,6 +25,22 @@ def read_lane(operands: Operands) -> Action:
 def read_first_lane(operands: Operands) -> Action:
     write, read = operands.scalar_writer(operands.take(), 1), operands.lanes(operands.take())
     return lambda wave: write(wave, in_lane(read(wave), wave.enabled.on.argmax(axis=1, keepdims=True)))
+
+
+def move_relative(moves_target: bool, operands: Operands) -> Action:
+    """M0 says how far the source, or the target, lies after the register that is named."""
+    target = operands.use(operands.take(), 1, vector=True, write=True)
+    source, index = operands.use(operands.take(), 1, vector=True), operands.scalar("m0", U32)
+
+    def run(wave: Wave) -> None:
+        if not isinstance(offset := index(wave), int):
+            raise Unsupported("M0 differs between workgroups")
+        to, of = (target + offset, source) if moves_target else (target, source + offset)
+        if max(to, of) >= operands.vgprs:
+            raise OutOfBounds(f"v{max(to, of)} is beyond the kernel's {operands.vgprs} VGPRs")
+        wave.v[to] = wave.enabled.choose(wave.v[of], wave.v[to])
+
+    return run
 
 
 def write_lane(operands: Operands) -> Action:
@@ -110,6 +126,8 @@ BUILDERS: dict[str, Callable[[Operands], Action]] = {
     "v_readlane_b32": read_lane,
     "v_readfirstlane_b32": read_first_lane,
     "v_writelane_b32": write_lane,
+    "v_movrels_b32": partial(move_relative, False),
+    "v_movreld_b32": partial(move_relative, True),
     "v_swap_b32": swap,
     "v_permlane16_b32": partial(permute_rows, 0),
     "v_permlanex16_b32": partial(permute_rows, 16),

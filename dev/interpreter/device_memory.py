@@ -80,12 +80,13 @@ def store(addresses: Addressing, format: Format, operands: Operands) -> Action:
     return lambda wave: format.store(wave, first, locate(wave))
 
 
-def atomic(addresses: Addressing, update: Update, operands: Operands) -> Action:
+def atomic(addresses: Addressing, update: Update, operands: Operands, width: int = 1) -> Action:
     returns = operands.flag("glc") or "RETURN" in operands.modifiers.get("th", "")
-    returned = operands.use(operands.take(), 1, vector=True, write=True) if returns else None
-    count = 2 if operands.opcode.endswith("cmpswap") else 1
+    returned = operands.use(operands.take(), width, vector=True, write=True) if returns else None
+    count = width * (2 if "cmpswap" in operands.opcode else 1)
     first, locate = data_and_place(addresses, Format(4 * count), operands, "load" if returns else "store")
-    return lambda wave: atomically(update, wave, list(range(first, first + count)), returned, locate(wave))
+    data = list(range(first, first + count, width))
+    return lambda wave: atomically(update, wave, data, returned, locate(wave), width)
 
 
 def family(prefix: str, addresses: Addressing) -> Iterator[tuple[str, Callable[[Operands], Action]]]:
@@ -93,6 +94,7 @@ def family(prefix: str, addresses: Addressing) -> Iterator[tuple[str, Callable[[
     yield from ((f"{prefix}_store_{name}", partial(store, addresses, each)) for name, each in STORES.items())
     if addresses is not addressing.buffer:
         yield from ((f"{prefix}_atomic_{name}", partial(atomic, addresses, f)) for name, f in UPDATES.items())
+        yield f"{prefix}_atomic_cmpswap_x2", partial(atomic, addresses, UPDATES["cmpswap"], width=2)
 
 
 BUILDERS: dict[str, Callable[[Operands], Action]] = {

@@ -33,6 +33,7 @@ RENAMED = (
     (r"_atomic_(min|max)_i32$", r"_atomic_s\1"),
     (r"_atomic_(min|max)_u32$", r"_atomic_u\1"),
     (r"(_atomic_[a-z]+)_[ub]32$", r"\1"),
+    (r"(_atomic_[a-z]+)_[ub]64$", r"\1_x2"),
 )
 
 

@@ -79,19 +79,19 @@ UPDATES: dict[str, Update] = {
 
 
 def atomically(
-    update: Update, wave: Wave, data: list[int], returned: int | None, pieces: list[Piece]
+    update: Update, wave: Wave, data: list[int], returned: int | None, pieces: list[Piece], width: int = 1
 ) -> None:
-    """Update memory a lane at a time from the registers `data`; `returned` gets the old values."""
+    """Update memory a lane at a time. Each value is `width` registers, and `returned` gets the old one."""
     for region, lanes, offsets in pieces:
-        items, places = region.locate_to_write(lanes, offsets, 4)
-        region.traffic.read += 4 * lanes.count
-        words, on = items.view(np.uint32), np.broadcast_to(lanes.on, (lanes.waves, lanes.on.shape[1]))
-        vectors = places, *(wave.v[number] for number in data)
+        items, places = region.locate_to_write(lanes, offsets, 4 * width)
+        region.traffic.read += 4 * width * lanes.count
+        words, on = items.view(f"u{4 * width}"), np.broadcast_to(lanes.on, (lanes.waves, lanes.on.shape[1]))
+        vectors = places, *(side_by_side(*wave.v[n : n + width]).view(words.dtype)[..., 0] for n in data)
         before = []
         for place, *values in zip(*(np.broadcast_to(v, on.shape)[on].tolist() for v in vectors), strict=True):
             before.append(words.item(place))
-            words[place] = update(before[-1], *values) & 0xFFFFFFFF
-        if returned is not None:
-            result = np.broadcast_to(wave.v[returned], on.shape).copy()
-            result[on] = before
-            wave.v[returned] = result
+            words[place] = update(before[-1], *values) % (1 << 32 * width)
+        for part, number in enumerate([] if returned is None else range(returned, returned + width)):
+            result = np.broadcast_to(wave.v[number], on.shape).copy()
+            result[on] = [old >> 32 * part & 0xFFFFFFFF for old in before]
+            wave.v[number] = result
