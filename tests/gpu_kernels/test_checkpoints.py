@@ -375,3 +375,14 @@ def test_gfx906_has_every_kernel():
 )
 def test_the_choice_follows_the_gpu_and_the_switch(gpu, env, expected):
     assert set(result("choices", run_cases(gpu, {"choices": choices}, env))) == expected
+
+
+def fp8_kernel(_):
+    method = load(small(FP8_CHANNELS, dtype=BF16), "cpu").layer.get_submodule(QKV).scheme
+    return [type(method.fp8_linear).__name__]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gpu", "kind"), [("gfx1201", "ChannelWise"), ("gfx950", "RowWise")])
+def test_only_instinct_cards_take_torchs_row_wise_product(gpu, kind):
+    assert result("", run_cases(gpu, {"": fp8_kernel})) == [f"{kind}TorchFp8LinearKernel"]

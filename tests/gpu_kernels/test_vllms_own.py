@@ -14,6 +14,7 @@ from dev.fake_gpu.layers import run_cases
 from gpu_kernels.vllms_own import alignment, delta_net, elementwise, experts, fp8, plain, quantized, router
 from vllm_gfx.trial.fake_gpu import device
 from vllm_gfx_card import reference
+from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_card.quantized_weights import Format, Kind
 
 HALF, BF16, UNITS = torch.float16, torch.bfloat16, 6
@@ -90,7 +91,7 @@ TABLE = [
     # The group, tokens, the hidden size, an expert's width and the type.
     ([NAVI_31], "moe_gemm_q4_kernel", experts, [
         (32, 1, 128, 32, HALF), (128, 4, 384, 128, BF16), (32, 5, 1056, 96, BF16), (64, 9, 320, 576, HALF),
-        (128, 2, 2048, 256, HALF),
+        (128, 2, 2048, 256, HALF), (128, 1, 4096, 256, BF16),
     ]),
     ([NAVI_31], "moe_q4_wmma", experts, [(32, 256, 128, 32, HALF), (32, 257, 160, 96, HALF)]),
     (RDNA_3_5, "moe_wvSplitK_int4", experts, [
@@ -157,11 +158,29 @@ def assert_right(found):
     assert found["share of the limit"] <= 1, found
 
 
+def large_head():
+    """It is larger than the limit that vLLM would set, which is made small here."""
+    vllm("model_executor.layers.utils")._SKINNY_GEMM_FALLBACK_WEIGHT_BYTES = 1024
+    return plain(3, 64, 264, HALF)
+
+
+NARROW = {f"{inputs} inputs": partial(plain, 1, 8, inputs, HALF) for inputs in (4096, 4104, 8192)}
+
+
+@cache
+def quick():
+    return run(NAVI_48, {"large head": large_head, **NARROW})
+
+
 def test_a_narrow_layer_sums_all_of_its_inputs():
-    found = run(NAVI_48, {str(inputs): partial(plain, 1, 8, inputs, HALF) for inputs in (4096, 4104, 8192)})
-    assert "LLGemm1" in found["4096"]["ran"][0]
-    for inputs in (4096, 4104, 8192):
-        assert_right(found[str(inputs)])
+    for name in NARROW:
+        assert_right(quick()[name])
+    assert "LLGemm1" in quick()["4096 inputs"]["ran"][0]
+
+
+def test_a_large_head_keeps_the_kernel_for_few_tokens():
+    assert_right(found := quick()["large head"])
+    assert ["wvSplitK" in kernel for kernel in found["ran"]] == [True]
 
 
 @pytest.mark.slow

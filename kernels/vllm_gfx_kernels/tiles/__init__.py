@@ -1,6 +1,7 @@
 """Launch parameters with which vLLM's own Triton kernels keep their values in registers.
 
-They were chosen by compiling, for no spills, and not by timing. tests/audit holds them to that.
+They were chosen by compiling, for few spills, and tests/audit holds them to that. A setting that vLLM timed on a
+chip comes before ours, and gfx11's decode with heads of 256 is the one that it timed on a gfx1100.
 """
 
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ TRITON_ATTN = {
     GFX11: {
         64: (Tile(16, 32, 2), Tile(64, 32, 4)),
         128: (Tile(16, 16, 4), Tile(64, 16, 4)),
-        256: (Tile(16, 16, 16), Tile(64, 16, 16)),
+        256: (Tile(16, 16, 4), Tile(64, 16, 16)),
         512: (Tile(16, 16, 16), Tile(16, 16, 16)),
     },
     GFX12: {
@@ -37,8 +38,8 @@ TRITON_ATTN = {
         512: (Tile(16, 16, 16), Tile(32, 16, 16)),
     },
 }
-# vLLM has tiles that were timed on a gfx1100 and a gfx1201. Up to these head sizes they are kept.
-TIMED_UPSTREAM = {GFX11: 128, GFX12: 256}
+LARGEST_TIMED_HEAD = 256
+"""vLLM timed its tiles on a gfx1100 and a gfx1201, and those chips keep them. With larger heads they spill hundreds."""
 ROCM_ATTN = {
     **{chip: {512: Tile(16, 16, 4)} for chip in (WIDE, NARROW)},
     **{chip: {128: Tile(64, 16, 4), 512: Tile(32, 16, 8)} for chip in (GFX11, GFX12)},

@@ -17,12 +17,12 @@ from vllm_gfx_kernels.tiles import (
     EXPERTS,
     GFX11,
     GFX12,
+    LARGEST_TIMED_HEAD,
     MOST_SUMS_OF_A_WAVE,
     ROCM_ATTN,
     ROCM_ATTN_ON_EARLY_CDNA,
     SPARSE_ATTENTION,
     SPARSE_SCORES,
-    TIMED_UPSTREAM,
     TRITON_ATTN,
     WIDE,
     Tile,
@@ -64,7 +64,7 @@ def triton_attn(
     divides = (
         is_prefill and kind() == GFX11 and page.bit_count() > 1
     )  # As for a hybrid. That takes registers.
-    if is_timed and not divides and query.size(2) <= TIMED_UPSTREAM.get(kind(), 0):
+    if is_timed and not divides and query.size(2) <= LARGEST_TIMED_HEAD:
         return None
     tiles = for_head(TRITON_ATTN, query.size(2))
     return tiles[is_prefill] if tiles and query.element_size() == 2 and heads_per_key <= 16 else None

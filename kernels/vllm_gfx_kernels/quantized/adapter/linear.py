@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from vllm.model_executor.kernels.linear.fp8.base import Fp8LinearKernel, Fp8LinearLayerConfig
+from vllm.model_executor.kernels.linear.fp8.pytorch import RowWiseTorchFp8LinearKernel
 from vllm.model_executor.kernels.linear.mixed_precision.MPLinearKernel import MPLinearKernel
 from vllm.model_executor.parameter import permute_param_layout_
 from vllm.model_executor.utils import refill_derived, replace_parameter
@@ -27,11 +28,14 @@ INTEGERS = {
 }
 
 
-def kernels_for(config: object) -> list[type]:
-    """What vLLM's choosers try before their own."""
-    if isinstance(config, Fp8LinearLayerConfig):
-        return [GfxFp8LinearKernel] if is_on(choice.FP8) else []
-    return [GfxIntegerLinearKernel] if hasattr(config, "weight_type") and is_on(choice.INTEGER_LINEAR) else []
+def kernels_for(config: object, theirs: list[type]) -> list[type]:
+    """The kernels that vLLM's choosers try, in order."""
+    if not isinstance(config, Fp8LinearLayerConfig):
+        is_ours = hasattr(config, "weight_type") and is_on(choice.INTEGER_LINEAR)
+        return [GfxIntegerLinearKernel, *theirs] if is_ours else theirs
+    if gpu().family == "rdna":  # An R9700's owner timed it 5 to 24% slower than the one that follows it.
+        theirs = sorted(theirs, key=lambda kernel: kernel is RowWiseTorchFp8LinearKernel)
+    return [GfxFp8LinearKernel, *theirs] if is_on(choice.FP8) else theirs
 
 
 def verdict(dtype: torch.dtype, out: torch.dtype | None, rows: int, columns: int, group: int) -> Verdict:
