@@ -1,7 +1,8 @@
-"""Each patch's own test is run on a vLLM without that patch, and must fail for the patch's own reason."""
+"""Each patch's own test must pass with it, and fail on a vLLM without it for the patch's own reason."""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -11,26 +12,61 @@ import pytest
 from dev.setup import series
 from dev.setup.workspace import ROOT
 
-ASSERTION = r"\A(AssertionError|assert |Failed: DID NOT RAISE)"
-# Where the fault ends a test before its own assertions, this is what the fault says.
-ERRORS = {}
+BROKEN = re.compile(
+    r"(?m)^(E +)?(ImportError|ModuleNotFoundError|NameError|SyntaxError|IndentationError): .*"
+    r"|the patch \S+ does not apply|fixture '\w+' not found|Failed: Timeout|TimeoutExpired: |was stopped after"
+)
+"""These say that the test could not do its work, or that other code needs the patch's lines."""
 
 
-def failure(test, folder, **variables):
-    """The message of the first case that fails, whether in its body or in a fixture. Empty if all pass."""
+def outcome(test, folder, **variables):
+    """pytest's status, and the traceback of the first case that fails, in its body or in a fixture."""
     report = folder / "report.xml"
-    command = [sys.executable, "-m", "pytest", test, "--slow", "--exitfirst", f"--junitxml={report}"]
-    subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True)
-    found = (each for each in ElementTree.parse(report).iter() if each.tag in ("failure", "error"))
-    return next((each.get("message") for each in found), "")
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        test,
+        "--slow",
+        "--exitfirst",
+        "--tb=short",
+        f"--junitxml={report}",
+    ]
+    status = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True).returncode
+    return status, "".join(
+        each.text for each in ElementTree.parse(report).iter() if each.tag in ("failure", "error")
+    )
+
+
+def objection(test, folder, **without):
+    status, traceback = outcome(test, folder, **without)
+    print(traceback[-3000:])
+    if status != pytest.ExitCode.TESTS_FAILED:
+        return f"without the patch, pytest ends with status {status}"
+    if broken := BROKEN.search(traceback):
+        return f"it fails for another reason: {broken[0]}"
+    return "it fails with the patch too" if outcome(test, folder)[0] else None
 
 
 @pytest.mark.slow
 @pytest.mark.network
 @pytest.mark.parametrize("patch", series.load(), ids=lambda patch: patch.name)
 def test_its_test_fails_without_it(patch, tmp_path):
-    message = failure(patch.test, tmp_path, **{series.LEAVE_OUT: patch.name})
-    print(message[:300], message[-300:], sep="\n")
-    assert message, "the test passes without the patch"
-    assert re.search(ERRORS.get(patch.name, ASSERTION), message), "it fails for another reason"
-    assert failure(patch.test, tmp_path) == "", "the test fails with the patch too"
+    assert objection(patch.test, tmp_path, **{series.LEAVE_OUT: patch.name}) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("assert not without", "None"),
+        ("pass", "status 0"),
+        ("assert False", "with the patch too"),
+        ("without and __import__('gone')", "another reason"),
+    ],
+)
+def test_no_other_failure_counts(tmp_path, body, said):
+    shutil.copy(ROOT / "conftest.py", tmp_path)
+    test = tmp_path / "test_it.py"
+    test.write_text(f"import os\ndef test_it():\n    without = os.getenv('WITHOUT')\n    {body}\n")
+    assert said in str(objection(test, tmp_path, WITHOUT="1"))
