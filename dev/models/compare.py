@@ -77,8 +77,10 @@ def compare(gpu: Compiled, trials: Trials, folder: Path) -> bool:
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
     full = check.in_a_fork(gpu, lambda: full_start(gpu, made.argv[2:]))
     seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
-    said = verdict.refusal or "; ".join(verdict.unchecked[1:]) or ", ".join(verdict.kernels)
-    contexts = f"{made.fit.context} and {[*full.verdict.cache_bytes, [None]][0][0]} tokens"
+    said = verdict.refusal or ", ".join(verdict.kernels) or verdict.unchecked[-1]
+    contexts = (
+        f"{made.fit.context} and {next((length for length, _ in full.verdict.cache_bytes), None)} tokens"
+    )
     outcome = "; ".join(found := differences(made, full)) or "agrees"
     print(
         gpu.target,

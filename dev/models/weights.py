@@ -32,7 +32,9 @@ def plain(folder: Path) -> dict[str, Tensor]:
         settings |= {"model_type": "qwen4_exp", "architectures": ["Qwen4ExpForConditionalGeneration"]}
     config = hf.AutoConfig.for_model(**settings)
     vars(config).pop("quantization_config", None)
-    model = getattr(hf, config.architectures[0])(config).to(config.dtype or config.get_text_config().dtype)
+    model = getattr(hf, (config.architectures or [])[0])(config).to(
+        config.dtype or config.get_text_config().dtype
+    )
     kept = {
         name: each for name, each in model.state_dict().items() if name not in model.all_tied_weights_keys
     }

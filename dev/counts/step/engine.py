@@ -32,7 +32,7 @@ OPTIONS = {
 @cache
 def pretend_gpu() -> Compiled:
     """It takes over the process, and forks inherit it."""
-    gpu = check.pretend(TARGET)
+    gpu: Compiled = check.pretend(TARGET)
     triton_offline.compile_only_what_runs()
     return gpu
 

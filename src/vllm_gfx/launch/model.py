@@ -42,7 +42,7 @@ def with_memory(made: Plan, host: Host, model: Model, verdict: Verdict) -> Plan:
         made.fit,
         weights_bytes=verdict.weights_bytes and verdict.weights_bytes * count,
         memory_bytes=room.usable * count if room else None,
-        context=room and fit.context(verdict, fit.cache_room(room, verdict, made.argv[2:])),
+        context=fit.context(verdict, fit.cache_room(room, verdict, made.argv[2:])) if room else None,
     )
     return replace(made, fit=sizes)
 
@@ -82,7 +82,7 @@ def judged(made: Plan, host: Host, find: Finder, environ: Mapping[str, str], pro
     model = Model(files.config)
     found = formats.quantization(files.config, made.request.text("--quantization"))
     name = formats.FORMATS[formats.GGUF] if files.gguf else None if files.problem else found.name
-    made = replace(made, fit=fit.Fit(family=model.family and model.family.name, format=name))
+    made = replace(made, fit=fit.Fit(family=model.family.name if model.family else None, format=name))
     if files.gguf and has_error((made := with_gguf(made, files.gguf, model)).findings):
         return made
     if files.problem:

@@ -94,7 +94,7 @@ def note_of(name: str) -> Path:
 def listed(name: str, revision: str | None, token: str | None, seconds: float) -> Repository:
     """Files are fetched by commit, which leaves the cache's branches on the snapshots that have the weights."""
     from huggingface_hub import HfApi, get_session, hf_hub_url, try_to_load_from_cache
-    from huggingface_hub.utils import build_hf_headers
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     hub = HfApi(token=token)

@@ -14,7 +14,7 @@ from vllm_gfx.launch.request import Request
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 from vllm_gfx.models.config import Model
-from vllm_gfx.trial.verdict import Verdict
+from vllm_gfx.trial.verdict import Verdict, is_emulated
 from vllm_gfx_hardware import targets
 
 GGUF_PLUGIN = "vllm-gguf-plugin"
@@ -132,7 +132,7 @@ def findings(verdict: Verdict, model: Model, format: str | None, made: Plan) -> 
         yield Finding(name, "error", f"{what} does not start on {target}: {verdict.refusal}.", f"# {advice}")
         return
     if verdict.support == "slow":
-        emulated = listing(kernel for kernel in verdict.kernels if "emulat" in kernel.lower())
+        emulated = listing(filter(is_emulated, verdict.kernels))
         message = f"This model is slow on {target}: its format is emulated, by {emulated}."
         cell = Cell(target, cells.nearest(model) or "", "")
         yield Finding("model-slow", "warning", message, f"# {instead(cell, but=format)}")

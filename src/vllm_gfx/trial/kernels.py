@@ -8,6 +8,7 @@ from vllm.model_inspection import collect_layer_backends
 
 from vllm_gfx.models.cells import Support
 from vllm_gfx.trial.fake_gpu.operators import OURS
+from vllm_gfx.trial.verdict import is_emulated
 
 LAYERS = {"linear": "linear layers", "moe": "experts"}
 PLAIN = "unquantized"
@@ -47,10 +48,6 @@ def products(model: Any) -> Iterator[tuple[str, str, int]]:
 
 def experts_bytes(model: Any) -> int:
     return sum(weights for kind, _, weights in products(model) if kind == "moe")
-
-
-def is_emulated(kernel: str) -> bool:
-    return "emulat" in kernel.lower()
 
 
 def judge(model: Any, operators: Collection[str]) -> tuple[Support, dict[str, str]]:

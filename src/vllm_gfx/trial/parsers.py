@@ -66,7 +66,7 @@ class Chooser:
         alike = [name for name in names if kind.startswith(squeezed(name)) or squeezed(name).startswith(kind)]
         common = [getattr(each, field) for each in models.table().values()]
         alike.sort(key=lambda name: (name not in common, abs(len(kind) - len(squeezed(name)))))
-        own = [name for name in dict.fromkeys([getattr(family, field, None), *alike]) if name in names]
+        own = [name for name in dict.fromkeys([getattr(family, field, ""), *alike]) if name in names]
         others = [
             name for name in dict.fromkeys([*common, *sorted(names)]) if name in names and name not in own
         ]

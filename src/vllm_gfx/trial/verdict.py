@@ -59,3 +59,7 @@ class Verdict:
     """Why a model that generates text gets no tool parser."""
     unchecked: list[str] = field(default_factory=list)
     """Each is a part of the start, and why it was left out."""
+
+
+def is_emulated(kernel: str) -> bool:
+    return "emulat" in kernel.lower()

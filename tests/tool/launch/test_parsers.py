@@ -1,13 +1,19 @@
 """The choice of parsers by the real engine. The real templates are those in vLLM's source."""
 
 import importlib.util
+import os
+import sys
 from pathlib import Path
 
 import pytest
 
 from dev.fake_gpu.made_up_host import MI50
 from dev.setup import source
+from dev.setup.engine import media
+from dev.setup.wheels import SITE_PACKAGES
 from tool.launch import mock_tokenizer
+from vllm_gfx.trial.process import run as run_trial
+from vllm_gfx.trial.verdict import Question
 
 TOOLS, REASONING, TEMPLATE = "--tool-call-parser", "--reasoning-parser", "--chat-template"
 EXAMPLE, FOR_TESTS = "examples/tool_chat_template_{}.jinja", "rust/src/chat/tests/templates/{}.jinja"
@@ -30,6 +36,11 @@ slow = pytest.mark.slow
 def real():
     tree = source.sdist()
     return lambda name: (tree / name).read_text()
+
+
+@pytest.fixture(scope="session")
+def stock():
+    return [str(source.with_patches([])), str(media() / SITE_PACKAGES)]
 
 
 @pytest.fixture
@@ -149,3 +160,16 @@ def test_a_template_of_the_users_is_read_and_never_changed(plan, real, tmp_path)
 def test_an_embedder_gets_no_parser(plan):
     made = plan("qwen3", CHATML, "--runner=pooling")
     assert (parsers(made), made.ids("warning")) == ((None, None), [])
+
+
+@slow
+def test_an_unpatched_vllm_chooses_in_the_same_way(folder, real, session_environment, stock):
+    """It has no compiled extensions here, which must not count against the model."""
+    config = {"architectures": [ARCHITECTURES["qwen3"]], "model_type": "qwen3", "dtype": "bfloat16"}
+    path = folder(config, files=mock_tokenizer.files(real(FOR_TESTS.format("qwen3"))))
+    env = session_environment | {"PYTHONPATH": os.pathsep.join([*stock, session_environment["PYTHONPATH"]])}
+    found, has_ended = run_trial(
+        [sys.executable, "-m", "vllm_gfx.trial"], Question("gfx1100", str(path)), env, print
+    )
+    assert has_ended and (found.tool_parser, found.reasoning_parser, found.refusal) == ("hermes", "qwen3", "")
+    assert "extensions did not load" in found.unchecked[-1]
