@@ -3,15 +3,14 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import click
 
-from dev.docs import model_tables
 from dev.setup import nix, series
 from dev.setup.workspace import ROOT
-from vllm_gfx import cli, markdown
+from vllm_gfx import cli, markdown, models
 from vllm_gfx.explain.signatures import catalogue
 from vllm_gfx_hardware import choice, runtime, targets
 
@@ -50,27 +49,36 @@ def compatible_chips() -> Rows:
 
 
 def failures() -> Rows:
-    yield "what you see", "id", "cause", "cure"
+    """Each symptom with the cure that `explain` puts first when the log tells nothing more."""
+    yield "what you see", "what to try first"
     for each in catalogue().signatures:
-        for place, cause in enumerate(each.causes):
-            yield "" if place else each.symptom or code(each.text[0]), cause.id, cause.why, cause.cure
-
-
-def patches() -> Rows:
-    yield "patch", "targets", "without it"
-    for patch in series.load():
-        names = ", ".join(patch.targets).replace(", ".join(targets.gpu_targets()), "every GPU")
-        yield code(patch.name), names, patch.reason
+        yield each.symptom or code(each.text[0]), (each.likely(set()) or each.causes)[0].cure
 
 
 def patch_sets() -> Rows:
-    yield "targets", "patches", "besides those for every GPU"
-    gpus, alike = targets.gpu_targets(), dict[tuple[series.Patch, ...], list[str]]()
+    def names(patches: Iterable[series.Patch]) -> str:
+        return ", ".join(code(patch.name) for patch in patches)
+
+    gpus, alike = targets.gpu_targets(), dict[str, list[str]]()
+    common = [patch for patch in series.load() if all(map(patch.is_for, gpus))]
     for name in gpus:
-        alike.setdefault(tuple(series.select([name])), []).append(name)
-    for chosen, names in alike.items():
-        own = [code(patch.name) for patch in chosen if not all(map(patch.is_for, gpus))]
-        yield ", ".join(names), str(len(chosen)), ", ".join(own)
+        alike.setdefault(names(each for each in series.select([name]) if each not in common), []).append(name)
+    yield "targets", "patches"
+    yield "every GPU", names(common)
+    for own, twins in alike.items():
+        yield ", ".join(twins), f"those of every GPU, and {own}" if own else "those of every GPU"
+    yield "cpu", names(series.select(["cpu"]))
+
+
+def parsers() -> Rows:
+    yield "family", "`--tool-call-parser`", "`--reasoning-parser`"
+    for family in models.table().values():
+        if family.tool_parser:
+            yield (
+                family.name,
+                code(family.tool_parser),
+                code(each) if (each := family.reasoning_parser) else "",
+            )
 
 
 def omitted() -> Rows:
@@ -102,8 +110,8 @@ def module_options() -> Rows:
 
 TABLES: dict[str, Callable[[], Rows]] = {
     make.__name__: make
-    for make in (products, compatible_chips, failures, patches, patch_sets, omitted, commands, module_options)
-} | {"spills": model_tables.spills, "parsers": model_tables.parsers}
+    for make in (products, compatible_chips, failures, patch_sets, parsers, omitted, commands, module_options)
+}
 
 
 def table(name: str) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from dev import interpreter
 from dev.counts import figures, table
-from dev.counts.__main__ import PAGE, SECTIONS, rewritten
+from dev.counts.__main__ import ON_THE_PAGE, PAGE, rewritten
 from dev.counts.figures import Figures, Row
 from dev.counts.step import sample
 from dev.setup import hip
@@ -48,11 +48,11 @@ def test_the_table_has_stock_beside_ours():
     ]
 
 
-@pytest.mark.parametrize("name", SECTIONS)
-def test_writing_a_section_replaces_it_and_keeps_the_others(name):
-    page = rewritten(PAGE.read_text(), name, r"New \1.")
+@pytest.mark.parametrize("name", ON_THE_PAGE)
+def test_writing_a_section_replaces_it_with_its_summary_and_keeps_the_others(name):
+    page = rewritten(PAGE.read_text(), name, "New \\1.\n\n### Details\n\nLeft out.")
     assert f"<!-- counts: {name} -->\nNew \\1.\n<!-- end -->\n" in page
-    assert page.count("<!-- end -->") == len(SECTIONS)
+    assert page.count("<!-- end -->") == len(ON_THE_PAGE)
 
 
 def test_a_sample_is_close_to_the_whole_launch_and_writes_nothing():

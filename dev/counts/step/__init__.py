@@ -48,26 +48,42 @@ def rounding_table(plain: Costs, rounded: Costs) -> str:
     return markdown.table(["those layers", "their megabytes", "the whole step"], rows)
 
 
+def title(name: str) -> str:
+    format, plain = MODELS[name]
+    return f"{name}, {format.upper()}{', with only its routed experts in 4 bits' * bool(plain)}"
+
+
+def summary(counted: Mapping[tuple[str, bool], Mapping[str, Costs]]) -> str:
+    def totals(name: str, is_rounded: bool) -> list[str]:
+        steps = counted[name, is_rounded]
+        return [cell(sum(steps[step].values(), Cost())) if step in steps else "" for step in STEPS]
+
+    rows = [[title(name), *totals(name, False)] for name in MODELS]
+    rows.append([f"{ROUNDED}, with {choice.ROUNDING}", *totals(ROUNDED, True)])
+    return markdown.joined(
+        f"vLLM's engine runs each model on {TARGET} at its real shapes, with no weights and a random router. Each "
+        f"stream has {CONTEXT:,} tokens of context, and the prefill has as many. A cell is **launches / megabytes "
+        f"read / millions of vector instructions**, scaled up from about {WORKGROUPS} workgroups of each launch.",
+        markdown.table(["model", *STEPS], rows),
+        "rocBLAS, vLLM's HIP operators and torch's own kernels add no instructions here. Each call of those counts "
+        "as one launch that reads all of its inputs, which overstates gpt-oss's rotary embedding. A server "
+        "launches fewer kernels, because torch.compile fuses small ones.",
+    )
+
+
 def text() -> str:
     from dev.counts.step import engine
 
-    blocks = [
-        f"The steps are a decode of 1 and of {STREAMS} streams with {CONTEXT:,} tokens of context each, and a "
-        f"prefill of {CONTEXT:,} tokens, on {TARGET}. vLLM's own engine runs each model at its real shapes and "
-        "depth, with no weights. The router chooses experts at random.",
-        "A cell is **launches / megabytes read / millions of vector instructions**. A launch is scaled up from "
-        f"about {WORKGROUPS} of its workgroups. The bytes read from an array are those that the lanes load, up to "
-        "the array's size. The KV cache is large, so a prefill's keys count each time that they are loaded.",
-        "The interpreter does not have rocBLAS, vLLM's HIP operators or torch's own kernels. Those rows have `-` "
-        "for their instructions, one launch for each call, and the size of their inputs for the bytes. The model "
-        "is not compiled here, so a server launches fewer: Inductor fuses many norms and small operators.",
-    ]
     counted = engine.count_all()
-    for name, (format, plain) in MODELS.items():
-        blocks += [
-            f"**{name}, {format.upper()}{', with only its routed experts in 4 bits' * bool(plain)}**",
-            table(counted[name, False]),
-        ]
+    blocks = [
+        summary(counted),
+        "### By kernel",
+        "The bytes read from an array are those that the lanes load, up to the array's size. The KV cache is "
+        "large, so a prefill's keys count each time that they are loaded. With a shared expert, our MoE kernels "
+        "have two kinds of workgroup, so their samples are rougher than the others.",
+    ]
+    for name in MODELS:
+        blocks += [f"**{title(name)}**", table(counted[name, False])]
         if name == ROUNDED:
             blocks += [
                 f"`{choice.ROUNDING}` rounds the layers that this checkpoint leaves in 16 bits, and `lm_head`. "
