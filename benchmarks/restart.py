@@ -60,6 +60,7 @@ def restart(command: list[str]) -> dict[str, float]:
 def main(rounds: int) -> None:
     engine.engine()
     command = [str(ROOT / "scripts/serve"), small_models.download()]
+    subprocess.run([*command, "--port", str(free_port()), "--dry-run"], check=True)  # This runs the trial.
     runs = [restart(command) for _ in range(rounds)]
     for name in runs[0]:
         print(f"{name:<12}{statistics.median(run[name] for run in runs):6.1f} s")
