@@ -21,7 +21,7 @@ MODELS = {
     "shared-expert,int4": ["gfx_quantized_moe", "gfx_quantized_down", "gfx_quantized_tiles"],
 }
 OTHER_MODELS = {
-    "flash-next,bf16": ["_qsa_mqa_paged_kernel", "_qsa_sparse_paged_gqa_splitk_kernel"],
+    "flash-next,bf16": ["_qsa_mqa_paged_rows_kernel", "_qsa_sparse_paged_gqa_splitk_kernel"],
     "muse-glimmer,bf16": ["gfx_attention"],
     "qwen2": ["gfx_attention", "wvSplitK_dot"],
     "gemma3,int4,bf16": ["gfx_attention", "gfx_to_float16"],

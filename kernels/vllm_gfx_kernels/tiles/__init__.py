@@ -49,8 +49,8 @@ ROCM_ATTN_ON_EARLY_CDNA = Tile(64, 32, 4)
 # For Qwen3.8-Flash-Next and Qwen4. With no matrix unit a lane holds a whole head, so every tile spills a little.
 SPARSE_ATTENTION = {WIDE: (8, 4), NARROW: (8, 8), GFX11: (16, 8), GFX12: (16, 4), CDNA: (16, 4)}
 """The keys of a tile, and the waves."""
-SPARSE_SCORES = {WIDE: (4, 64, 4), NARROW: (4, 16, 8)}
-"""The indexer's rows, keys and waves."""
+SPARSE_SCORES = {WIDE: (64, 4), NARROW: (64, 8)}
+"""The same for its indexer, where that scores one row at a time. Its tiled kernel would spill hundreds."""
 MOST_SUMS_OF_A_WAVE = 2048
 """Of a product of 4-bit weights on RDNA 3, where the weights are decoded one at a time."""
 EXPERTS = {

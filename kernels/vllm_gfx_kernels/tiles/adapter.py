@@ -87,8 +87,9 @@ def sparse_attention(keys: int, waves: int) -> tuple[int, int]:
     return (keys, waves) if is_timed else SPARSE_ATTENTION.get(kind(), (keys, waves))
 
 
-def sparse_scores(rows: int, keys: int, waves: int) -> tuple[int, int, int]:
-    return SPARSE_SCORES.get(kind(), (rows, keys, waves))
+def sparse_scores(rows: int) -> tuple[int, int, int] | None:
+    """The most rows to score one at a time, and the keys and waves for that."""
+    return (rows, *SPARSE_SCORES[kind()]) if kind() in SPARSE_SCORES else None
 
 
 def int4_columns(rows: int, columns: int, waves: int) -> int:
