@@ -78,8 +78,10 @@ def test_codex_compacts_before_the_context_is_full_and_resumes(shell):
     assert answer(shell(f"{CODEX} resume --last Again.")[0]) == DONE
 
 
-def test_codex_resumes_a_conversation_that_has_overflowed(shell):
-    """As after one step that adds more than the room that it keeps."""
-    events, refusals = shell(f"client codex | grep -v ^model_[ac] > .codex/config.toml; {CODEX} Count.")
-    assert refusals and events[-1]["type"].startswith("turn.")
-    assert answer(shell(f"{CODEX} resume --last Again.")[0]) == DONE
+def test_codex_compacts_a_conversation_that_is_already_too_long(shell):
+    """Its request for a summary is too long too. On the server's error it leaves out the oldest turns."""
+    paste = f"yes the | head -n {CONTEXT} | tr '\\n' ' '"
+    events, _ = shell(f"client codex > .codex/config.toml; {paste} | {CODEX} -")
+    assert events[-1]["type"] == "turn.failed"
+    events, refusals = shell(f"{CODEX} resume --last Again.")
+    assert refusals and answer(events) == DONE
