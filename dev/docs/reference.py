@@ -10,7 +10,7 @@ import click
 
 from dev.setup import nix, series
 from dev.setup.workspace import ROOT
-from vllm_gfx import cli, markdown, models
+from vllm_gfx import cli, markdown
 from vllm_gfx.explain.signatures import catalogue
 from vllm_gfx_hardware import choice, runtime, targets
 
@@ -70,17 +70,6 @@ def patch_sets() -> Rows:
     yield "cpu", names(series.select(["cpu"]))
 
 
-def parsers() -> Rows:
-    yield "family", "`--tool-call-parser`", "`--reasoning-parser`"
-    for family in models.table().values():
-        if family.tool_parser:
-            yield (
-                family.name,
-                code(family.tool_parser),
-                code(each) if (each := family.reasoning_parser) else "",
-            )
-
-
 def omitted() -> Rows:
     yield "package", "what you lose"
     yield from tomllib.loads((ROOT / "pkgs/wheels/groups.toml").read_text())["omitted"].items()
@@ -110,7 +99,7 @@ def module_options() -> Rows:
 
 TABLES: dict[str, Callable[[], Rows]] = {
     make.__name__: make
-    for make in (products, compatible_chips, failures, patch_sets, parsers, omitted, commands, module_options)
+    for make in (products, compatible_chips, failures, patch_sets, omitted, commands, module_options)
 }
 
 
