@@ -61,7 +61,7 @@ class Parser:
 
 
 def prepare() -> None:
-    """Fills the current folder with a made-up host and model."""
+    """Fills the current folder with a mock host and model."""
     made_up_host.write(Path("host"), made_up_host.MI50, made_up_host.MI50, made_up_host.RAPHAEL)
     for folder in ("model", "fuzzed"):
         made_up_host.put(Path(folder, "config.json"), json.dumps(CONFIG))

@@ -1,4 +1,4 @@
-"""Made-up quantised checkpoints go through vLLM's own loader and dispatch, and run in the interpreter."""
+"""Synthetic quantised checkpoints go through vLLM's own loader and dispatch, and run in the interpreter."""
 
 from dataclasses import dataclass, replace
 from functools import cache, partial

@@ -1,4 +1,4 @@
-"""wvSplitK_dot on made-up inputs, as its own host code launches it: its results, and its budget."""
+"""wvSplitK_dot on synthetic inputs, as its own host code launches it: its results, and its budget."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""The two launches of a MoE's decode, as their host code makes them, against float64. Inputs are made up."""
+"""The two launches of a MoE's decode, as their host code makes them, against float64. Inputs are random."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The 4-bit and 8-bit kernels, as their host code launches them, against float64. Inputs are made up."""
+"""The 4-bit and 8-bit kernels, as their host code launches them, against float64. Inputs are random."""
 
 from dataclasses import replace
 

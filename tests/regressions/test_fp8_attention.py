@@ -18,7 +18,7 @@ POINTERS = {"e4m3fnuz": "*fp8e4b8", "e4m3fn": "*fp8e4nv"}
 WITH_FP8 = [name for name, target in targets.table().items() if target.fp8 in POINTERS]
 IN_CI = [(target, "split", torch.bfloat16) for target in ("gfx942", "gfx950", "gfx1201")]
 ALL_FOUR = {"USE_KV_SCALES": True, "HEAD_SIZE_QK": 192, "HEAD_SIZE_V": 128, "num_queries_per_kv": 16}
-# A made-up model with MiMo-V2's attention. Llama's configuration class holds the values.
+# A synthetic model with MiMo-V2's attention. Llama's configuration class holds the values.
 MIMO = {
     "architectures": ["MiMoV2FlashForCausalLM"],
     "model_type": "llama",

@@ -46,7 +46,7 @@ def test_vllm_serve_answers_in_the_default_shell(gfx906, model, tmp_path):
 
 
 def test_a_shells_commands_are_set_up_for_the_gpu(nix, tmp_path):
-    """The made-up host has an RX 6700, which needs an override, behind a card that the build has no code for."""
+    """The mock host has an RX 6700, which needs an override, behind a card that the build has no code for."""
     build(nix, ".#devShells.x86_64-linux.gfx1030")
     root = made_up_host.write(tmp_path / "host", made_up_host.RX_5700, made_up_host.RX_6700)
     simulated = f"HSA_MODEL_TOPOLOGY={(root / made_up_host.NODES).parent}"

@@ -68,18 +68,18 @@ def render(template, messages, tools=None):
 
 WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters": {"type": "object"}}}
 CALL = {"function": {"name": "get_weather", "arguments": {"city": "Paris"}}}
-PICTURE = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Is it warm here?"}]}
+IMAGE = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Is it warm here?"}]}
 
 
 def test_a_template_that_drops_tools_gets_them_and_is_otherwise_as_it_was():
     template = TAUGHT.template
-    assert render(template, [PICTURE]) == render(TURNS, [PICTURE])
+    assert render(template, [IMAGE]) == render(TURNS, [IMAGE])
     results = [
         {"role": "tool", "content": "20"},
         {"role": "tool", "content": [{"type": "text", "text": "21"}]},
     ]
     called = {"role": "assistant", "content": None, "tool_calls": [CALL, CALL]}
-    offer, rest = render(template, [PICTURE, called, *results], [WEATHER]).split("<image>")
+    offer, rest = render(template, [IMAGE, called, *results], [WEATHER]).split("<image>")
     call = f"<tool_call>\n{json.dumps(CALL['function'])}\n</tool_call>"
     assert offer.startswith("[system]Be brief.[user]") and json.dumps(WEATHER) in offer
     assert rest == (
@@ -102,7 +102,7 @@ def test_tools_are_offered_once_and_before_any_call_with_no_user_turn(messages):
 
 def test_an_image_in_a_result_is_kept():
     template = TAUGHT.template
-    prompt = render(template, [PICTURE, CALLED, RESULT, PICTURE | {"role": "tool"}, RESULT], [WEATHER])
+    prompt = render(template, [IMAGE, CALLED, RESULT, IMAGE | {"role": "tool"}, RESULT], [WEATHER])
     plain = "<tool_response>\n20\n</tool_response>"
     assert prompt.endswith(
         f"[user]{plain}\n<tool_response>\nIs it warm here?\n</tool_response><image>\n{plain}"
