@@ -17,7 +17,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from dev.fake_gpu import checkout, made_up_host, rocm_platform
+from dev.fake_gpu import checkout, mock_host, rocm_platform
 from dev.setup import trial
 
 TRIAL_LIMIT_MS, LIMIT_MS = 30_000, 400
@@ -59,7 +59,7 @@ def cached_model(cache: Path) -> str:
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
-        root = made_up_host.write(Path(folder), *[made_up_host.MI50] * 64, cpus=2)
+        root = mock_host.write(Path(folder), *[mock_host.MI50] * 64, cpus=2)
         env = os.environ | trial.variables() | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": folder}
 
         def plan(model: str, *options: str) -> str:

@@ -45,10 +45,10 @@ def require_our_plugin() -> None:
         raise RuntimeError("vLLM would not find our platform plugin; run this through scripts/env")
 
 
-def pretend(tree: Path, host: str | Host, env: Mapping[str, str] | None = None) -> None:
+def install(tree: Path, host: str | Host, env: Mapping[str, str] | None = None) -> None:
     """Make this process's next `import vllm` load `tree` and find `host`. It cannot be undone."""
     require_our_plugin()
-    device.pretend(Host((host,)) if isinstance(host, str) else host, env)
+    device.install(Host((host,)) if isinstance(host, str) else host, env)
     sys.path.insert(0, str(tree))
 
 
@@ -90,8 +90,8 @@ def run(
     for name in SHARED_IMPORTS:
         importlib.import_module(name)
 
-    def pretending() -> object:
-        pretend(tree, host, env)
+    def on_fake_host() -> object:
+        install(tree, host, env)
         return function(*arguments)
 
-    return forked(pretending)
+    return forked(on_fake_host)

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 import click
 from click.testing import CliRunner
 
-from dev.fake_gpu import made_up_host
+from dev.fake_gpu import mock_host
 from dev.setup.workspace import ROOT
 from vllm_gfx import addresses, card_names, cli, codeobject, markdown, redaction
 from vllm_gfx.bench import running, suite
@@ -62,11 +62,11 @@ class Parser:
 
 def prepare() -> None:
     """Fills the current folder with a mock host and model."""
-    made_up_host.write(Path("host"), made_up_host.MI50, made_up_host.MI50, made_up_host.RAPHAEL)
+    mock_host.write(Path("host"), mock_host.MI50, mock_host.MI50, mock_host.RAPHAEL)
     for folder in ("model", "fuzzed"):
-        made_up_host.put(Path(folder, "config.json"), json.dumps(CONFIG))
-        made_up_host.put(Path(folder, "model.safetensors"), "0" * 1000)
-    made_up_host.put(Path("model.yaml"), "model: model")
+        mock_host.put(Path(folder, "config.json"), json.dumps(CONFIG))
+        mock_host.put(Path(folder, "model.safetensors"), "0" * 1000)
+    mock_host.put(Path("model.yaml"), "model: model")
 
 
 def as_typed(data: bytes) -> str:

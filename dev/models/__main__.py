@@ -21,7 +21,7 @@ def check_all(target: str, pairs: Iterable[tuple[str, str]], report: Path) -> in
     """Adds a row to the report as each cell ends, and returns how many are not as expected."""
     from dev.models import check
 
-    gpu, failures = check.pretend(target), 0
+    gpu, failures = check.set_up_fake_gpu(target), 0
     for name, key in pairs:
         try:
             faults = matrix.faults(found := check.check(gpu, target, name, key))

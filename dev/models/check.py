@@ -56,7 +56,7 @@ def build(target: str) -> Build:
     return Build((target,), versions={"vllm": PINS["vllm"]["version"]}, manifest={})
 
 
-def pretend(target: str, kind: type[FakeGpu] = Compiled) -> Any:
+def set_up_fake_gpu(target: str, kind: type[FakeGpu] = Compiled) -> Any:
     """Takes over this process, with the variables that the launcher sets."""
     variables = {each.name: each.value for each in defaults.gpu_settings(target, build(target), 1)}
     checkout.provide_triton_kernels(target)

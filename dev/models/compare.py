@@ -98,7 +98,7 @@ def compare(gpu: Compiled, trials: Trials, folder: Path) -> bool:
 
 def main(target: str, *folders: str) -> int:
     with Trials(target, stderr=subprocess.DEVNULL) as trials:
-        gpu = check.pretend(target)
+        gpu = check.set_up_fake_gpu(target)
         return sum(compare(gpu, trials, Path(folder).resolve()) for folder in folders)
 
 

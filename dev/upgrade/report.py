@@ -9,7 +9,7 @@ CHECKS = (
     "Run scripts/vllm-flags. It rewrites the launcher's list of flags, and prints those that vLLM dropped.",
     "In CHANGELOG.md, give the upgrade step for each flag, variable and route that vLLM dropped.",
     "Run scripts/docs, and then scripts/test. A patch that applies can still be wrong. A test fails where one of our "
-    "lists has fallen behind, such as tests/terms/arguments.toml, dev/audit/hip_launches.py, pkgs/vllm/cmake.toml, "
+    "lists has fallen behind, such as tests/arguments/arguments.toml, dev/audit/hip_launches.py, pkgs/vllm/cmake.toml, "
     "src/vllm_gfx/explain/signatures.toml or src/vllm_gfx_card/upstream.toml.",
     "Run scripts/test --all-targets --slow. Delete each patch that tests/patches/test_needed.py shows is not needed.",
     "Run scripts/models, or start the workflow everything.yml. Write the changes that you accept into "

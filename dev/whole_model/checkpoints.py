@@ -220,5 +220,5 @@ def save_tiny(name: str, folder: Path) -> tuple[Path, Any]:
         return folder, save_quantised(expected, folder, FORMATS[form], dtype)
     for mix in filter(str.isupper, options):
         expected.config.dtype = dtype
-        return gguf_files.convert(expected, folder, mix, gguf_files.made_up), expected
+        return gguf_files.convert(expected, folder, mix, gguf_files.random_blocks), expected
     return plain, expected

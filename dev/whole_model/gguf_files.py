@@ -34,7 +34,7 @@ def likely_blocks(kind: Kind) -> NDArray[np.uint8]:
         return blocks.compress((abs(np.log(values.std(1))) < 0.5) & (abs(values.mean(1)) < 0.3), axis=0)
 
 
-def made_up(weight: torch.Tensor, kind: Kind) -> NDArray[Any]:
+def random_blocks(weight: torch.Tensor, kind: Kind) -> NDArray[Any]:
     """Any weights of that shape. The library decodes every type, but rounds to only a few."""
     size, blocks = gguf.GGML_QUANT_SIZES[kind][0], likely_blocks(kind)
     if size == 1:

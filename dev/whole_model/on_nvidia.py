@@ -17,7 +17,7 @@ from unittest import mock
 
 import torch
 
-from dev.fake_gpu.nvidia import pretend
+from dev.fake_gpu.nvidia import as_amd
 from dev.whole_model import checkpoints, comparison
 from vllm_gfx.trial.fake_gpu import device
 
@@ -73,8 +73,8 @@ def run(name: str, folder: Path) -> dict[str, Any]:
         "errors": asdict(comparison.compare(expected.cuda(), results)),
         "compilation": llm.llm_engine.vllm_config.compilation_config.mode.name,
         "graph_replays": replay.call_count,
-        "launches": +pretend.LAUNCHES,
-        "in_torch": pretend.IN_TORCH,
+        "launches": +as_amd.LAUNCHES,
+        "in_torch": as_amd.IN_TORCH,
         "seconds": {"start": round(started - began), "all": round(time.monotonic() - began)},
     }
 

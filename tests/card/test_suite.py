@@ -9,7 +9,7 @@ import pytest
 from dev.setup import source
 from vllm_gfx_card import suite, upstream
 
-MADE_UP_TESTS = """
+MOCK_TESTS = """
 import os, pytest
 def test_faults(): os.abort()
 def test_passes(record_property): record_property("error", 0.5)
@@ -22,7 +22,7 @@ import pathlib, sys, pytest, torch
 from vllm_gfx_card import suite
 from dev.fake_gpu import rocm_platform, triton_offline
 tree, target = sys.argv[1:]
-rocm_platform.pretend(pathlib.Path(tree), target)
+rocm_platform.install(pathlib.Path(tree), target)
 triton_offline.install(target)
 torch.accelerator.device_count = lambda: 1
 torch.ops._C_cuda_utils.get_max_shared_memory_per_block_device_attribute = lambda device: 65536
@@ -33,35 +33,35 @@ sys.exit(pytest.main(["--collect-only", "--quiet", *suite.arguments(target)]))
 
 
 @pytest.fixture
-def run_made_up(tmp_path, monkeypatch):
+def run_mock(tmp_path, monkeypatch):
     (tmp_path / "tests").mkdir()
     lay_out = suite.lay_out
 
     def run(tests, **more):
-        def with_made_up_tests(tree, folder):
+        def with_mock_tests(tree, folder):
             lay_out(tree, folder)
-            (folder / "test_made_up.py").write_text(tests)
+            (folder / "test_mock.py").write_text(tests)
 
-        monkeypatch.setattr(suite, "lay_out", with_made_up_tests)
-        monkeypatch.setattr(suite, "arguments", lambda *_: ["--card=gfx906", "test_made_up.py"])
+        monkeypatch.setattr(suite, "lay_out", with_mock_tests)
+        monkeypatch.setattr(suite, "arguments", lambda *_: ["--card=gfx906", "test_mock.py"])
         return suite.run("gfx906", tmp_path, {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}, **more)
 
     return run
 
 
-def test_a_run_that_hangs_is_stopped_and_keeps_its_results(run_made_up, monkeypatch):
+def test_a_run_that_hangs_is_stopped_and_keeps_its_results(run_mock, monkeypatch):
     def keep(run):
         if run.results:
             monkeypatch.setattr(suite, "SILENT_SECONDS", 0)
 
     monkeypatch.setattr(suite, "KEEP_SECONDS", 0)
-    run = run_made_up("import time\ndef test_a(): pass\ndef test_b(): time.sleep(120)", keep=keep)
-    assert (run.ok, run.results) == (False, [suite.Result("test_made_up::test_a", "passed", "", {})])
+    run = run_mock("import time\ndef test_a(): pass\ndef test_b(): time.sleep(120)", keep=keep)
+    assert (run.ok, run.results) == (False, [suite.Result("test_mock::test_a", "passed", "", {})])
     assert "and was stopped" in run.output
 
 
-def test_a_gpu_fault_costs_one_test_and_not_the_report(run_made_up):
-    run = run_made_up(MADE_UP_TESTS)
+def test_a_gpu_fault_costs_one_test_and_not_the_report(run_mock):
+    run = run_mock(MOCK_TESTS)
     results = {result.test.rpartition("test_")[2]: result for result in run.results}
     outcomes = {name: result.outcome for name, result in results.items()}
     assert outcomes == {"faults": "failed", "passes": "passed", "fails": "failed", "skips": "skipped"}

@@ -11,7 +11,7 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 VOCABULARY = 512
 NEW_TOKENS = 16
 TOLERANCE = 1e-3
-KEY = "made-up-key"
+KEY = "mock-key"
 WITH_KEY = {"Authorization": f"Bearer {KEY}"}
 
 
@@ -41,7 +41,7 @@ def served(serve, model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny-qwen3")
     model.save_pretrained(folder)
     flags = ["--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids", "--api-key", KEY]
-    names = ["--served-model-name", "tiny", "https://me:made@upSecret@models.example"]
+    names = ["--served-model-name", "tiny", "https://me:dummy@Secret@models.example"]
     with serve(folder, *flags, *names) as url_and_log:
         yield url_and_log
 

@@ -50,7 +50,7 @@ def short_rows(folder):
             checkpoints.TINY["llama"] | {"hidden_size": 192, "tie_word_embeddings": False}, folder
         )
     )
-    return gguf_files.convert(expected, folder, "Q4_K_M", gguf_files.made_up), expected
+    return gguf_files.convert(expected, folder, "Q4_K_M", gguf_files.random_blocks), expected
 
 
 def split(folder):

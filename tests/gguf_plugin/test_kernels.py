@@ -25,7 +25,7 @@ ops = torch.ops._C_gguf
 
 
 def weights(kind, *shape):
-    packed = gguf_files.made_up(torch.empty(shape), kind)
+    packed = gguf_files.random_blocks(torch.empty(shape), kind)
     return torch.from_numpy(packed), torch.from_numpy(gguf.dequantize(packed, kind)).double()
 
 

@@ -58,7 +58,7 @@ def test_each_activation_gets_its_nearest_step(chip, dtype):
     ("inputs", "group", "zeros", "dtype"),
     [(160, 32, True, torch.float16), (256, 128, False, torch.float16), (96, -1, True, torch.bfloat16)],
 )
-def test_tiles_with_every_term(chip, inputs, group, zeros, dtype):
+def test_tiles_with_every_argument(chip, inputs, group, zeros, dtype):
     """One expert fills two tiles, and one is elsewhere."""
     choices, weights = (
         integers([[1, 0], [2, 1]] * 10),

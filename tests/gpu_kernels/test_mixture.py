@@ -93,10 +93,10 @@ def test_bfloat16_keeps_its_range(chip):
 @pytest.mark.parametrize("expert_map", [None, [-1, 1, -1, 0]], ids=["all-experts", "some-experts"])
 def test_an_expert_that_is_not_held_adds_nothing(chip, expert_map, inputs):
     choices, weights = integers([[1, -1, 0], [3, 4, 2**31 - 1]]), matrix(2, 32, inputs, group=32, zeros=True)
-    terms = normal(2, 32, seed=3).half(), expert_map and integers(expert_map)
-    check_up(chip, weights, normal(2, inputs, seed=1).half(), choices, Activation.SILU, *terms)
+    optional = normal(2, 32, seed=3).half(), expert_map and integers(expert_map)
+    check_up(chip, weights, normal(2, inputs, seed=1).half(), choices, Activation.SILU, *optional)
     x = normal(6, inputs, seed=1).half()
-    check_down(chip, weights, x, choices, *terms)
+    check_down(chip, weights, x, choices, *optional)
 
 
 @pytest.mark.parametrize(("top_k", "inputs"), [(1, 3072), (4, 3072), (10, 1024), (16, 64)])

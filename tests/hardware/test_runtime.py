@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dev.fake_gpu import made_up_host
-from dev.fake_gpu.made_up_host import MI50, NODES, RX_580, Card
+from dev.fake_gpu import mock_host
+from dev.fake_gpu.mock_host import MI50, NODES, RX_580, Card
 from vllm_gfx_hardware import kfd, runtime, this_process
 from vllm_gfx_hardware.runtime import CUDA as C
 from vllm_gfx_hardware.runtime import HIP as H
@@ -58,28 +58,28 @@ def visible(root, env):
 
 @pytest.mark.parametrize(("env", "expected"), OBSERVED, ids=str)
 def test_what_the_real_runtime_left(tmp_path, env, expected):
-    assert visible(made_up_host.write(tmp_path, *CARDS), env) == expected
+    assert visible(mock_host.write(tmp_path, *CARDS), env) == expected
 
 
 @pytest.mark.parametrize("version", [90009, 110700, 120500])
 def test_an_unknown_chip_shifts_hips_numbers_and_not_rocrs(tmp_path, version):
-    root = made_up_host.write(tmp_path, Card(version), MI50)
+    root = mock_host.write(tmp_path, Card(version), MI50)
     assert [visible(root, env) for env in ({H: "0"}, {H: "1"}, {R: "0"}, {R: "1"})] == [[1], [], [], [1]]
 
 
 @pytest.mark.parametrize("env", [{}, {R: "1"}, {H: "1"}], ids=str)
 def test_a_deprecated_doorbell_leaves_no_gpu(tmp_path, env):
-    assert visible(made_up_host.write(tmp_path, RX_580, MI50), env) == []
+    assert visible(mock_host.write(tmp_path, RX_580, MI50), env) == []
 
 
 def test_a_nodes_own_override_wins(tmp_path):
     env = {OVERRIDE: "9.0.10", f"{OVERRIDE}_2": "0.0.0", f"{OVERRIDE}_3": "11.0.2"}
-    gpus = kfd.read(made_up_host.write(tmp_path, *CARDS)).gpus
+    gpus = kfd.read(mock_host.write(tmp_path, *CARDS)).gpus
     assert [runtime.runs_as(gpu, env) for gpu in gpus] == ["gfx90a", "gfx1031", "gfx1102"]
 
 
 def test_the_engine_finds_amdsmis_handles_whatever_their_order(tmp_path, monkeypatch):
-    topology = (made_up_host.write(tmp_path, *CARDS) / NODES).parent
+    topology = (mock_host.write(tmp_path, *CARDS) / NODES).parent
     monkeypatch.setattr(os, "environ", {"HSA_MODEL_TOPOLOGY": str(topology), R: "2,0", H: "1"})
     nodes = {"first": 2, "second": 3, "third": 1}
     amdsmi = SimpleNamespace(

@@ -14,7 +14,7 @@ from vllm_gfx.trial.fake_gpu.device import MEMORY_BYTES
 
 
 def sample(*pairs):
-    odd = checkpoints.config("Qwen3-8B", "16-bit") | {"quantization_config": {"quant_method": "made-up"}}
+    odd = checkpoints.config("Qwen3-8B", "16-bit") | {"quantization_config": {"quant_method": "mock"}}
     cells = [asdict(check.check(gpu, target, *pair)) for pair in pairs]
     return cells, check.run(gpu, odd, ["--load-format=dummy"]).refusal
 
@@ -41,5 +41,5 @@ def whole(name):
 
 
 out, target, function, arguments = sys.argv[1:]
-gpu = check.pretend(target, Skipped if function == "whole" else Compiled)
+gpu = check.set_up_fake_gpu(target, Skipped if function == "whole" else Compiled)
 Path(out).write_text(json.dumps(globals()[function](*json.loads(arguments))))

@@ -97,7 +97,7 @@ def test_a_cell_that_needs_a_patch_runs(gpu, pair):
 
 
 def test_what_vllm_refuses_is_a_refusal():
-    assert "made-up" in on_the_gpu("sample", *SAMPLE)[1]
+    assert "mock" in on_the_gpu("sample", *SAMPLE)[1]
 
 
 def test_so_is_what_ends_the_compiler():

@@ -25,7 +25,7 @@ def commit(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    for words in (["init", "-q"], ["add", "."], ["commit", "--no-gpg-sign", "-qm", "Made up"]):
+    for words in (["init", "-q"], ["add", "."], ["commit", "--no-gpg-sign", "-qm", "Mock"]):
         run(*GIT, *words, cwd=folder)
     return run(*GIT, "rev-parse", "HEAD", cwd=folder).strip()
 
@@ -39,7 +39,7 @@ def version():
 def repository(tmp_path_factory, version):
     """Its folder and the tag's commit, which is not the newest."""
     inner, folder = tmp_path_factory.mktemp("ck"), tmp_path_factory.mktemp("aiter")
-    commit(inner, {"ck.hpp": "made up"})
+    commit(inner, {"ck.hpp": "mock"})
     copies = "".join(f"for include in includes.pop(0): {call}\n" for call in (FOLDERS, FILES))
     commit(folder, {"setup.py": f'FLYDSL = "flydsl=={FLYDSL}"', "csrc/cpp_itfs/utils.py": copies})
     run(*GIT, "submodule", "add", inner.as_uri(), SUBMODULE, cwd=folder)
@@ -73,7 +73,7 @@ def test_the_pinned_tag_becomes_the_source_of_nixpkgs_package(evaluate, checkout
 
     stack = f'(flakeAt {json.dumps(str(checkout))}).lib.mkStack {{ inherit pkgs; targets = "gfx950"; }}'
     found = built_with(evaluate, stack)
-    assert (found["pname"], found["submodule"], found["inEngine"]) == ("amd-aiter", "made up", True)
+    assert (found["pname"], found["submodule"], found["inEngine"]) == ("amd-aiter", "mock", True)
     assert (found["versions"]["aiter"], found["versions"]["flydsl"]) == (version, FLYDSL)
 
     recorded = tomllib.loads(pins.read_text())["aiter"]["narHash"]
@@ -89,7 +89,7 @@ def test_a_flake_input_does_too_and_another_flydsl_is_warned_of(evaluate, reposi
     found = built_with(evaluate, stack.format(f'rev = "{tagged}";'))
     assert (found["versions"]["aiter"], found["submodule"], found["inEngine"]) == (
         f"0+g{tagged[:7]}",
-        "made up",
+        "mock",
         True,
     )
     with pytest.raises(Failure, match=r"asks for FlyDSL 9\.9"):

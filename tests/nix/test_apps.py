@@ -7,10 +7,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from dev.fake_gpu import made_up_host
+from dev.fake_gpu import mock_host
 from nix.stand_in import project
 
-MODEL = "--skip-model-check --port 0 made-up/model"
+MODEL = "--skip-model-check --port 0 mock/model"
 
 
 @pytest.fixture(scope="module")
@@ -53,14 +53,14 @@ def test_the_tool(user):
     "app", ["serve-gfx906", *(pytest.param(app, marks=pytest.mark.slow) for app in ("serve", "serve-cpu"))]
 )
 def test_serve_plans_for_its_own_build(user, tmp_path, app):
-    made_up_host.write(tmp_path, made_up_host.MI50)
+    mock_host.write(tmp_path, mock_host.MI50)
     plan = json.loads(output(user, f"nix run .#{app} -- --dry-run --json --sysroot {tmp_path} {MODEL}"))
     assert [gpu["target"] for gpu in plan["gpus"]] == ([] if app == "serve-cpu" else ["gfx906"])
     assert "targets-assumed" not in [finding["id"] for finding in plan["findings"]]
 
 
 def test_a_packages_vllm_serve_gets_the_plan(user, tmp_path):
-    made_up_host.write(tmp_path, made_up_host.RAPHAEL, made_up_host.MI50)
+    mock_host.write(tmp_path, mock_host.RAPHAEL, mock_host.MI50)
     plan = json.loads(
         output(user, f"nix run .#vllm-gfx906 -- serve --dry-run --json --sysroot {tmp_path} {MODEL}")
     )
@@ -68,9 +68,7 @@ def test_a_packages_vllm_serve_gets_the_plan(user, tmp_path):
 
 
 def test_a_packages_python_gets_the_gpus_variables(user, tmp_path):
-    topology = (
-        made_up_host.write(tmp_path, made_up_host.RAPHAEL, made_up_host.MI50) / made_up_host.NODES
-    ).parent
+    topology = (mock_host.write(tmp_path, mock_host.RAPHAEL, mock_host.MI50) / mock_host.NODES).parent
     line = "nix shell .#vllm-gfx906 -c python -c 'import json, os; print(json.dumps(dict(os.environ)))'"
     env = json.loads(output(user, f"HSA_MODEL_TOPOLOGY={topology} {line}"))
     assert (env["HIP_VISIBLE_DEVICES"], env["TORCH_BLAS_PREFER_HIPBLASLT"]) == ("1", "0")

@@ -15,7 +15,7 @@ TEXT = "50% of $HOME; 'quoted' `id`"
 INSTANCES = {
     "chat": {
         "targets": "GFX906",
-        "model": "made-up/chat",
+        "model": "mock/chat",
         "gpus": ["renderD129", "0000:0A:00.0"],
         "apiKeyFile": "/run/secrets/100% key",
         "hfTokenFile": "/run/secrets/token",
@@ -24,7 +24,7 @@ INSTANCES = {
     },
     "small": {
         "targets": ["cpu"],
-        "model": "made-up/small",
+        "model": "mock/small",
         "host": "::",
         "port": 8001,
         "openFirewall": True,
@@ -32,7 +32,7 @@ INSTANCES = {
     },
     "worker": {
         "targets": "gfx906",
-        "model": "made-up/big",
+        "model": "mock/big",
         "cluster": {
             "nodes": 2,
             "rank": 1,
@@ -120,7 +120,7 @@ def test_settings_reach_vllm_as_they_were_written(evaluate, tmp_path):
         "lora-modules": [{"name": "a", "path": "b"}],
         "shutdown-timeout": 600,
     }
-    instance = {"targets": "cpu", "model": "made-up/model", "settings": settings}
+    instance = {"targets": "cpu", "model": "mock/model", "settings": settings}
     script, patience = evaluate(f"""
         let service = (pkgs.nixos {{
           imports = [ flake.nixosModules.default ];
@@ -140,7 +140,7 @@ def test_settings_reach_vllm_as_they_were_written(evaluate, tmp_path):
 def start(system, tmp_path, key, instance="chat"):
     """Runs the start script, with `env` in the launcher's place."""
     (tmp_path / "apiKeyFile").write_bytes(key)
-    (tmp_path / "hfTokenFile").write_text("made-up-token\n")
+    (tmp_path / "hfTokenFile").write_text("mock-token\n")
     script = re.sub(r"(?m)^exec .*", "exec env", system["scripts"][f"vllm-gfx-{instance}"])
     return subprocess.run(
         ["bash", "-c", script], env={"CREDENTIALS_DIRECTORY": tmp_path}, capture_output=True, text=True
@@ -149,15 +149,15 @@ def start(system, tmp_path, key, instance="chat"):
 
 @pytest.mark.parametrize("key", [b"a$key", b"a$key\n", b"\xef\xbb\xbf a$key \r\n\r\n"])
 def test_secrets_and_text_reach_the_launcher_as_they_were_meant(system, tmp_path, key):
-    assert {"VLLM_API_KEY=a$key", "HF_TOKEN=made-up-token", f"GREETING={TEXT}"} <= set(
+    assert {"VLLM_API_KEY=a$key", "HF_TOKEN=mock-token", f"GREETING={TEXT}"} <= set(
         start(system, tmp_path, key).stdout.split("\n")
     )
     assert "apiKeyFile:/run/secrets/100%% key" in values(system, "chat", "LoadCredential")
 
 
 def test_rays_token_is_a_credential(system, tmp_path):
-    (tmp_path / "rayTokenFile").write_bytes(b"made-up\r\n")
-    assert "RAY_AUTH_TOKEN=made-up" in start(system, tmp_path, b"", "worker").stdout.split("\n")
+    (tmp_path / "rayTokenFile").write_bytes(b"mock\r\n")
+    assert "RAY_AUTH_TOKEN=mock" in start(system, tmp_path, b"", "worker").stdout.split("\n")
     assert values(system, "worker", "LoadCredential") == ["rayTokenFile:/run/ray"]
 
 
@@ -218,8 +218,8 @@ MISTAKES = {
     "at most 0.95 together": {"targets": "gfx1100", "settings": {"gpu_memory_utilization": 0.4}},
     "gpus is set": {"gpus": ["renderD128"]},
     "openFirewall does nothing": {"openFirewall": True},
-    "settings.api-key: use apiKeyFile": {"settings": {"api_key": "made-up"}},
-    "environment.HF_TOKEN: use hfTokenFile": {"environment": {"HF_TOKEN": "made-up"}},
+    "settings.api-key: use apiKeyFile": {"settings": {"api_key": "mock"}},
+    "environment.HF_TOKEN: use hfTokenFile": {"environment": {"HF_TOKEN": "mock"}},
     "not a variable's name": {"environment": {"A B": ""}},
     "no - in front": {"settings": {"--dtype": "half"}},
     "cluster.rank must be below": {"cluster": {"rank": 1}},
@@ -233,7 +233,7 @@ MISTAKES = {
 
 
 def test_mistakes_fail_the_evaluation(evaluate):
-    fine = {"targets": "cpu", "model": "made-up/model"}
+    fine = {"targets": "cpu", "model": "mock/model"}
     instances = {f"n{i}": {**fine, "port": 9000 + i, **wrong} for i, wrong in enumerate(MISTAKES.values())}
     with pytest.raises(Failure) as error:
         configure(
@@ -258,7 +258,7 @@ def test_instances_on_one_gpu_share_its_memory_and_start_in_turn(evaluate):
         "masked1": {"targets": "gfx942", "environment": {"HIP_VISIBLE_DEVICES": "1, 2"}},
     }
     instances = {
-        name: {"targets": "gfx906", "model": "made-up/model", "port": 9000 + i, **own}
+        name: {"targets": "gfx906", "model": "mock/model", "port": 9000 + i, **own}
         for i, (name, own) in enumerate(differences.items())
     }
     found = evaluate(f"""
@@ -377,7 +377,7 @@ def test_the_image_has_no_dumps_and_real_files_of_users(evaluate):
 def test_a_secret_in_the_store_is_refused(evaluate):
     with pytest.raises(Failure, match="outside the Nix store"):
         configure(
-            evaluate, {"a": {"apiKeyFile": "/nix/store/made-up"}}, "services.vllm-gfx.instances.a.apiKeyFile"
+            evaluate, {"a": {"apiKeyFile": "/nix/store/mock"}}, "services.vllm-gfx.instances.a.apiKeyFile"
         )
 
 

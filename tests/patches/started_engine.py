@@ -86,6 +86,6 @@ def cache_bytes(autotuner_bytes):
         return started.llm.model_executor.driver_worker.available_kv_cache_memory_bytes
 
 
-gpu = check.pretend(TARGET, Skipped)
+gpu = check.set_up_fake_gpu(TARGET, Skipped)
 found = [rocm_platform.forked(globals()[name], *arguments) for name, *arguments in json.loads(sys.argv[2])]
 Path(sys.argv[1]).write_text(json.dumps(found))

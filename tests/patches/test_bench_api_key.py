@@ -46,12 +46,12 @@ async def keys_sent(bench):
 
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    monkeypatch.setenv("OPENAI_API_KEY", "mock")
 
 
 def test_every_request_has_the_key(monkeypatch):
     bench = load(source.patched(["cpu"]), monkeypatch)
-    assert asyncio.run(keys_sent(bench)) == [(route, "Bearer made-up") for route in ROUTES]
+    assert asyncio.run(keys_sent(bench)) == [(route, "Bearer mock") for route in ROUTES]
 
 
 def test_without_the_patch_none_has(monkeypatch):

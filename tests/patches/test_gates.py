@@ -68,7 +68,7 @@ def dtypes():
         config.model_type = model_type
         if text:
             config.text_config = PretrainedConfig(model_type=text)
-        dtype = _get_and_verify_dtype("made-up", config, asked, is_pooling_model=False)
+        dtype = _get_and_verify_dtype("mock", config, asked, is_pooling_model=False)
         current_platform.check_if_supports_dtype(dtype)
         return str(dtype).removeprefix("torch.")
 
@@ -79,7 +79,7 @@ def dtypes():
             chosen("qwen3_vl", text="qwen3_vl_text"),
             *map(chosen, ("qwen3_moe", "qwen3_5", "qwen3_5_moe", "llama")),
         ],
-        "saved in fp16": chosen("made_up", torch.float16),
+        "saved in fp16": chosen("mock", torch.float16),
         "asked for bf16": chosen("qwen3", asked="bfloat16"),
         "overflowing": [
             *map(chosen, ("gemma2", "gemma3", "gemma3_text", "glm4")),
@@ -87,7 +87,7 @@ def dtypes():
             chosen("paligemma", text="gemma2"),
             *map(chosen, ("gemma4", "gemma4_unified", "gpt_oss")),
         ],
-        "unknown": [chosen("made_up"), chosen("made_up", torch.float32), chosen("llava", text="llama")],
+        "unknown": [chosen("mock"), chosen("mock", torch.float32), chosen("llava", text="llama")],
     }
 
 

@@ -36,7 +36,7 @@ class Revert:
 
 def start(tree: Path, target: str) -> None:
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    rocm_platform.pretend(tree, target)
+    rocm_platform.install(tree, target)
     triton_offline.install(target)
 
 

@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from dev.fake_gpu import checkout, made_up_host
+from dev.fake_gpu import checkout, mock_host
 from dev.setup import rehearsal, series, source
 from dev.setup.workspace import PINS, ROOT
 from rehearsal.driver import answer, build, derivation, output, variables, with_model
@@ -48,8 +48,8 @@ def test_vllm_serve_answers_in_the_default_shell(gfx906, model, tmp_path):
 def test_a_shells_commands_are_set_up_for_the_gpu(nix, tmp_path):
     """The mock host has an RX 6700, which needs an override, behind a card that the build has no code for."""
     build(nix, ".#devShells.x86_64-linux.gfx1030")
-    root = made_up_host.write(tmp_path / "host", made_up_host.RX_5700, made_up_host.RX_6700)
-    simulated = f"HSA_MODEL_TOPOLOGY={(root / made_up_host.NODES).parent}"
+    root = mock_host.write(tmp_path / "host", mock_host.RX_5700, mock_host.RX_6700)
+    simulated = f"HSA_MODEL_TOPOLOGY={(root / mock_host.NODES).parent}"
     shell = ["develop", ".#gfx1030", "-c", "env", "-u", "VLLM_NO_USAGE_STATS", simulated]
     expected = {
         "HIP_VISIBLE_DEVICES": "1",
@@ -92,11 +92,11 @@ def test_a_child_process_compiles_with_the_wheels_triton_and_finds_every_package
 def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, model, tmp_path):
     port, log = server.free_port(), tmp_path / "log"
     instance = {
-        **{"targets": "cpu", "model": model, "port": port, "apiKeyFile": "/made-up"},
+        **{"targets": "cpu", "model": model, "port": port, "apiKeyFile": "/mock"},
         "settings": {
             "max-model-len": 512,
             "enable-prefix-caching": False,
-            "hf-overrides": {"made_up": "a b"},
+            "hf-overrides": {"mock": "a b"},
         },
     }
     made = (
@@ -111,13 +111,13 @@ def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, mode
         )
         for path in json.loads(paths)
     )
-    (tmp_path / "apiKeyFile").write_text("made-up-key\n")
+    (tmp_path / "apiKeyFile").write_text("mock-key\n")
     env = variables(nix) | {"CREDENTIALS_DIRECTORY": str(tmp_path)}
     with log.open("wb") as file, server.guarded(start, file, env) as process:
         assert subprocess.run(ready, env=env | {"MAINPID": str(process.pid)}).returncode == 0, log.read_text()
         assert httpx.get(f"http://{server.LOOPBACK}:{port}/v1/models", trust_env=False).status_code == 401
         lines = {child: " ".join(child.cmdline()) for child in psutil.Process(process.pid).children(True)}
-        assert "made-up-key" not in "".join([log.read_text(), *lines.values()])
+        assert "mock-key" not in "".join([log.read_text(), *lines.values()])
         [core] = [child for child, line in lines.items() if "EngineCore" in line]
         core.kill()
         assert process.wait(120) == 1
@@ -197,7 +197,7 @@ def test_a_check_passes_in_the_sandbox(gfx906, check):
 
 def test_serve_gfx906_is_built_and_plans(gfx906, tmp_path):
     build(gfx906, derivation(gfx906, '(mkStack { targets = "gfx906"; }).serve'))
-    made_up_host.write(tmp_path, made_up_host.MI50)
+    mock_host.write(tmp_path, mock_host.MI50)
     dry = ["--dry-run", "--json", "--skip-model-check", "--sysroot", str(tmp_path)]
     plan = json.loads(output(gfx906, "run", ".#serve-gfx906", "--", *dry))
     assert [gpu["target"] for gpu in plan["gpus"]] == ["gfx906"]

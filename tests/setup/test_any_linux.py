@@ -22,7 +22,7 @@ def test_needs_only_wheels(): pass
 )
 def test_a_test_that_needs_debian_is_skipped_with_the_reason_except_in_ci(tmp_path, flags, summary):
     shutil.copy(ROOT / "conftest.py", tmp_path)
-    (tmp_path / "test_made_up.py").write_text(TESTS)
+    (tmp_path / "test_mock.py").write_text(TESTS)
     env = {"PATH": "", "XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": f"{ROOT}:{ROOT}/src"}
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     done = subprocess.run(

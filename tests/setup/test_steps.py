@@ -19,7 +19,7 @@ import sys
 from dev.setup import command
 from dev.setup.workspace import run, step
 def main():
-    print(*step("made-up", "key", lambda out: run("sh", "-c", sys.argv[1], cwd=out)).iterdir())
+    print(*step("mock", "key", lambda out: run("sh", "-c", sys.argv[1], cwd=out)).iterdir())
 command.exit_with(main)
 """
 
@@ -43,7 +43,7 @@ def test_a_command_has_a_time_limit(monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_step_leaves_nothing_and_starts_again_from_empty(tmp_path, number):
-    folder = tmp_path / "vllm-gfx/made-up/key"
+    folder = tmp_path / "vllm-gfx/mock/key"
     with set_up(tmp_path, f"{DEAF_CHILD}; wait") as first:
         eventually((folder / "pid").exists)
         child = int((folder / "pid").read_text())
@@ -55,12 +55,12 @@ def test_an_interrupted_step_leaves_nothing_and_starts_again_from_empty(tmp_path
 def test_a_relative_cache_folder_gives_paths_that_hold_anywhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     said = set_up(".cache", "touch whole").communicate()[0]
-    assert said.splitlines()[-1] == str(tmp_path / ".cache/vllm-gfx/made-up/key/whole")
+    assert said.splitlines()[-1] == str(tmp_path / ".cache/vllm-gfx/mock/key/whole")
 
 
 def test_a_failure_shows_no_secret_and_no_terminal_escape(tmp_path):
     said = set_up(
-        tmp_path, r"printf '\033[2Jat https://me:made@upSecret@index.invalid'; exit 1"
+        tmp_path, r"printf '\033[2Jat https://me:dummy@Secret@index.invalid'; exit 1"
     ).communicate()[0]
     assert "at https://***@index.invalid" in said
     assert "upSecret" not in said and "\x1b" not in said

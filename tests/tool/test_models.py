@@ -113,6 +113,6 @@ def test_the_command_shows_each_cell_and_the_reasons():
     assert family["cells"][2]["instead"].endswith("MXFP4")
 
 
-@pytest.mark.parametrize(("words", "status"), [(["made-up"], 1), (["?"], 1), (["--targets", "gfx1"], 2)])
+@pytest.mark.parametrize(("words", "status"), [(["mock"], 1), (["?"], 1), (["--targets", "gfx1"], 2)])
 def test_a_name_that_is_not_known(words, status):
     assert command(*words).exit_code == status

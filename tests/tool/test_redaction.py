@@ -8,7 +8,7 @@ import pytest
 
 from vllm_gfx import redaction
 
-SECRET = "madeUpSecret42"
+SECRET = "dummySecret42"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_name_alone_marks_a_secret_in_data():
     assert redaction.data(plain) == plain
 
 
-def test_a_terminal_gets_nothing_to_obey():
+def test_an_argumentinal_gets_nothing_to_obey():
     assert redaction.text("a\x1b[2Jb\x1b]0;title\x07c\x1bc\rd\x9b1me\r\n\tf") == "abc c de\n\tf"
 
 

@@ -31,7 +31,7 @@ OTHERS = {
     "pkgs/flash-attn/1-kept.patch": PATCH.format("kept"),
     "pkgs/gguf/extension/1-a.patch": PATCH.format("a"),
 }
-PASSWORD = f"Basic {base64.b64encode(b'me:madeUpSecret').decode()}"
+PASSWORD = f"Basic {base64.b64encode(b'me:dummySecret').decode()}"
 NAMES = ("kept", "merged", "rewritten", "split", "moved")
 IMAGE = """ARG TORCH_VERSION=2.14.0+rocm10.1.0
 ARG TRITON_VERSION=3.9.0+git1
@@ -44,7 +44,7 @@ RELEASE = {
     "vllm/rewritten.py": OLD.replace("two", "2"),
     "vllm/moved.py": f"{OLD}4\n",
     "vllm/envs.py": '    "VLLM_KEPT": 1,\n',
-    "requirements/cpu.txt": "torch==2.14.0+cpu\nmade-up >= 2\n",
+    "requirements/cpu.txt": "torch==2.14.0+cpu\nexample >= 2\n",
     "docker/Dockerfile.rocm_base": IMAGE,
     "CMakeLists.txt": 'set(HIP_SUPPORTED_ARCHS "gfx90a;gfx942")\nset(TORCH_SUPPORTED_VERSION_ROCM "2.15.0")',
 }
@@ -61,8 +61,8 @@ def sdist(files):
 
 def wheel(version):
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        metadata = f"Metadata-Version: 2.1\nName: made-up\nVersion: {version}\n"
-        archive.writestr(f"made_up-{version}.dist-info/METADATA", metadata)
+        metadata = f"Metadata-Version: 2.1\nName: example\nVersion: {version}\n"
+        archive.writestr(f"example-{version}.dist-info/METADATA", metadata)
     return data.getvalue()
 
 
@@ -78,7 +78,7 @@ PROJECTS = {
         "vllm-1.1.0-cp38-abi3-manylinux_2_28_aarch64.whl": b"arm",
         "vllm-1.1.0-cp38-abi3-manylinux_2_28_x86_64.whl": b"x86",
         "vllm-1.2.0.tar.gz": sdist({**RELEASE, "vllm/new.py": ""}),
-        "vllm-1.3.0.tar.gz": sdist({**RELEASE, "requirements/cpu.txt": "made-up >= 9\n"}),
+        "vllm-1.3.0.tar.gz": sdist({**RELEASE, "requirements/cpu.txt": "example >= 9\n"}),
         "vllm-1.4.0.tar.gz": b"not an archive",
         "vllm-1.5.0.tar.gz": b"changed after it was listed",
         "vllm-1.10.0.tar.gz": sdist(RELEASE),
@@ -86,7 +86,7 @@ PROJECTS = {
         "vllm-1.11.0rc1.tar.gz": b"a candidate",
         "vllm-1.12.0.tar.gz": b"withdrawn",
     },
-    "made-up": {f"made_up-{version}-py3-none-any.whl": wheel(version) for version in ("1", "2")},
+    "example": {f"example-{version}-py3-none-any.whl": wheel(version) for version in ("1", "2")},
 }
 
 
@@ -110,7 +110,7 @@ class Index(SimpleHTTPRequestHandler):
     meanwhile = None
 
     def do_GET(self):
-        if "made-up" in self.path and Index.meanwhile:
+        if "example" in self.path and Index.meanwhile:
             Index.meanwhile()
         if self.path.startswith("/private") and self.headers["Authorization"] != PASSWORD:
             return self.send_error(401)
@@ -144,7 +144,7 @@ def env(tmp_path_factory):
 @pytest.fixture
 def checkout(tmp_path):
     entry = '[[patch]]\nname = "{}"\ntargets = ["gpu"]\nreason = "-"\nupstream = "-"\ntest = "-"\n'
-    locked = {"name": "made-up", "version": "1", "groups": ["engine"], "pythons": [wheels.PYTHON]}
+    locked = {"name": "example", "version": "1", "groups": ["engine"], "pythons": [wheels.PYTHON]}
     pins = (ROOT / update.PINS).read_text()
     for name, version in {"vllm": "1.0.0", "flash-attn": "1.0", "vllm-gguf-plugin": "1.0"}.items():
         file = f"{name.replace('-', '_')}-{version}.tar.gz"
@@ -162,7 +162,7 @@ def checkout(tmp_path):
             **{f"pkgs/vllm/patches/{name}.patch": PATCH.format(name) for name in NAMES},
             "pkgs/vllm/patches/moved.patch": WIDER,
             update.LOCK: json.dumps([locked]),
-            "pkgs/wheels/requirements.txt": "made-up==1\n",
+            "pkgs/wheels/requirements.txt": "example==1\n",
             "pkgs/wheels/groups.toml": (
                 f'pythons = ["{wheels.PYTHON}"]\nplatform = ["torch"]\n'
                 '[groups]\nengine = ["vllm:cpu.txt"]\n[omitted]\n'
@@ -207,7 +207,7 @@ def test_it_pins_relocks_and_reports(bump, checkout):
     assert "Port rewritten, split," in report["steps"][2]
     expected = {each["name"]: each["expected"] for each in report["platform"]}
     assert expected == {"ROCm": "10.1.0", "torch": "2.14.0", "Triton": "3.9.0", "AITER": "0.1.30.post2"}
-    assert report["wheels"] == {"made-up": ["1", "2"]}
+    assert report["wheels"] == {"example": ["1", "2"]}
     newer_torch, lost_targets = report["warnings"]
     assert "asks for torch 2.15.0" in newer_torch
     assert "no longer builds for gfx906" in lost_targets
@@ -220,7 +220,7 @@ def test_it_pins_relocks_and_reports(bump, checkout):
     assert (checkout / "pkgs/vllm/patches/moved.patch").read_text() == WIDER.replace("four", "4")
     assert (checkout / "README.md").read_text() == "It builds vLLM 1.1.0."
     assert (checkout / update.SERIES).read_text().startswith("# A comment.")
-    assert "made-up==2" in (checkout / "pkgs/wheels/requirements.txt").read_text()
+    assert "example==2" in (checkout / "pkgs/wheels/requirements.txt").read_text()
 
     before = contents(checkout)
     again = bump("1.1.0").stdout
@@ -248,7 +248,7 @@ def test_a_dry_run_reports_and_changes_nothing(bump, checkout):
 @pytest.mark.parametrize(
     ("version", "status", "message"),
     [
-        ("1.3.0", 1, "made-up>=9"),
+        ("1.3.0", 1, "example>=9"),
         ("1.4.0", 1, "tar"),
         ("1.5.0", 1, "has SHA-256"),
         ("1.1", 1, "the newest are 1.3.0, 1.4.0, 1.5.0, 1.10.0, 1.10.1"),
@@ -290,7 +290,7 @@ def test_a_file_that_cannot_be_replaced_brings_back_the_others(tmp_path, monkeyp
     assert contents(tmp_path) == {tmp_path / "a": b"old", tmp_path / "b": b"old"}
 
 
-@pytest.mark.parametrize(("password", "status"), [("madeUpSecret", 0), ("madeUpButWrong", 1)])
+@pytest.mark.parametrize(("password", "status"), [("dummySecret", 0), ("dummyButWrong", 1)])
 def test_an_index_with_a_password_works_and_is_not_shown(bump, env, password, status):
     address = env["PIP_INDEX_URL"].replace("//", f"//me:{password}@")
     done = bump("1.10.0", "--dry-run", PIP_INDEX_URL=f"{address}/private")

@@ -30,9 +30,9 @@ OPTIONS = {
 
 
 @cache
-def pretend_gpu() -> Compiled:
+def fake_gpu() -> Compiled:
     """It takes over the process, and forks inherit it."""
-    gpu: Compiled = check.pretend(TARGET)
+    gpu: Compiled = check.set_up_fake_gpu(TARGET)
     triton_offline.compile_only_what_runs()
     return gpu
 
@@ -40,7 +40,7 @@ def pretend_gpu() -> Compiled:
 def count(name: str, is_rounded: bool) -> dict[str, Any]:
     """With its 16-bit layers rounded at load, only the decode of one stream is counted."""
     os.environ[choice.ROUNDING] = str(int(is_rounded))
-    gpu = pretend_gpu()
+    gpu = fake_gpu()
     format, plain = MODELS[name]
     settings = checkpoints.config(name, format, is_cut=False)
     if plain:
@@ -78,7 +78,7 @@ def count(name: str, is_rounded: bool) -> dict[str, Any]:
 
 def count_all() -> dict[tuple[str, bool], dict[str, Costs]]:
     """By the model, and whether it is rounded at load."""
-    pretend_gpu()
+    fake_gpu()
     cases = [*((name, False) for name in MODELS), (ROUNDED, True)]
     with ProcessPoolExecutor(len(MODELS), multiprocessing.get_context("fork")) as processes:
         found = processes.map(partial(rocm_platform.forked, count), *zip(*cases, strict=True))

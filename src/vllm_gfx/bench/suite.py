@@ -21,7 +21,7 @@ NAME = re.compile(r"\w[\w.+-]{0,99}")
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 OUR_FLAGS = re.compile(r"host|port|uds|served-model-name|api-key|ssl-.*|enable-ssl-refresh")
 MOST_MIB = 1
-MADE_UP_DATASETS = ("random", "random-mm", "random-rerank", "prefix_repetition")
+SYNTHETIC_DATASETS = ("random", "random-mm", "random-rerank", "prefix_repetition")
 READ_DATASETS = (
     *("burstgpt", "custom", "custom_audio", "custom_image", "hf"),
     *("sharegpt", "spec_bench", "speed_bench", "timed_trace"),
@@ -141,7 +141,7 @@ def checked_load(load: Load, folder: Path) -> Load:
         if load.dataset_path or load.dataset_flags:
             raise Invalid("load.dataset: is needed for dataset_path and dataset_flags")
         return load
-    known = {name.replace("_", "-"): name for name in (*READ_DATASETS, *MADE_UP_DATASETS)}
+    known = {name.replace("_", "-"): name for name in (*READ_DATASETS, *SYNTHETIC_DATASETS)}
     if not (name := known.get(load.dataset.strip().lower().replace("_", "-"))):
         raise Invalid(f"load.dataset: must be one of {', '.join(known.values())}")
     if load.image_size:

@@ -1,4 +1,4 @@
-"""Keeps a layer off an attention backend that would accept one of its terms and then leave it out."""
+"""Keeps a layer off an attention backend that would accept one of its arguments and then leave it out."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ ROTATED = ("TURBOQUANT", "ULTRAQUANT")
 
 @dataclass(frozen=True)
 class Layer:
-    """The terms that vLLM does not ask about when it chooses a backend."""
+    """The arguments that vLLM does not ask about when it chooses a backend."""
 
     is_encoder: bool
     cache_type: str
@@ -24,11 +24,13 @@ class Layer:
 def dropped(backend: str, layer: Layer) -> list[str]:
     if backend in ROTATED:
         lacked = {"a soft cap": layer.soft_cap, "ALiBi": layer.alibi, "attention in chunks": layer.chunks}
-        return [f"{term} with --kv-cache-dtype {layer.cache_type}" for term, has in lacked.items() if has]
+        return [
+            f"{argument} with --kv-cache-dtype {layer.cache_type}" for argument, has in lacked.items() if has
+        ]
     if backend not in (ROCM, TRITON):
         return []
     packed = layer.cache_type == "int4_per_token_head"
-    terms = {
+    arguments = {
         "a soft cap": layer.soft_cap and (backend == ROCM or layer.is_encoder),
         "ALiBi in an encoder": layer.alibi and layer.is_encoder,
         "a sliding window beside ALiBi": layer.alibi and layer.window and backend == ROCM,
@@ -38,11 +40,11 @@ def dropped(backend: str, layer: Layer) -> list[str]:
         # Triton's kernels write e4m3 whatever is asked, and ROCM_ATTN's read that as e5m2.
         "--kv-cache-dtype fp8_e5m2 (use fp8)": layer.cache_type == "fp8_e5m2",
     }
-    return [term for term, is_dropped in terms.items() if is_dropped]
+    return [argument for argument, is_dropped in arguments.items() if is_dropped]
 
 
 def backend_for(chosen: str, layer: Layer, can_change: bool) -> str:
-    """The chosen backend, or TRITON_ATTN where only that applies every term."""
+    """The chosen backend, or TRITON_ATTN where only that applies every argument."""
     for backend in (chosen, TRITON) if can_change and chosen not in ROTATED else (chosen,):
         if not (missing := dropped(backend, layer)):
             return backend

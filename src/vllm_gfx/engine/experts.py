@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Terms:
+class BiasesAndAdapters:
     """One step of a TritonWNA16Experts. Each product is [tokens, choices, outputs], and is added to in place.
 
     Nothing here reads a tensor's values, so a graph can hold it.

@@ -25,7 +25,7 @@ def folder(tmp_path, monkeypatch):
         (tmp_path / "bin" / tool).write_text(f"#!{sys.executable} -S\n{code}")
         (tmp_path / "bin" / tool).chmod(0o755)
     (tmp_path / "model.yaml").write_text(
-        "model: made-up/model\nport: 1\nssl_certfile: a\nhf-token: madeUpSecret\n"
+        "model: mock/model\nport: 1\nssl_certfile: a\nhf-token: dummySecret\n"
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
@@ -67,13 +67,13 @@ def test_a_case_is_measured_and_recorded():
     assert result.exit_code == 0, result.output
     assert result.stdout == Path("bench-results.json").read_text()
     assert "[2/2] one: measuring speed" in result.stderr
-    assert "madeUpSecret" not in result.output
+    assert "dummySecret" not in result.output
     first, second = saved()["one"].runs
     assert (first.speed.ttft_ms, first.speed.decode_tokens_per_s, first.speed.input_tokens) == (100, 50, 1280)
     assert first.speed.acceptance_length == 2.5
     assert (first.accuracy, second.accuracy) == (results.Score("sums", "acc,strict", 0.9, 0.01, 900), None)
     assert json.loads(result.stdout)["build"]["manifest"]["versions"]["vllm"] == "0.0"
-    assert calls("serve")[0]["config"] == "hf-token: madeUpSecret\nmodel: made-up/model\n"
+    assert calls("serve")[0]["config"] == "hf-token: dummySecret\nmodel: mock/model\n"
     assert "--num_fewshot 20" in " ".join(calls("lm_eval")[0]["argv"])
     assert "random-mm" in calls("vllm")[0]["argv"]
 
@@ -90,7 +90,7 @@ FAILURES = {
         "but it is 4.900",
     ),
     "metric": (case("metric", 'accuracy = { task = "sums", metric = "f1" }'), "it has: acc,strict acc,loose"),
-    "unset": (case("unset", 'model = "$MADE_UP_PATH"'), "not started: set MADE_UP_PATH"),
+    "unset": (case("unset", 'model = "$MOCK_PATH"'), "not started: set MOCK_PATH"),
     "old": (case("old", 'requires.aiter.version = "0.1.24"'), "the build has 0.1.9"),
 }
 
@@ -176,11 +176,11 @@ def test_a_build_has_a_time_limit_and_does_not_outlive_bench():
 
 
 def test_no_secret_and_no_escape_reaches_the_output_or_the_logs(monkeypatch):
-    monkeypatch.setenv("MOCK_LOG", "\x1b[2JValueError: madeUpSecret and madeUpOther are wrong")
-    suite(case("one", 'env.MY_TOKEN = "madeUpOther"', fault="innumerate"))
+    monkeypatch.setenv("MOCK_LOG", "\x1b[2JValueError: dummySecret and dummyOther are wrong")
+    suite(case("one", 'env.MY_TOKEN = "dummyOther"', fault="innumerate"))
     texts = [tool("bench", ".", *ONCE).output, Path("bench-results.json").read_text()]
     texts.append(Path("bench-results-logs/one/1/server.log").read_text())
-    assert [("*** and *** are wrong" in text, "madeUp" in text, "[2J" in text) for text in texts] == [
+    assert [("*** and *** are wrong" in text, "dummy" in text, "[2J" in text) for text in texts] == [
         (True, False, False)
     ] * 3
 
@@ -196,10 +196,10 @@ def test_a_data_set_takes_the_place_of_random_prompts(folder):
 
 
 def test_a_failed_case_is_tried_again():
-    suite(case("one", 'model = "$MADE_UP_PATH"'), case("two"))
+    suite(case("one", 'model = "$MOCK_PATH"'), case("two"))
     assert tool("bench", ".", *ONCE).exit_code == 1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MADE_UP_PATH", "/models/a b")
+        patch.setenv("MOCK_PATH", "/models/a b")
         assert tool("bench", ".", *ONCE).exit_code == 0
     assert ["model: /models/a b" in call["config"] for call in calls("serve")] == [False, True]
 
@@ -219,10 +219,10 @@ def test_a_flake_reference_is_run_by_nix(folder):
     (folder / "bin/nix").symlink_to("serve")
     for typed, flags in {
         " .#serve-cpu ": [],
-        "github:made/up/next#serve -- --dtype half": ["--dtype", "half"],
+        "github:mock/model/next#serve -- --dtype half": ["--dtype", "half"],
     }.items():
         assert builds.argv(typed) == [*builds.NIX_RUN, typed.split()[0], "--", *flags]
-    assert "#serve-gfx906" in tool_error("github:made/up")
+    assert "#serve-gfx906" in tool_error("github:mock/model")
 
 
 def tool_error(build):

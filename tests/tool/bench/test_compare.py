@@ -13,7 +13,7 @@ from vllm_gfx.bench.results import Build, Case, Host, Results, Run, Score, Speed
 from vllm_gfx.cli import main
 from vllm_gfx.compare import noise, verdict
 
-HOST = Host("made-up", "6.18", "a CPU", 8, ["gfx906 32 GiB"])
+HOST = Host("mock", "6.18", "a CPU", 8, ["gfx906 32 GiB"])
 STEADY = (0.999, 1, 1.001)
 
 
@@ -26,7 +26,7 @@ def case(name="one", ttft=100, decode=50, wobble=STEADY, tokens=1280, runner="V1
 
 
 def file(*cases, host=HOST):
-    return Results(Build("made-up serve", None), host, list(cases))
+    return Results(Build("mock serve", None), host, list(cases))
 
 
 @pytest.fixture

@@ -69,11 +69,11 @@ def test_a_key_goes_only_to_its_own_server(bench, serve, monkeypatch):
 
 
 def test_a_server_is_measured_with_prompts_that_it_has_never_seen(bench, serve):
-    url = serve(key="made-up-key")
+    url = serve(key="mock-key")
     for file in ("bench-results.json", "bench-results-2.json"):
-        result = bench("--url", f"{url}/v1", "--api-key", "made-up-key", *SMALL, "--json")
+        result = bench("--url", f"{url}/v1", "--api-key", "mock-key", *SMALL, "--json")
         assert (result.exit_code, result.stdout) == (0, Path(file).read_text())
-        assert "made-up-key" not in result.output
+        assert "mock-key" not in result.output
         [case] = results.load(Path(file)).cases
         assert [(run.speed.input_tokens, run.speed.output_tokens) for run in case.runs] == [(40, 24)] * 2
     assert len(set(serve.servers[0].prompts)) == 12
@@ -96,7 +96,7 @@ def test_two_servers_are_compared_in_one_command(bench, serve):
         ("stops-early", [], "too short to time"),
         ("web-page", [], "not in the OpenAI format"),
         ("hangs", ["--step-timeout", "0.3"], "took over 0.3 s"),
-        (None, ["--model", "other"], "it lists ['made-up']"),
+        (None, ["--model", "other"], "it lists ['mock']"),
     ],
 )
 def test_a_server_that_cannot_be_measured_fails_with_the_reason(bench, serve, fault, flags, message):

@@ -19,10 +19,10 @@ CASE = '[[case]]\nname = "one"\nconfig = "model.yaml"\n'
 @pytest.fixture
 def path(tmp_path):
     files = {
-        "model": "model: made-up/model",
+        "model": "model: mock/model",
         "no-model": "dtype: half",
         "list": "- a",
-        "broken": 'api-key: "made-up-key',
+        "broken": 'api-key: "mock-key',
     }
     for name, text in files.items():
         (tmp_path / f"{name}.yaml").write_text(text)
@@ -72,7 +72,7 @@ def test_a_mistake_names_the_file_the_key_and_what_is_allowed(path, text, messag
     result = CliRunner().invoke(main, ["bench", str(path)], catch_exceptions=False)
     assert result.exit_code == 2
     assert result.stderr.startswith(f"Error: {path}: ")
-    assert message in result.stderr and "made-up-key" not in result.stderr
+    assert message in result.stderr and "mock-key" not in result.stderr
 
 
 def test_files_saved_on_windows_read_the_same(path):
@@ -121,7 +121,7 @@ def test_deepseek_says_before_it_starts_how_to_get_aiter(aiter, starts):
 def test_the_data_sets_are_vllms_own_and_the_strix_halo_gate_sends_real_prompts():
     code = (source.sdist() / "vllm/benchmarks/datasets/datasets.py").read_text()
     choices = re.search(r'(?s)"--dataset-name",.*?choices=\[(.*?)]', code)[1]
-    assert set(re.findall('"(.*)"', choices)) == {*suite.READ_DATASETS, *suite.MADE_UP_DATASETS}
+    assert set(re.findall('"(.*)"', choices)) == {*suite.READ_DATASETS, *suite.SYNTHETIC_DATASETS}
     [gate] = [case for case in suite.load(ROOT / "recipes/gfx1151", {}) if case.entry.min_acceptance_length]
     assert gate.entry.load.dataset == "hf" and f'"{gate.dataset_path}"' in code
 
@@ -141,11 +141,11 @@ def test_prompts_are_made_with_the_tokenizer_of_the_revision_that_is_served(
     path, monkeypatch, line, is_pinned
 ):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(path.parent))
-    cached, commit = path.parent / "models--made-up--model", "a" * 40
+    cached, commit = path.parent / "models--mock--model", "a" * 40
     for file, text in {"refs/v1": commit, f"snapshots/{commit}/tokenizer_config.json": "{}"}.items():
         (cached / file).parent.mkdir(parents=True)
         (cached / file).write_text(text)
-    path.with_name("model.yaml").write_text(f"model: made-up/model\n{line}")
+    path.with_name("model.yaml").write_text(f"model: mock/model\n{line}")
     path.write_text(CASE)
     [case] = suite.load(path, {})
-    assert case.tokenizer == (str(cached / "snapshots" / commit) if is_pinned else "made-up/model")
+    assert case.tokenizer == (str(cached / "snapshots" / commit) if is_pinned else "mock/model")

@@ -109,11 +109,11 @@ def test_memory_is_bounded(tmp_path, filler):
     ],
 )
 def test_secrets_are_masked(form):
-    log = f"ValueError: bad thing with {form.replace('{}', 'madeUpSecret42')}"
+    log = f"ValueError: bad thing with {form.replace('{}', 'dummySecret42')}"
     for flags in ([], ["--json"]):
         output = explain(*flags, log=log).output
         assert "bad thing with" in output
-        assert "madeUpSecret42" not in output
+        assert "dummySecret42" not in output
 
 
 def test_a_quoted_line_stays_text():

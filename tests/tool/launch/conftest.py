@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 from huggingface_hub import constants
 
-from dev.fake_gpu import made_up_host
+from dev.fake_gpu import mock_host
 from dev.fake_gpu.preloaded import Trials
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli
@@ -68,7 +68,7 @@ def clean_environment(monkeypatch, tmp_path):
 
 @pytest.fixture
 def host(tmp_path):
-    return lambda *cards, **rest: made_up_host.write(Path(tempfile.mkdtemp(dir=tmp_path)), *cards, **rest)
+    return lambda *cards, **rest: mock_host.write(Path(tempfile.mkdtemp(dir=tmp_path)), *cards, **rest)
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def folder(tmp_path):
         path = Path(tempfile.mkdtemp(dir=tmp_path))
         weights = {"model.safetensors": gib} if gib else {}
         for name, content in {"config.json": json.dumps(config), **weights, **(files or {})}.items():
-            made_up_host.put(path / name, json.dumps(content) if isinstance(content, dict) else content)
+            mock_host.put(path / name, json.dumps(content) if isinstance(content, dict) else content)
             if isinstance(content, int | float):
                 os.truncate(path / name, int(content * 2**30))
         return path
@@ -167,7 +167,7 @@ def program(tmp_path):
     """Puts a mock Python program on PATH."""
 
     def install(name, source, python=sys.executable):
-        made_up_host.put(tmp_path / "bin" / name, f"#!{python}\n{source}")
+        mock_host.put(tmp_path / "bin" / name, f"#!{python}\n{source}")
         (tmp_path / "bin" / name).chmod(0o755)
 
     return install

@@ -7,7 +7,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub.utils import WeakFileLock
 
-from dev.fake_gpu.made_up_host import MI50
+from dev.fake_gpu.mock_host import MI50
 from tool.launch.test_gguf_alone import write as write_gguf
 from vllm_gfx.launch import download, repository, request
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, put
+from dev.fake_gpu.mock_host import MI50, put
 from vllm_gfx import models
 from vllm_gfx.trial.verdict import Verdict
 

@@ -10,7 +10,7 @@ import socket
 import psutil
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, RX_7900, RX_9070
+from dev.fake_gpu.mock_host import MI50, RX_7900, RX_9070
 from tool.launch.private_network import private_network, set_loopback
 from vllm_gfx.cluster import identity, layout
 from vllm_gfx.launch import request
@@ -105,18 +105,18 @@ def test_but_not_a_spelling_or_what_concerns_one_machine():
 
 
 def test_a_stranger_learns_nothing_and_idle_connections_keep_nobody_out(node, ports):
-    (head := node(0, "--revision", "made-up-revision")).says("waiting")
+    (head := node(0, "--revision", "mock-revision")).says("waiting")
     address = ("127.0.0.1", ports[-1])
     for identity_sent in ("{}", '{"\\u001b[2J": 1}', "[" * 5000):
         with socket.create_connection(address) as stranger:
             stranger.sendall(f'{{"format": 2, "rank": 1, "identity": {identity_sent}}}\n'.encode())
-            assert not re.search("made-up|revision|gfx906|patch", stranger.makefile().read())
+            assert not re.search("mock|revision|gfx906|patch", stranger.makefile().read())
     assert "\x1b" not in head.says("127.0.0.1: node 1 is refused")
     psutil.Process(head.pid).rlimit(psutil.RLIMIT_NOFILE, (400, 400))
     with contextlib.ExitStack() as idle:
         for _ in range(500):
             idle.enter_context(socket.create_connection(address))
-        assert all(map(engine_of, [node(1, "--revision", "made-up-revision"), head]))
+        assert all(map(engine_of, [node(1, "--revision", "mock-revision"), head]))
 
 
 def test_of_two_nodes_with_one_rank_the_later_stays(node):
@@ -225,7 +225,7 @@ def test_a_hang_becomes_advice(spawn, host, program, tmp_path):
 
 
 def test_a_failed_probe_reaches_every_node(node, program):
-    fail = "sys.argv[-2] == '3' and sys.exit('hipIpcGetMemHandle failed (made up)')"
+    fail = "sys.argv[-2] == '3' and sys.exit('hipIpcGetMemHandle failed (mock)')"
     program("python", f"import sys, time; {fail}; time.sleep(600)")
     for each in [node(rank, "-tp", "2", "--probe") for rank in (0, 1)]:
         assert each.fails_with("probe on node 1 failed") and each.says("peer-to-peer fails here")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, RX_9070, Card, put
+from dev.fake_gpu.mock_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, RX_9070, Card, put
 from dev.setup import source
 from tool.launch.test_hosts import refuse
 from vllm_gfx.launch import diagnosis

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, NODES, RAPHAEL, RX_6700, RX_7900, RX_9070, put
+from dev.fake_gpu.mock_host import MI50, NODES, RAPHAEL, RX_6700, RX_7900, RX_9070, put
 from dev.setup.workspace import ROOT
 from vllm_gfx.launch import ambient
 from vllm_gfx.launch import host as hosts

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dev.fake_gpu.made_up_host import RX_6700, RX_7900, STRIX_HALO
+from dev.fake_gpu.mock_host import RX_6700, RX_7900, STRIX_HALO
 
 
 @pytest.mark.parametrize(

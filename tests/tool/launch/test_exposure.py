@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50
+from dev.fake_gpu.mock_host import MI50
 from dev.setup.workspace import ROOT
 from vllm_gfx.cluster import network
 from vllm_gfx.launch.exposure import GUARD

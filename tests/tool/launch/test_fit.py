@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.fake_gpu.made_up_host import GIB, MI50, RAPHAEL, RX_7900, STRIX_HALO, Card, put
+from dev.fake_gpu.mock_host import GIB, MI50, RAPHAEL, RX_7900, STRIX_HALO, Card, put
 from vllm_gfx.launch import memory, request
 from vllm_gfx.trial.verdict import Verdict
 

@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50
+from dev.fake_gpu.mock_host import MI50
 from vllm_gfx.launch.exposure import GUARD
 
-SECRET = "s3cr3t-made-up"
+SECRET = "s3cr3t-mock"
 FITTED = ["--max-model-len", "auto"]
 BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12))
 GUARDED = ["--middleware", GUARD]
@@ -107,7 +107,7 @@ def test_a_file_with_no_end_is_refused(root, serve, tmp_path):
         "--config a.json",
         "--device-ids 0,0",
         "-cc.mode",
-        "--served-model-name a made-up/model",
+        "--served-model-name a mock/model",
     ],
 )
 def test_wrong_calls(root, serve, line):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Kind
 
-from dev.fake_gpu.made_up_host import GIB, MI50, put
+from dev.fake_gpu.mock_host import GIB, MI50, put
 from vllm_gfx import models
 from vllm_gfx.launch import gguf_header, repository
 from vllm_gfx.launch.repository import Repository
@@ -62,9 +62,9 @@ def hub(monkeypatch, original):
     """Some GGUF repositories have a config.json, and none a tokenizer."""
     sizes = {name: size * GIB for name, size in ON_HUB.items()} | {"config.json": 1000}
     known = {
-        "made/up-GGUF": Repository(sizes, original.joinpath, "made/up"),
+        "mock/model-GGUF": Repository(sizes, original.joinpath, "mock/model"),
         "made/cardless": Repository(sizes, original.joinpath),
-        "made/up": repository.folder(original),
+        "mock/model": repository.folder(original),
     }
     monkeypatch.setattr(repository, "on_hub", lambda name, *_: known[name])
 
@@ -95,26 +95,30 @@ def test_a_file_gets_a_whole_plan(plan, original, tmp_path, name, is_beside):
     [(":Q4_K_M", 5), (":Q5_K_M", 6), (":UD-Q4_K_XL", 7), (":F16", 16), ("/a-Q4_K_M.gguf", 5)],
 )
 def test_a_repository_gets_its_size_and_its_originals_tokenizer(plan, hub, name, gib):
-    made = plan(f"made/up-GGUF{name}")
+    made = plan(f"mock/model-GGUF{name}")
     assert (made.status, made["fit"]["weights_bytes"], made["fit"]["family"]) == (0, gib * GIB, "Qwen3")
-    assert (made.value("--tokenizer"), made.value("--tool-call-parser")) == ("made/up", "hermes")
+    assert (made.value("--tokenizer"), made.value("--tool-call-parser")) == ("mock/model", "hermes")
 
 
 def test_the_parts_of_a_split_model_are_added_up(plan, hub):
-    error = plan("made/up-GGUF:Q8_0").finding("weights-too-large")
+    error = plan("mock/model-GGUF:Q8_0").finding("weights-too-large")
     assert "41.0 GiB" in error["message"] and "fewer bits" in error["fix"] and "offload" not in error["fix"]
 
 
 @pytest.mark.parametrize(
     ("words", "error", "fix"),
     [
-        (["made/up-GGUF"], "gguf-not-found", "made/up-GGUF:Q4_K_M or "),
-        (["made/up-GGUF:Q6_K"], "gguf-not-found", "made/up-GGUF:UD-Q4_K_XL"),
-        (["made/up-GGUF:q4_k_m"], "gguf-unsupported", "write Q4_K_M"),
-        (["made/up-GGUF:MXFP4_MOE"], "gguf-unsupported", "Q4_K_M"),
+        (["mock/model-GGUF"], "gguf-not-found", "mock/model-GGUF:Q4_K_M or "),
+        (["mock/model-GGUF:Q6_K"], "gguf-not-found", "mock/model-GGUF:UD-Q4_K_XL"),
+        (["mock/model-GGUF:q4_k_m"], "gguf-unsupported", "write Q4_K_M"),
+        (["mock/model-GGUF:MXFP4_MOE"], "gguf-unsupported", "Q4_K_M"),
         (["made/cardless:Q4_K_M"], "gguf-needs-original", "--tokenizer"),
-        (["made/up-GGUF:Q4_K_M", "--tokenizer", "made/up-GGUF:Q4_K_M"], "gguf-needs-original", "--tokenizer"),
-        (["made/up-GGUF:Q4_K_M", "--cpu-offload-gb", "2"], "flag-unsupported", "drop"),
+        (
+            ["mock/model-GGUF:Q4_K_M", "--tokenizer", "mock/model-GGUF:Q4_K_M"],
+            "gguf-needs-original",
+            "--tokenizer",
+        ),
+        (["mock/model-GGUF:Q4_K_M", "--cpu-offload-gb", "2"], "flag-unsupported", "drop"),
     ],
 )
 def test_what_the_plugin_would_not_load_from_the_hub(plan, hub, words, error, fix):
@@ -123,9 +127,9 @@ def test_what_the_plugin_would_not_load_from_the_hub(plan, hub, words, error, fi
 
 
 def test_offline_the_tokenizer_has_to_be_named(plan, original):
-    assert "--tokenizer" in plan("made/up:Q4_K_M").finding("gguf-not-found")["fix"]
+    assert "--tokenizer" in plan("mock/model:Q4_K_M").finding("gguf-not-found")["fix"]
     assert plan(original / "absent/a.gguf", "--tokenizer", original).ids("error") == ["gguf-not-found"]
-    made = plan("made/up:Q4_K_M", "--tokenizer", original)
+    made = plan("mock/model:Q4_K_M", "--tokenizer", original)
     assert (made.status, made["fit"]["family"], made["fit"]["weights_bytes"]) == (0, "Qwen3", None)
 
 
@@ -165,7 +169,7 @@ def test_a_file_alone_needs_its_original(plan, tmp_path):
 
 def test_a_family_that_cannot_load_is_refused_by_its_header_or_its_settings(plan, folder, tmp_path):
     settings = folder({"model_type": "qwen3_5"}, files=TOKENIZER)
-    for words in ([write(tmp_path / "a.gguf", "qwen35")], ["made/up:Q4_K_M", "--tokenizer", settings]):
+    for words in ([write(tmp_path / "a.gguf", "qwen35")], ["mock/model:Q4_K_M", "--tokenizer", settings]):
         made = plan(*words)
         assert (made.ids("error"), made["fit"]["support"]) == (["quantization-unsupported"], "refused")
         assert "AWQ" in made.finding("quantization-unsupported")["fix"]
@@ -191,7 +195,9 @@ def test_a_family_that_is_not_in_the_table_is_refused(plan, folder, tmp_path):
 
 
 @pytest.mark.parametrize(("target", "versions"), [("cpu", PLUGIN), ("gfx906", {})])
-@pytest.mark.parametrize("name", ["{}/a.GGUF", "{}/blob", "{}", "made/up-GGUF:Q4_K_M", "made/up/a.gguf"])
+@pytest.mark.parametrize(
+    "name", ["{}/a.GGUF", "{}/blob", "{}", "mock/model-GGUF:Q4_K_M", "mock/model/a.gguf"]
+)
 def test_it_is_refused_where_there_is_no_plugin(plan, manifest, tmp_path, target, versions, name):
     put(tmp_path / "m/a.GGUF", "")
     put(tmp_path / "m/blob", "GGUF")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tokenizers
 
-from dev.fake_gpu.made_up_host import MI50
+from dev.fake_gpu.mock_host import MI50
 from dev.setup import small_models
 from vllm_gfx.launch import repository
 from vllm_gfx.models.formats import GGUF_TYPES

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.fake_gpu.made_up_host import (
+from dev.fake_gpu.mock_host import (
     GIB,
     MI50,
     MI300_PARTITION,

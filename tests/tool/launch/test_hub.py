@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.fake_gpu.made_up_host import GIB, MI50, put
+from dev.fake_gpu.mock_host import GIB, MI50, put
 from dev.setup.workspace import ROOT
 
 OLD, NEW = "0" * 40, "1" * 40
@@ -35,7 +35,12 @@ class MockHub(BaseHTTPRequestHandler):
             body = [{"type": "file", "path": name, "size": size, "oid": NEW} for name, size in SIZES.items()]
         else:
             files = [{"rfilename": name, "size": None if is_mirror else size} for name, size in SIZES.items()]
-            body = {"id": "made/up", "sha": NEW, "siblings": files, "cardData": {"base_model": ["made/base"]}}
+            body = {
+                "id": "mock/model",
+                "sha": NEW,
+                "siblings": files,
+                "cardData": {"base_model": ["mock/base"]},
+            }
         content = json.dumps(body).encode() if self.path.startswith("/api/") else CONFIG
         if self.path.endswith(".safetensors"):
             content = len(HEADER).to_bytes(8, "little") + HEADER + bytes(2**20)
@@ -69,7 +74,7 @@ def plan(host, hub):
         ours = {
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
             "HF_HUB_OFFLINE": "",
-            "HF_TOKEN": "made-up",
+            "HF_TOKEN": "mock",
         }
         ours |= {"no_proxy": "127.0.0.1", "PYTHONPATH": str(ROOT / "src"), **TRIAL}
         command = [sys.executable, "-m", "vllm_gfx", "serve", "--dry-run", "--json", "--targets", "gfx906"]
@@ -84,33 +89,33 @@ def plan(host, hub):
 
 @pytest.fixture
 def cached(tmp_path):
-    """An older commit of made/up, with another family and smaller weights."""
-    folder = tmp_path / "huggingface/hub/models--made--up"
+    """An older commit of mock/model, with another family and smaller weights."""
+    folder = tmp_path / "huggingface/hub/models--mock--model"
     put(folder / f"snapshots/{OLD}/config.json", json.dumps({"model_type": "llama"}))
     put(folder / f"snapshots/{OLD}/model.safetensors", "x" * 999)
     (folder / "refs").mkdir()
     (folder / "refs/main").write_text(OLD)
 
 
-@pytest.mark.parametrize("name", ["made/up", "made/mirrored"])
+@pytest.mark.parametrize("name", ["mock/model", "mock/mirrored"])
 def test_too_large_a_model_is_refused_before_its_download(plan, hub, name, tmp_path):
     made = plan(name, "--revision", "v1")
     assert made["fit"]["weights_bytes"] == 40 * GIB and made["findings"][0]["id"] == "weights-too-large"
     paths, tokens = zip(*hub.asked, strict=True)
     assert "/revision/v1" in paths[0] and not list(tmp_path.rglob("*.safetensors"))
-    assert set(tokens) == {"Bearer made-up"}
+    assert set(tokens) == {"Bearer mock"}
 
 
 @pytest.mark.parametrize(("words", "token"), [([], None), (["--hf-token", "typed"], "Bearer typed")])
 def test_the_token_is_sent_only_where_the_library_would(plan, hub, words, token):
-    plan("made/up", *words, HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
+    plan("mock/model", *words, HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
     assert {sent for _, sent in hub.asked} == {token}
 
 
 def test_the_cache_counts_only_offline(plan, hub, cached):
-    assert plan("made/up")["fit"]["family"] == "Qwen3"
+    assert plan("mock/model")["fit"]["family"] == "Qwen3"
     hub.asked.clear()
-    fit = plan("made/up", TRANSFORMERS_OFFLINE="1")["fit"]
+    fit = plan("mock/model", TRANSFORMERS_OFFLINE="1")["fit"]
     assert (fit["family"], hub.asked) == ("Llama 3", [])
 
 
@@ -119,7 +124,7 @@ def test_a_hub_that_cannot_tell_does_not_stop_the_start(plan, hub, cached):
     hub.shutdown()
     hub.server_close()
     assert "could not be asked" in plan("made/other")["findings"][0]["message"]
-    assert plan("made/up")["fit"]["family"] == "Llama 3"
+    assert plan("mock/model")["fit"]["family"] == "Llama 3"
 
 
 def said(made):
@@ -127,46 +132,46 @@ def said(made):
 
 
 def test_a_trial_gets_only_the_small_files_and_code_only_where_it_is_trusted(plan):
-    assert "Not checked: config.json model.safetensors." in said(plan("made/up"))
-    assert "model.safetensors own.py." in said(plan("made/up", "--trust-remote-code"))
+    assert "Not checked: config.json model.safetensors." in said(plan("mock/model"))
+    assert "model.safetensors own.py." in said(plan("mock/model", "--trust-remote-code"))
 
 
 def test_a_slow_or_absent_hub_changes_nothing(plan, hub):
     hub.delay = 3.2
-    first = plan("made/up", "--cpu-offload-gb=20")
+    first = plan("mock/model", "--cpu-offload-gb=20")
     assert "hermes" in first["argv"] and first["fit"]["weights_bytes"] == 40 * GIB
     hub.limited, hub.delay = "/", 0
-    assert plan("made/up", "--cpu-offload-gb=20", MOCK_CRASH="1") == first
+    assert plan("mock/model", "--cpu-offload-gb=20", MOCK_CRASH="1") == first
 
 
 def test_a_trial_that_breaks_is_not_the_models_fault_and_is_not_kept(plan):
-    made = plan("made/up", MOCK_CRASH="1")
+    made = plan("mock/model", MOCK_CRASH="1")
     assert (
         "hermes" in made["argv"]
         and "building the model and all after it" in said(made)
         and "it broke" in said(made)
     )
     assert all(each["severity"] == "info" for each in made["findings"])
-    assert plan("made/up")["findings"][0]["id"] == "weights-too-large"
+    assert plan("mock/model")["findings"][0]["id"] == "weights-too-large"
 
 
 def test_offline_with_no_cache_says_so(host, serve):
-    assert "offline" in serve(host(MI50), "gfx906", "made/up").finding("model-not-checked")["message"]
+    assert "offline" in serve(host(MI50), "gfx906", "mock/model").finding("model-not-checked")["message"]
 
 
 def test_a_gguf_repositorys_card_names_the_tokenizer_that_its_file_lacks(plan, hub, tmp_path):
-    made = plan("made/up:Q4_K_M")
+    made = plan("mock/model:Q4_K_M")
     assert (made["fit"]["weights_bytes"], made["fit"]["family"]) == (11 * GIB, "Qwen3")
-    assert made["argv"][made["argv"].index("--tokenizer") + 1] == "made/base"
-    (snapshot := tmp_path / f"huggingface/hub/models--made--up/snapshots/{NEW}").mkdir(parents=True)
+    assert made["argv"][made["argv"].index("--tokenizer") + 1] == "mock/base"
+    (snapshot := tmp_path / f"huggingface/hub/models--mock--model/snapshots/{NEW}").mkdir(parents=True)
     (snapshot / "up-Q4_K_M.gguf").write_bytes(NO_TOKENIZER)
-    offline = plan("made/up:Q4_K_M", HF_HUB_OFFLINE="1")["argv"]
+    offline = plan("mock/model:Q4_K_M", HF_HUB_OFFLINE="1")["argv"]
     assert "models--made--base" in offline[offline.index("--tokenizer") + 1]
 
 
 def test_a_cached_model_starts_while_the_hub_answers_429(plan, hub, cached, tmp_path):
-    assert plan("made/up", "--skip-model-check")["argv"][2] == "made/up"
+    assert plan("mock/model", "--skip-model-check")["argv"][2] == "mock/model"
     hub.limited = "/"
-    made = plan("made/up")
-    assert made["argv"][2] == str(tmp_path / f"huggingface/hub/models--made--up/snapshots/{OLD}")
-    assert made["model"] == "made/up" and "answered 429" in made["findings"][-1]["message"]
+    made = plan("mock/model")
+    assert made["argv"][2] == str(tmp_path / f"huggingface/hub/models--mock--model/snapshots/{OLD}")
+    assert made["model"] == "mock/model" and "answered 429" in made["findings"][-1]["message"]

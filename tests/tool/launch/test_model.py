@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, STRIX_HALO
+from dev.fake_gpu.mock_host import MI50, STRIX_HALO
 from dev.setup import source
 from vllm_gfx.launch import build, memory
 from vllm_gfx.models import formats

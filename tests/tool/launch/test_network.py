@@ -2,7 +2,7 @@
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, put
+from dev.fake_gpu.mock_host import MI50, put
 from tool.launch.private_network import CLUSTER, private_network, two_networks
 
 GROUPS = {"nodes": "-pp 2 --nnodes 2 --master-addr", "replicas": "-dp 2 -dpl 1 --data-parallel-address"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, RAPHAEL, RX_5700, RX_6700, RX_7900, Card
+from dev.fake_gpu.mock_host import MI50, RAPHAEL, RX_5700, RX_6700, RX_7900, Card
 
 PLAIN = "HSA_OVERRIDE_GFX_VERSION"
 

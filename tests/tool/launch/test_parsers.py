@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50
+from dev.fake_gpu.mock_host import MI50
 from dev.setup import source
 from dev.setup.engine import media
 from dev.setup.wheels import SITE_PACKAGES

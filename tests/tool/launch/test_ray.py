@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, RX_7900, put
+from dev.fake_gpu.mock_host import MI50, RX_7900, put
 from dev.setup import engine, small_models, wheels
 from dev.setup.workspace import ROOT, digest, step
 from tool.launch.private_network import private_network
@@ -17,7 +17,7 @@ from tool.launch.private_network import private_network
 RAY = ["--distributed-executor-backend", "ray"]
 # Ray takes 127.0.0.1 to mean the machine's outer address.
 ADDRESSES = ("127.0.0.2", "127.0.0.3")
-MADE_UP_ENGINE = """
+MOCK_ENGINE = """
 import ray, time
 ray.init()
 print("cluster", sorted(node["Resources"]["GPU"] for node in ray.nodes()), flush=True)
@@ -35,10 +35,10 @@ class Platform(CpuPlatform):
     ray_device_key = "GPU"
 """
 PLUGIN = {
-    "made_up_platform.py": PLATFORM,
-    "made_up_plugin.py": "def find(): return 'made_up_platform.Platform'",
-    "made_up-0.dist-info/METADATA": "Name: made-up\nVersion: 0",
-    "made_up-0.dist-info/entry_points.txt": "[vllm.platform_plugins]\nmade_up = made_up_plugin:find",
+    "mock_platform.py": PLATFORM,
+    "mock_plugin.py": "def find(): return 'mock_platform.Platform'",
+    "mock-0.dist-info/METADATA": "Name: mock\nVersion: 0",
+    "mock-0.dist-info/entry_points.txt": "[vllm.platform_plugins]\nmock = mock_plugin:find",
 }
 
 
@@ -67,7 +67,7 @@ def model():
 
 @pytest.fixture
 def node(with_ray, spawn, host, program, tmp_path):
-    def start(rank, *words, source=MADE_UP_ENGINE, gpus=2, **env):
+    def start(rank, *words, source=MOCK_ENGINE, gpus=2, **env):
         program("vllm", source, with_ray / "bin/python")
         place = ["-tp", gpus, "-pp", 2, "--nnodes", 2, "--node-rank", rank, "--master-addr", ADDRESSES[0]]
         env |= {"HOME": str(tmp_path), "RAY_TMPDIR": scratch, "VLLM_HOST_IP": ADDRESSES[rank]}
@@ -105,9 +105,9 @@ def test_a_cluster_forms_with_authentication_off(node):
 
 @pytest.mark.network
 def test_two_tokens_end_both_nodes_and_are_explained(node, run):
-    head, worker = (node(rank, RAY_AUTH_TOKEN=f"made-up-token-{rank}") for rank in (0, 1))
+    head, worker = (node(rank, RAY_AUTH_TOKEN=f"mock-token-{rank}") for rank in (0, 1))
     for each in (head, worker):
-        assert each.fails_with("error: ray on node 1 exited") and "made-up-token" not in each.log.read_text()
+        assert each.fails_with("error: ray on node 1 exited") and "mock-token" not in each.log.read_text()
     assert "do not all have the same token" in run("explain", worker.log).text
 
 
@@ -125,7 +125,7 @@ def test_vllms_ray_executor_answers_over_two_nodes_and_a_killed_worker_ends_both
     ]
     env = {
         "PYTHONPATH": f"{ROOT}/src:{tmp_path}/plugin",
-        "RAY_AUTH_TOKEN": "made-up",
+        "RAY_AUTH_TOKEN": "mock",
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",

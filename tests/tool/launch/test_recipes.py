@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, RAPHAEL, RX_6700, RX_7900, RX_9070, STRIX_HALO, Card
+from dev.fake_gpu.mock_host import MI50, RAPHAEL, RX_6700, RX_7900, RX_9070, STRIX_HALO, Card
 from dev.models import checkpoints
 from dev.setup import source
 from dev.setup.workspace import ROOT

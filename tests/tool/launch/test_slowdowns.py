@@ -2,7 +2,7 @@
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, RX_7900, RX_9070
+from dev.fake_gpu.mock_host import MI50, RX_7900, RX_9070
 
 QUEUES, NO_PROFILER, STRATEGY = (
     "GPU_MAX_HW_QUEUES",

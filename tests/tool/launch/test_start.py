@@ -1,4 +1,4 @@
-"""Finding the build, and starting a made-up `vllm` that prints what it was given."""
+"""Finding the build, and starting a mock `vllm` that prints what it was given."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, RX_9070, put
+from dev.fake_gpu.mock_host import MI50, MI300_PARTITION, RAPHAEL, RX_7900, RX_9070, put
 from dev.setup.workspace import ROOT
 from vllm_gfx.launch import build, listener
 from vllm_gfx.smoke.server import free_port
@@ -28,7 +28,7 @@ def launch(*words, python=(), **env):
 
 def test_it_becomes_vllm(host, program):
     program("vllm", ECHO)
-    words = ["a model; $(x)", "--api-key", "made-up-key", "--port", str(free_port())]
+    words = ["a model; $(x)", "--api-key", "mock-key", "--port", str(free_port())]
     process, out, plan = launch(
         "serve", "--sysroot", host(MI50, MI50), "--targets", "GFX906", *words, ROCR_VISIBLE_DEVICES="1"
     )
@@ -42,13 +42,13 @@ def test_it_becomes_vllm(host, program):
         "127.0.0.1",
     ]
     assert env["HIP_VISIBLE_DEVICES"] == "1" and "ROCR_VISIBLE_DEVICES" not in env
-    assert "the only GPU that ROCR_VISIBLE_DEVICES leaves" in plan and "made-up-key" not in plan
+    assert "the only GPU that ROCR_VISIBLE_DEVICES leaves" in plan and "mock-key" not in plan
 
 
 def test_the_engine_gets_its_switches_and_not_the_launchers_variables(host, program):
     program("vllm", ECHO)
     words = ["--sysroot", host(MI50), "--targets", "gfx906", "--skip-model-check", "--port", free_port()]
-    _, out, _ = launch("serve", *words, VLLM_GFX_STOCK_GEMM="1", VLLM_GFX_DEFAULT_MODEL="made-up")
+    _, out, _ = launch("serve", *words, VLLM_GFX_STOCK_GEMM="1", VLLM_GFX_DEFAULT_MODEL="mock")
     env = json.loads(out)[2]
     assert env["VLLM_GFX_STOCK_GEMM"] == "1" and "VLLM_GFX_DEFAULT_MODEL" not in env
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from dev.fake_gpu.made_up_host import MI50
+from dev.fake_gpu.mock_host import MI50
 from vllm_gfx.smoke.server import free_port
 
 ENGINE = """

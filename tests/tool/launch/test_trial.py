@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dev.fake_gpu.made_up_host import GIB, MI50, RX_9070
+from dev.fake_gpu.mock_host import GIB, MI50, RX_9070
 from dev.models import checkpoints
 from dev.setup.workspace import ROOT, run
 from tool.launch import mock_tokenizer

@@ -28,7 +28,7 @@ def routed():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
         made.seen, made.url = [], f"http://127.0.0.1:{made.server_port}"
-        made.routes = {"/v1/models": lambda *_: {"data": [{"id": "made-up"}]}}
+        made.routes = {"/v1/models": lambda *_: {"data": [{"id": "mock"}]}}
         threading.Thread(target=made.serve_forever, args=[0.01]).start()
         yield made
         made.shutdown()

@@ -61,10 +61,10 @@ class Handler(BaseHTTPRequestHandler):
         elif self.server.fault == "web-page":
             self.send("<html>")
         elif self.authorised():
-            made_up = json.loads(os.environ.get("MOCK_FIGURES", "{}"))
+            mock = json.loads(os.environ.get("MOCK_FIGURES", "{}"))
             context = {} if self.server.fault == "no-context" else {"max_model_len": 40960}
-            model = {"id": self.server.name, "root": "made-up/model", **context}
-            self.send({"data": [model], "figures": made_up})
+            model = {"id": self.server.name, "root": "mock/model", **context}
+            self.send({"data": [model], "figures": mock})
 
     def text(self, request):
         fault, prompt = self.server.fault, request["messages"][-1]["content"]
@@ -169,7 +169,7 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 32
 
-    def __init__(self, fault, port=0, name="made-up", key=None):
+    def __init__(self, fault, port=0, name="mock", key=None):
         super().__init__(("127.0.0.1", port), Handler)
         self.fault, self.name, self.key = fault, name, key
         self.prompts = []

@@ -119,8 +119,8 @@ def test_loopback_is_not_sent_to_a_proxy(serve):
 
 def test_a_named_model_must_be_served(serve):
     url = serve()
-    assert smoke("made-up", "--url", url).exit_code == 0
-    assert "it lists ['made-up']" in with_status(smoke("other", "--url", url, "--json"), "failed")["ready"]
+    assert smoke("mock", "--url", url).exit_code == 0
+    assert "it lists ['mock']" in with_status(smoke("other", "--url", url, "--json"), "failed")["ready"]
 
 
 def test_the_key_comes_from_the_flag_or_the_environment(serve):

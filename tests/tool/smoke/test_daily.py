@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 from click.testing import CliRunner
 
-from dev.fake_gpu import made_up_host
+from dev.fake_gpu import mock_host
 from vllm_gfx.cli import main
 from vllm_gfx.smoke import activity
 
@@ -45,7 +45,7 @@ def test_a_message_and_piped_text_get_one_answer_with_the_key(routed, asked):
     assert (done.exit_code, done.stdout) == (0, "É B\n\nC \n") and "hmm" in done.stderr
 
 
-def test_a_terminal_keeps_the_conversation_but_not_a_refused_turn(routed, asked):
+def test_an_argumentinal_keeps_the_conversation_but_not_a_refused_turn(routed, asked):
     ours, theirs = pty.openpty()
     os.write(ours, b"a\ntoo long\nb\n/clear\nc\n/bye\n")
     argv = [sys.executable, "-m", "vllm_gfx", "chat", "--url", routed.url]
@@ -83,15 +83,12 @@ def test_status_adds_up_the_engines_and_reads_the_gpus(routed, tmp_path, monkeyp
     routed.routes |= {"/metrics": metrics, "/v1/models": lambda *_: {"data": listed}}
     monkeypatch.setattr(activity, "SAMPLE_SECONDS", 0)
     monkeypatch.setattr(activity, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    device = (
-        made_up_host.write(tmp_path, made_up_host.MI50, made_up_host.RX_7900)
-        / "sys/class/drm/renderD128/device"
-    )
+    device = mock_host.write(tmp_path, mock_host.MI50, mock_host.RX_7900) / "sys/class/drm/renderD128/device"
     files = {"mem_info_vram_used": 20 << 30, "gpu_busy_percent": 97}
     for name, value in (
         files | {"hwmon/hwmon3/temp1_input": 61000, "hwmon/hwmon3/temp2_input": 74000}
     ).items():
-        made_up_host.put(device / name, value)
+        mock_host.put(device / name, value)
     words = ["status", "--url", routed.url, "--sysroot", tmp_path]
     assert run(*words).stdout.splitlines() == [
         "model  base, with a context of 4,096 tokens",

@@ -1,4 +1,4 @@
-"""`smoke` through the real launcher, with a made-up `vllm` that leaves a stubborn worker behind."""
+"""`smoke` through the real launcher, with a mock `vllm` that leaves a stubborn worker behind."""
 
 import json
 import os
@@ -81,11 +81,11 @@ def failures(report):
 
 def test_a_healthy_server_gets_our_flags_and_leaves_nothing(tmp_path):
     flags = ["-cc.cudagraph_mode=NONE", "--hf_overrides", '{"a": "b c"}']
-    smoke = Smoke(tmp_path, "none", "made-up/model", *flags, "--api-key", "the-users-key")
+    smoke = Smoke(tmp_path, "none", "mock/model", *flags, "--api-key", "the-users-key")
     report = smoke.finish(0)
-    assert (report["ok"], report["model"], report["log"], smoke.logs()) == (True, "made-up/model", None, [])
+    assert (report["ok"], report["model"], report["log"], smoke.logs()) == (True, "mock/model", None, [])
     argv = "\0".join(smoke.record["argv"])
-    assert "\0".join(["made-up/model", *flags]) in argv
+    assert "\0".join(["mock/model", *flags]) in argv
     assert "--host\x00127.0.0.1" in argv
     assert "the-users-key" not in argv
 

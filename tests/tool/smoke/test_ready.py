@@ -32,9 +32,9 @@ def ready(*words, **env):
 )
 def test_it_has_the_model_do_its_work_with_the_key(routed, route, answer, kind):
     routed.routes[route] = lambda *_: answer
-    outcome = ready("--url", routed.url, VLLM_API_KEY="made-up-key\n")
-    assert (outcome.exit_code, outcome.stdout) == (0, f"made-up answers at {routed.url}: it {kind}\n")
-    assert routed.seen[-1] == (route, "Bearer made-up-key")
+    outcome = ready("--url", routed.url, VLLM_API_KEY="mock-key\n")
+    assert (outcome.exit_code, outcome.stdout) == (0, f"mock answers at {routed.url}: it {kind}\n")
+    assert routed.seen[-1] == (route, "Bearer mock-key")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_the_time_limit_bounds_an_answer_that_never_ends(routed):
 @pytest.mark.parametrize(
     ("sent", "message"),
     [
-        (b"SSH-2.0-made-up\r\n\r\n", "the connection failed"),
+        (b"SSH-2.0-mock\r\n\r\n", "the connection failed"),
         (b"HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\n{", "the connection failed"),
         (b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\nplain", "the connection failed"),
         (b"HTTP/1.0 302 Found\r\nLocation: /login\r\n\r\n", "it redirects to /login"),
@@ -147,12 +147,12 @@ def test_https_to_a_server_with_no_tls_is_named():
 
 def test_it_reads_an_address_as_smoke_does_and_prints_no_secret_or_escape(routed):
     def echo(_, handler):
-        handler.wfile.write(b"HTTP/1.0 500 Error\r\n\r\nbad made-up-key \x1b]0;title\x07")
+        handler.wfile.write(b"HTTP/1.0 500 Error\r\n\r\nbad mock-key \x1b]0;title\x07")
 
     routed.routes["/v1/completions"] = echo
-    url = routed.url.replace("http://", "me:made-up-password@") + "/v1"
-    said = ready("--url", url, VLLM_API_KEY="made-up-key").output
-    assert said.endswith("HTTP 500 from /v1/completions: bad ***\n") and "made-up-" not in said
+    url = routed.url.replace("http://", "me:mock-password@") + "/v1"
+    said = ready("--url", url, VLLM_API_KEY="mock-key").output
+    assert said.endswith("HTTP 500 from /v1/completions: bad ***\n") and "mock-" not in said
 
 
 def test_it_gives_up_at_the_timeout_or_when_the_server_has_ended():

@@ -1,7 +1,7 @@
 """A MoE layer's decode, in two launches of ours after vLLM's own router.
 
 vLLM asks from inside its opaque operator, and still scales, adds and reduces what comes back. So the routing
-and every term after the experts are its own, and this has only to decline what the two kernels lack.
+and every step after the experts are its own, and this has only to decline what the two kernels lack.
 """
 
 from typing import Any

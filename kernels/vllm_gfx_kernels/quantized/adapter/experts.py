@@ -98,7 +98,7 @@ class GfxIntegerExperts(TritonWNA16Experts):  # type: ignore[misc]
             return operator(*converted(x), *matrix.operands(), bias, choices, factors, *routing)
 
         step = w1, w2, topk_weights, topk_ids, expert_map, apply_router_weight_on_input
-        adapters = self.terms(*step, with_biases=False)
+        adapters = self.biases_and_adapters(*step, with_biases=False)
         projected = product(hidden_states, up, self.w1_bias, None)
         adapters.add_up(projected, hidden_states)
         activated = projected.new_empty(choices.numel(), self.adjust_N_for_activation(up.rows, activation))

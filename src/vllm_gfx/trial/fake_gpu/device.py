@@ -105,7 +105,7 @@ def device_properties(host: Host) -> SimpleNamespace:
     )
 
 
-def pretend(host: Host, env: Mapping[str, str] | None = None) -> None:
+def install(host: Host, env: Mapping[str, str] | None = None) -> None:
     """Make this process's next `import vllm` find `host`. It cannot be undone."""
     if "vllm" in sys.modules:
         raise RuntimeError("vLLM is already imported in this process, so it has chosen its platform")

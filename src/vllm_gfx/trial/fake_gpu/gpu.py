@@ -29,7 +29,7 @@ class FakeGpu:
 
     def take_over(self, env: Mapping[str, str] | None = None) -> Self:
         kept = {name: value for name, value in os.environ.items() if name.startswith("FLASH_ATTENTION_")}
-        device.pretend(self.host, {**kept, **(env or {}), **device.ONE_PROCESS})
+        device.install(self.host, {**kept, **(env or {}), **device.ONE_PROCESS})
         device.hide_real_gpus()
         self.install_kernels()
         driver.install(self.host, self.tensors, self.graphs)

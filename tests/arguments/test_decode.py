@@ -1,4 +1,4 @@
-"""A MoE layer's decode, from vLLM's loader to the machine code: what it launches, and that no term is lost."""
+"""A MoE layer's decode, from vLLM's loader to the machine code: what it launches, and that no argument is lost."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -199,7 +199,7 @@ LAYERS = {
     ),
 }
 # How much of the layer the two launches take, and each case.
-TERMS = {
+ARGUMENTS = {
     "all": {
         "shares that are not renormalised": partial(
             outcome,
@@ -249,7 +249,7 @@ VARIABLES = {
 @cache
 def results():
     cases = {name: case for name, (case, _) in LAYERS.items()}
-    cases |= {name: case for group in TERMS.values() for name, case in group.items()}
+    cases |= {name: case for group in ARGUMENTS.values() for name, case in group.items()}
     for name, case in VARIABLES.items():
         cases[name] = partial(with_variable, name, case, 8 if name in choice.OPTIONS else 1)
     return run_cases("gfx906", {name: lambda _, case=case: case() for name, case in cases.items()})
@@ -274,9 +274,11 @@ def test_a_layer_takes_at_most_five_launches(layer):
     assert len(launches(layer)) <= 5
 
 
-@pytest.mark.parametrize(("part", "term"), [(part, term) for part in TERMS for term in TERMS[part]])
-def test_a_term_is_applied(part, term):
-    assert fused_part(launches(term)) == part
+@pytest.mark.parametrize(
+    ("part", "argument"), [(part, argument) for part in ARGUMENTS for argument in ARGUMENTS[part]]
+)
+def test_an_argument_is_applied(part, argument):
+    assert fused_part(launches(argument)) == part
 
 
 def test_each_switch_gives_its_part_back_to_vllm():

@@ -207,7 +207,7 @@ def result(name, kernel=DECODE):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("kernel", TOKENS)
-def test_a_term_is_applied(kernel, case):
+def test_an_argument_is_applied(kernel, case):
     error, ran = result(case, kernel)
     second = DOWN if (kernel, case) == (DECODE, "biases") else kernel  # That case alone is a plain layer.
     assert [name for name in ran if name in (*TOKENS, DOWN)] == [kernel, second]

@@ -1,4 +1,4 @@
-"""vLLM's attention layer with one term at a time, on the backend that it chooses, against float64.
+"""vLLM's attention layer with one argument at a time, on the backend that it chooses, against float64.
 
 Triton's own interpreter runs the kernels, since it compiles nothing. A slow test runs gfx906's machine code.
 """
@@ -208,7 +208,7 @@ def rdna_decodes_a_scaled_output_with():
 
 
 def mla_refusals():
-    def refusal(impl, **term):
+    def refusal(impl, **argument):
         absent = dict.fromkeys(
             ("alibi_slopes", "sliding_window", "logits_soft_cap", "q_lora_rank", "kv_b_proj")
         )
@@ -218,14 +218,14 @@ def mla_refusals():
             vllm("config").set_current_vllm_config(engine_config()),
             pytest.raises(NotImplementedError) as error,
         ):
-            impl(16, 576, SCALE, 1, v_head_dim=128, **absent | sizes | arguments | term)
+            impl(16, 576, SCALE, 1, v_head_dim=128, **absent | sizes | arguments | argument)
         return str(error.value)
 
     dense = vllm("v1.attention.backends.mla.triton_mla").TritonMLAImpl
     sparse = vllm("v1.attention.backends.mla.rocm_aiter_mla_sparse").ROCMAiterMLASparseImpl
-    terms = {"alibi_slopes": [1.0] * 16, "sliding_window": WINDOW, "logits_soft_cap": 1.5}
-    lacked = {dense: terms.keys() - {"sliding_window"}, sparse: terms}
-    return [refusal(impl, **{name: terms[name]}) for impl, names in lacked.items() for name in names]
+    optional = {"alibi_slopes": [1.0] * 16, "sliding_window": WINDOW, "logits_soft_cap": 1.5}
+    lacked = {dense: optional.keys() - {"sliding_window"}, sparse: optional}
+    return [refusal(impl, **{name: optional[name]}) for impl, names in lacked.items() for name in names]
 
 
 def outcomes(cases, others=(), compiled_for=None):
@@ -271,17 +271,17 @@ def assert_right(found, backend):
 
 
 @pytest.mark.parametrize("case", APPLIED)
-def test_a_term_is_applied(case):
+def test_an_argument_is_applied(case):
     assert_right(on("gfx90a")[case], APPLIED[case][1])
 
 
 @pytest.mark.parametrize("case", APPLIED)
-def test_our_kernels_get_only_the_terms_that_they_apply(case):
+def test_our_kernels_get_only_the_arguments_that_they_apply(case):
     assert_right(on("gfx906")[case], APPLIED[case][2])
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_a_term_that_nothing_applies_is_refused(case):
+def test_an_argument_that_nothing_applies_is_refused(case):
     found = on("gfx90a")[case]
     assert found[:8] == "refused:" and REFUSED[case][1] in found, found
 

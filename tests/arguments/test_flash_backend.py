@@ -1,4 +1,4 @@
-"""vLLM's attention layer with --attention-backend FLASH_ATTN: each term is applied, or refused by name."""
+"""vLLM's attention layer with --attention-backend FLASH_ATTN: each argument is applied, or refused by name."""
 
 import sys
 from dataclasses import replace
@@ -7,9 +7,7 @@ from functools import cache
 import pytest
 import torch
 
-from dev.fake_gpu import in_torch, rocm_platform, triton_offline
-from dev.setup import flash_attn, source
-from terms.test_attention import (
+from arguments.test_attention import (
     CHUNKS,
     ENCODER,
     SINKS,
@@ -21,6 +19,8 @@ from terms.test_attention import (
     attend,
     outcomes,
 )
+from dev.fake_gpu import in_torch, rocm_platform, triton_offline
+from dev.setup import flash_attn, source
 from vllm_gfx_card.quantized_models import vllm
 
 FLASH, GPU = "FLASH_ATTN", "gfx1151"
@@ -50,8 +50,10 @@ REFUSED = {
 def other_refusals():
     backends = vllm("v1.attention.backends.registry").AttentionBackendEnum
 
-    def refusal(**term):
-        config = vllm("v1.attention.selector").AttentionSelectorConfig(64, torch.float16, "auto", 16, **term)
+    def refusal(**argument):
+        config = vllm("v1.attention.selector").AttentionSelectorConfig(
+            64, torch.float16, "auto", 16, **argument
+        )
         with pytest.raises(ValueError) as error:
             vllm("platforms").current_platform.get_attn_backend_cls(backends[FLASH], config)
         return str(error.value)
@@ -79,7 +81,7 @@ def found():
 
 
 @pytest.mark.parametrize("case", APPLIED)
-def test_flash_attn_applies_a_term(case):
+def test_flash_attn_applies_an_argument(case):
     assert_right(found()[case], FLASH)
 
 

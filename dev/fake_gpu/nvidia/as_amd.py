@@ -1,6 +1,6 @@
 """vLLM's ROCm code on an NVIDIA GPU: it dispatches as on a gfx target, and Triton compiles for the real GPU.
 
-scripts/nvidia calls `pretend` as each Python process starts.
+scripts/nvidia calls `install` as each Python process starts.
 """
 
 import importlib
@@ -46,11 +46,11 @@ def drop_amd_launch_options() -> None:
     kernel_type.run = run
 
 
-def pretend(tree: Path, libraries: Path, target: str) -> None:
-    """As rocm_platform.pretend, but only vLLM is deceived: torch and Triton keep the real GPU."""
+def install(tree: Path, libraries: Path, target: str) -> None:
+    """As rocm_platform.install, but only vLLM is deceived: torch and Triton keep the real GPU."""
     real = {module: dict(vars(module)) for module in (torch.cuda, torch.version)}
     masks = {name: value for name, value in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
-    rocm_platform.pretend(tree, target, {**masks, "FLASH_ATTENTION_TRITON_AMD_ENABLE": "TRUE"})
+    rocm_platform.install(tree, target, {**masks, "FLASH_ATTENTION_TRITON_AMD_ENABLE": "TRUE"})
     for module, attributes in real.items():
         vars(module).update(attributes)
     properties = torch.cuda.get_device_properties
