@@ -23,8 +23,10 @@ def by_name(name: str) -> tuple[str, ...]:
 
 
 def by_fact(fact: str, value: object) -> Iterator[str]:
-    if fact not in targets.FACTS:
-        raise Mistake(f"has the unknown fact {fact}; valid facts: {', '.join(sorted(targets.FACTS))}")
+    if fact not in targets.stated_facts():
+        raise Mistake(
+            f"has the unknown fact {fact}; valid facts: {', '.join(sorted(targets.stated_facts()))}"
+        )
     # As JSON, so that 1 is not true.
     stated = {name: json.dumps(getattr(targets.table()[name], fact)) for name in targets.gpu_targets()}
     if (wanted := json.dumps(value, default=str)) not in stated.values():

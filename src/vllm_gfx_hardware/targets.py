@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,25 +57,27 @@ class Target:
         return self.is_known_gpu and self.matrix == "none"
 
 
-FACTS = tuple(
-    each.name
-    for each in fields(Target)
-    if each.type in (str, int, bool) and each.name not in ("name", "compatibility")
-)
-"""The fields that every GPU target states with one value. A patch can be chosen by them."""
-
-
 def entry(name: str, facts: dict[str, Any]) -> Target:
     lists: dict[str, Any] = {key: tuple(value) for key, value in facts.items() if isinstance(value, list)}
     return Target(name=name, **(facts | lists))
 
 
 @cache
+def document() -> dict[str, dict[str, dict[str, Any]]]:
+    return tomllib.loads(Path(__file__).with_name("targets.toml").read_text())
+
+
+def stated_facts() -> set[str]:
+    """The fields that every GPU target states, with one value. A patch can be chosen by them."""
+    gpus = (facts for facts in document()["targets"].values() if facts["family"] != "cpu")
+    return set.intersection(*({key for key in gpu if not isinstance(gpu[key], list | dict)} for gpu in gpus))
+
+
+@cache
 def sections() -> dict[str, dict[str, Target]]:
-    document = tomllib.loads(Path(__file__).with_name("targets.toml").read_text())
     return {
         section: {name: entry(name, facts) for name, facts in entries.items()}
-        for section, entries in document.items()
+        for section, entries in document().items()
     }
 
 
