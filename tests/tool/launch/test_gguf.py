@@ -63,7 +63,7 @@ def hub(monkeypatch, original):
     sizes = {name: size * GIB for name, size in ON_HUB.items()} | {"config.json": 1000}
     known = {
         "mock/model-GGUF": Repository(sizes, original.joinpath, "mock/model"),
-        "made/cardless": Repository(sizes, original.joinpath),
+        "mock/cardless": Repository(sizes, original.joinpath),
         "mock/model": repository.folder(original),
     }
     monkeypatch.setattr(repository, "on_hub", lambda name, *_: known[name])
@@ -112,7 +112,7 @@ def test_the_parts_of_a_split_model_are_added_up(plan, hub):
         (["mock/model-GGUF:Q6_K"], "gguf-not-found", "mock/model-GGUF:UD-Q4_K_XL"),
         (["mock/model-GGUF:q4_k_m"], "gguf-unsupported", "write Q4_K_M"),
         (["mock/model-GGUF:MXFP4_MOE"], "gguf-unsupported", "Q4_K_M"),
-        (["made/cardless:Q4_K_M"], "gguf-needs-original", "--tokenizer"),
+        (["mock/cardless:Q4_K_M"], "gguf-needs-original", "--tokenizer"),
         (
             ["mock/model-GGUF:Q4_K_M", "--tokenizer", "mock/model-GGUF:Q4_K_M"],
             "gguf-needs-original",

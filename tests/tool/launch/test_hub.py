@@ -28,7 +28,7 @@ SIZES = {"config.json": len(CONFIG), **OTHERS, "model.safetensors": 40 * GIB, "u
 
 class MockHub(BaseHTTPRequestHandler):
     def do_GET(self):
-        if "/made/" in self.path:
+        if "/mock/" in self.path:
             self.server.asked.append((self.path, self.headers["Authorization"]))
         is_mirror = "mirrored" in self.path
         if "/tree/" in self.path:
@@ -120,10 +120,10 @@ def test_the_cache_counts_only_offline(plan, hub, cached):
 
 
 def test_a_hub_that_cannot_tell_does_not_stop_the_start(plan, hub, cached):
-    assert "answered 404" in plan("made/unknown")["findings"][0]["message"]
+    assert "answered 404" in plan("mock/unknown")["findings"][0]["message"]
     hub.shutdown()
     hub.server_close()
-    assert "could not be asked" in plan("made/other")["findings"][0]["message"]
+    assert "could not be asked" in plan("mock/other")["findings"][0]["message"]
     assert plan("mock/model")["fit"]["family"] == "Llama 3"
 
 
@@ -166,7 +166,7 @@ def test_a_gguf_repositorys_card_names_the_tokenizer_that_its_file_lacks(plan, h
     (snapshot := tmp_path / f"huggingface/hub/models--mock--model/snapshots/{NEW}").mkdir(parents=True)
     (snapshot / "up-Q4_K_M.gguf").write_bytes(NO_TOKENIZER)
     offline = plan("mock/model:Q4_K_M", HF_HUB_OFFLINE="1")["argv"]
-    assert "models--made--base" in offline[offline.index("--tokenizer") + 1]
+    assert "models--mock--base" in offline[offline.index("--tokenizer") + 1]
 
 
 def test_a_cached_model_starts_while_the_hub_answers_429(plan, hub, cached, tmp_path):
