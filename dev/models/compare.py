@@ -14,6 +14,7 @@ from dev.fake_gpu.preloaded import Trials
 from dev.models import check
 from vllm_gfx.launch import model, plan, request
 from vllm_gfx.launch.checkpoint import Checkpoint
+from vllm_gfx.launch.findings import has_error
 from vllm_gfx.launch.host import Host
 from vllm_gfx.trial import faults, question
 from vllm_gfx.trial.verdict import Question, Verdict
@@ -55,10 +56,12 @@ def full_start(gpu: Compiled, words: list[str]) -> Verdict:
 
 def differences(made: plan.Plan, full: check.Run) -> list[str]:
     ours, theirs = made.fit, full.verdict
+    if theirs.refusal and has_error(made.findings):
+        return []
     if ours.support != (support := check.support(full))[0]:
         return [f"the start is {support[0]}: {theirs.refusal or support[1]}"]
-    if theirs.refusal:
-        return []
+    if has_error(made.findings):
+        return [f"it starts, and the plan says: {made.findings[0].message}"]
     pairs = {
         "weights": (ours.weights_bytes or 0, theirs.weights_bytes or 1, WEIGHTS_TOLERANCE),
         "context": (ours.context or 0, theirs.cache_bytes[0][0], CONTEXT_TOLERANCE),

@@ -67,7 +67,8 @@ def triton_attn(
     if is_timed and not divides and query.size(2) <= LARGEST_TIMED_HEAD:
         return None
     tiles = for_head(TRITON_ATTN, query.size(2))
-    return tiles[is_prefill] if tiles and query.element_size() == 2 and heads_per_key <= 16 else None
+    is_usable = query.element_size() == 2 and heads_per_key <= 16
+    return tiles[bool(is_prefill)] if tiles and is_usable else None  # Llama 4's comes as NumPy's bool.
 
 
 def merge_waves(values: int) -> int:

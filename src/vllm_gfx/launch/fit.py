@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from vllm_gfx.launch.plan import Plan
 
 TENSOR, PIPELINE = "--tensor-parallel-size", "--pipeline-parallel-size"
+REQUESTS = "--max-num-seqs"
 FOUR_BIT_BITS = 5.5
 """What a weight takes in a 4-bit checkpoint, with its scales and the layers that stay in 16 bits."""
 
@@ -128,20 +129,24 @@ def context(verdict: Verdict, cache: int) -> int | None:
     return verdict.cache_bytes[-1][0] if verdict.cache_bytes else None
 
 
-def of_context(made: "Plan", verdict: Verdict, room: Budget) -> Iterator[Finding]:
-    """It is an error only where the estimate of the activations does not matter."""
-    if made.fit.context is None or not memory.named_length(made.request):
-        return
-    length, needed = verdict.cache_bytes[-1]
-    if made.fit.context < length:
-        is_fixed = memory.CACHE in made.argv or made.request.has(memory.CACHE)
-        is_certain = is_fixed or needed > spare_bytes(room, verdict, made.request)
+def of_cache(made: "Plan", verdict: Verdict, room: Budget) -> Iterator[Finding]:
+    """What the user's flags ask of it. It is an error only where the estimate of the activations does not matter."""
+    request, cache = made.request, cache_room(room, verdict, made.argv[2:])
+    is_fixed = memory.CACHE in made.argv or request.has(memory.CACHE)
+    most = cache if is_fixed else spare_bytes(room, verdict, request)
+    if verdict.cache_bytes and memory.named_length(request) and verdict.cache_bytes[-1][1] > cache:
+        length, needed = verdict.cache_bytes[-1]
         message = (
             f"A context of {length:,} tokens needs {gib(needed)} of cache on each GPU, "
             f"and about {made.fit.context:,} tokens fit."
         )
         fix = f"# drop {memory.LENGTH} to get the longest that fits, or pass a smaller one"
-        yield Finding("context-too-long", "error" if is_certain else "warning", message, fix)
+        yield Finding("context-too-long", "error" if needed > most else "warning", message, fix)
+    if verdict.state_bytes and (needed := request.integer(REQUESTS, 0) * verdict.state_bytes) > cache:
+        message = f"Each request holds a state in the cache, which has room for about {cache // verdict.state_bytes}."
+        yield Finding(
+            "too-many-requests", "error" if needed > most else "warning", message, f"# lower {REQUESTS}"
+        )
 
 
 def findings(made: "Plan", verdict: Verdict, model: Model, host: Host) -> Iterator[Finding]:
@@ -160,7 +165,7 @@ def findings(made: "Plan", verdict: Verdict, model: Model, host: Host) -> Iterat
     count = sharers(model, request)
     left = (room.usable + request.real("--cpu-offload-gb", 0) * GIB) * count - size
     if left >= min(WORKING_BYTES * count, size / 4) and made.fit.context != 0:
-        yield from of_context(made, verdict, room)
+        yield from of_cache(made, verdict, room)
         return
     where = f"{gib(room.usable * count)} on {count} GPU{'s' if count > 1 else ''}"
     if room.free < room.total * (room.asked or memory.DEFAULT_SHARE):

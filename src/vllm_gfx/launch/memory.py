@@ -106,7 +106,7 @@ def additions(
         yield Addition((SHARE, f"{room.share:g}"), "the GPU is shared")
     elif not request.has(SHARE) and room.free < room.total:  # Left alone, vLLM takes all that is free.
         yield Addition((SHARE, f"{max(room.share, 0.01):.2f}"), f"only {gib(room.free)} is free")
-    requests = max(spare // STATE_BYTES, 1)
+    requests = max(spare // max(STATE_BYTES, 2 * verdict.state_bytes), 1)
     if verdict.is_recurrent and requests < MOST_REQUESTS and not request.has("--max-num-seqs"):
         yield Addition(
             ("--max-num-seqs", str(requests)), "each request needs a state of its own in the cache"

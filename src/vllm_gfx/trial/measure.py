@@ -58,6 +58,8 @@ def run(
             verdict.working_bytes = tensors.peak - self.weights
             table, block = cache_table(config, self.get_kv_cache_layer_configs())
             verdict.cache_bytes = [[length, size // stages] for length, size in table]
+            if verdict.is_recurrent and not config.model_config.enforce_eager:
+                verdict.state_bytes = block // stages
             may_shrink = config.model_config.original_max_model_len == -1
             needed = max(size for length, size in table if length <= ENOUGH_TOKENS or not may_shrink)
             return [

@@ -42,6 +42,8 @@ class Verdict:
     dtype: str | None = None
     is_recurrent: bool = False
     """Whether it has layers, such as Mamba's, that keep a state for each request."""
+    state_bytes: int = 0
+    """The cache that vLLM wants for each request that such a model may run at once."""
     weights_bytes: int | None = None
     host_bytes: int = 0
     """The weights that stay in main memory."""

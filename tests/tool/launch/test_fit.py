@@ -31,6 +31,7 @@ def asked(answering):
         return Verdict(
             dtype="float16",
             is_recurrent="linear_num_key_heads" in config,
+            state_bytes=100 * 2**20 if "linear_num_key_heads" in config else 0,
             weights_bytes=file.stat().st_size // count if file.exists() else None,
             host_bytes=config.get("table_gib", 0) * GIB,
             working_bytes=GIB,
@@ -206,3 +207,12 @@ def test_a_recurrent_model_gets_as_many_requests_as_have_room(host, serve, folde
     assert serve(host(MI50), "gfx906", hybrid).value("--max-num-seqs") == "45"
     assert serve(host(MI50), "gfx906", hybrid, "--max-num-seqs", "99").value("--max-num-seqs") == "99"
     assert serve(host(MI50), "gfx906", folder(DENSE, 18)).value("--max-num-seqs") is None
+
+
+@pytest.mark.parametrize(("count", "severity"), [(100, None), (110, "warning"), (120, "error")])
+def test_more_requests_than_have_room_for_their_states(host, serve, folder, count, severity):
+    made = serve(
+        host(MI50), "gfx906", folder(DENSE | {"linear_num_key_heads": 16}, 18), "--max-num-seqs", count
+    )
+    found = [(each["id"], each["severity"]) for each in made["findings"]]
+    assert found == [("too-many-requests", severity)] * bool(severity)

@@ -167,6 +167,16 @@ def test_nvfp4_with_16_bit_activations_gets_a_verdict(host, serve, folder):
 
 
 @pytest.mark.slow
+def test_llama_4s_chunked_attention_gets_our_tiles(attempt, folder):
+    llama = {
+        "architectures": ["Llama4ForCausalLM"],
+        "model_type": "llama4_text",
+        "intermediate_size_mlp": 1024,
+    }
+    assert attempt(folder(QWEN | llama), target="gfx1201")["support"] == "stock"
+
+
+@pytest.mark.slow
 def test_quarks_dense_mxfp4_is_refused(host, serve, folder):
     fp4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
     schemes = {"weight": fp4 | {"is_dynamic": False}, "input_tensors": fp4 | {"is_dynamic": True}}
