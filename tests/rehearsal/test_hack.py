@@ -26,9 +26,9 @@ def inside(nix, target, *command):
     return done.returncode, done.stdout
 
 
-def compiled(nix, target):
+def compiled(nix, target, line="vllm-hack build"):
     """For each build, the sources that it compiled."""
-    status, said = inside(nix, target, "vllm-hack", "build")
+    status, said = inside(nix, target, "bash", "-c", line)
     assert status == 0, said
     print(*re.findall("vllm-hack: compiled.*", said), sep="\n")
     return re.findall(r"compiled (.*), in \d+ s", said)
@@ -91,8 +91,8 @@ def test_an_edit_to_a_gpus_kernel_compiles_one_object(gfx906, checkout):
         "namespace vllm {",
         "// An edit.\nnamespace vllm {",
     )
-    with (checkout / "kernels/vllm_gfx_kernels/dot_gemm/dot_gemm.hip").open("a") as ours:
-        ours.write("// An edit.\n")
-    assert compiled(gfx906, "gfx906") == ["pos_encoding_kernels.hip", "dot_gemm.hip"]
+    ours = "kernels/vllm_gfx_kernels/dot_gemm/dot_gemm.hip"  # Edited in the shell, or the flake would compile it.
+    edited = f"echo '// An edit.' >> {ours} && vllm-hack build && git checkout {ours}"
+    assert compiled(gfx906, "gfx906", edited) == ["pos_encoding_kernels.hip", "dot_gemm.hip"]
     load = "import vllm._C_stable_libtorch as C, os; print(os.path.realpath(C.__file__))"
     assert "/.hack/gfx906/compiled/" in inside(gfx906, "gfx906", "python", "-c", load)[1]
