@@ -42,7 +42,7 @@ def test_vllm_serve_answers_in_the_default_shell(gfx906, model, tmp_path):
     command = gfx906.command("develop", "-c", *on_the_cpu, "vllm", "serve", model)
     assert "Paris" in answer(gfx906, command, tmp_path / "log")
     log = (tmp_path / "log").read_text()
-    assert "cpu    no GPU is used" in log and f"'middleware': ['{GUARD}']" in log
+    assert "a context of 1,024 tokens" in log and f"'middleware': ['{GUARD}']" in log
 
 
 def test_a_shells_commands_are_set_up_for_the_gpu(nix, tmp_path):
@@ -195,12 +195,13 @@ def test_a_check_passes_in_the_sandbox(gfx906, check):
     assert build(gfx906, f".#checks.x86_64-linux.{check}").exists()
 
 
-def test_serve_gfx906_is_built_and_plans(gfx906, tmp_path):
+def test_serve_gfx906_is_built_and_tries_a_model(gfx906, model, tmp_path):
     build(gfx906, derivation(gfx906, '(mkStack { targets = "gfx906"; }).serve'))
     mock_host.write(tmp_path, mock_host.MI50)
-    dry = ["--dry-run", "--json", "--skip-model-check", "--sysroot", str(tmp_path)]
+    dry = ["--dry-run", "--json", model, "--sysroot", str(tmp_path)]
     plan = json.loads(output(gfx906, "run", ".#serve-gfx906", "--", *dry))
     assert [gpu["target"] for gpu in plan["gpus"]] == ["gfx906"]
+    assert plan["fit"]["weights_bytes"] == pytest.approx(2 * 135e6, rel=0.05), plan["findings"]
 
 
 @pytest.mark.slow
