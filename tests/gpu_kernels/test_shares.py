@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from dev.fake_gpu import vllm_hip
 from dev.fake_gpu.layers import run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import Checkpoint, GptOss, load, start_as_one_worker, vllm
@@ -149,8 +150,8 @@ def quick():
 
 
 @cache
-def every_format(target):
-    return run_cases(target, {name: partial(summed, each) for name, each in ALL.items()})
+def every_format():
+    return run_cases("gfx906", {name: partial(summed, each) for name, each in ALL.items()})
 
 
 def assert_right(found):
@@ -182,4 +183,14 @@ def test_what_cannot_work_is_refused_before_the_load(reason):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_so_do_those_of_every_format(name):
-    assert_ours(every_format("gfx906")[name])
+    assert_ours(every_format()[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", ["gfx1100", "gfx1201"])
+def test_so_do_those_that_vllms_own_kernels_run(gpu):
+    names = "gptq", "awq experts", "experts by channel"
+    cases = {name: partial(summed, QUICK[name]) for name in names}
+    found = run_cases(gpu, {"": lambda ran: vllm_hip.install(gpu, 6, ran.append)} | cases)
+    for name in names:
+        assert_right(found[name])
