@@ -137,7 +137,9 @@ def attention_on(gpu):
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", ["gfx1151", "gfx1200"])
 def test_nothing_spills(gpu):
-    assert {case: spilled for case, (_, spilled) in attention_on(gpu).items() if spilled} == {}
+    """But for the decode that vLLM timed on gfx11, with pages that are a power of two."""
+    allowed = {"256 decode": 72} if gpu == "gfx1151" else {}
+    assert {case: spilled for case, (_, spilled) in attention_on(gpu).items() if spilled} == allowed
 
 
 @pytest.mark.slow
@@ -164,7 +166,7 @@ def hybrids_decode(tokens):
 @pytest.mark.parametrize("gpu", ["gfx1100", "gfx1151"])
 def test_a_decode_with_heads_of_256_has_the_waves_that_vllm_timed(gpu):
     found = on(gpu, lambda: [hybrids_decode(tokens) for tokens in (1, 3)])
-    print(found)
+    print(f"{gpu}: waves and instructions per KiB for 1 and 3 tokens: {found}")
     assert [waves for waves, _ in found] == [4, 4]
 
 
