@@ -90,7 +90,7 @@ def as_gpu(rank):
 
 def parts(checkpoint, model, rank):
     if checkpoint.experts:
-        return [model.moe(checkpoint.tokens(count)) for count in (2, 7)]
+        return [model.moe(checkpoint.tokens(count)) for count in (2, 9)]
     return [
         model.linear("self_attn.o_proj", attended(checkpoint).chunk(GPUS, 1)[rank]),
         model.layer.mlp(checkpoint.tokens(2)),
@@ -103,7 +103,7 @@ def attended(checkpoint):
 
 def exact(checkpoint):
     if checkpoint.experts:
-        return [checkpoint.moe(checkpoint.tokens(count)) for count in (2, 7)]
+        return [checkpoint.moe(checkpoint.tokens(count)) for count in (2, 9)]
     gate, up = checkpoint.linear("mlp.gate_up_proj", checkpoint.tokens(2)).chunk(2, 1)
     activated = torch.nn.functional.silu(gate) * up
     return [
