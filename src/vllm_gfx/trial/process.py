@@ -56,6 +56,8 @@ def run(
                         if not stage:
                             return verdict, True
                         progress(stage)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(5)  # It closes its output before it has written its last words.
             finally:
                 is_late = timer.finished.is_set()
                 timer.cancel()

@@ -112,7 +112,7 @@ def install(host: Host, usage: Usage, graphs: Graphs) -> None:
     idle = Idle()
     answers: dict[str, Callable[[], object]] = {
         **dict.fromkeys(("synchronize", "set_stream", "set_device", "set_device_index"), lambda: None),
-        **dict.fromkeys(("empty_cache", "empty_host_cache"), lambda: None),
+        **dict.fromkeys(("empty_cache", "empty_host_cache", "set_rng_state"), lambda: None),
         **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda: usage.bytes),
         **dict.fromkeys(
             ("get_memory_info", "mem_get_info"),
@@ -125,6 +125,7 @@ def install(host: Host, usage: Usage, graphs: Graphs) -> None:
             "allocated_bytes.all.peak": usage.peak,
             "allocated_bytes.all.current": usage.bytes,
         },
+        "get_rng_state": torch.random.get_rng_state,
         "get_allocator_backend": lambda: "none",
         "device_count": lambda: len(host.gpus),
         "current_device_index": lambda: 0,

@@ -31,8 +31,8 @@ class FakeGpu:
         kept = {name: value for name, value in os.environ.items() if name.startswith("FLASH_ATTENTION_")}
         device.install(self.host, {**kept, **(env or {}), **device.ONE_PROCESS})
         device.hide_real_gpus()
+        driver.install(self.host, self.tensors, self.graphs)  # Before vLLM, which wraps torch's set_stream.
         self.install_kernels()
-        driver.install(self.host, self.tensors, self.graphs)
         device.inspect_models_here()
         # vLLM collects many times in a start, and each would walk all that has been imported.
         gc.freeze()
