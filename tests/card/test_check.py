@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from dev.fake_gpu import rocm_platform
 from vllm_gfx.trial.fake_gpu import device
 from vllm_gfx_card import __main__ as check
 from vllm_gfx_card import suite, timing
@@ -51,7 +50,7 @@ def run(tmp_path, monkeypatch, seen):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tool.parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
-    for name in [name for name in os.environ if name.startswith((*rocm_platform.HOST_SETTINGS, "VLLM_GFX_"))]:
+    for name in [name for name in os.environ if name.startswith((*device.HOST_SETTINGS, "VLLM_GFX_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(check.signal, "signal", lambda *_: None)
 

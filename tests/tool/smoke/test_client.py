@@ -1,5 +1,6 @@
 """vllm-gfx client, against a mock server. tests/engine/test_agents.py gives its settings to the real programs."""
 
+import shutil
 import subprocess
 import tomllib
 
@@ -17,7 +18,7 @@ def client(*words, key=None):
 
 def variables(script, **env):
     done = subprocess.run(
-        ["/bin/sh", "-euc", f"{script}\n/usr/bin/env"], env=env, capture_output=True, check=True
+        ["/bin/sh", "-euc", f"{script}\n{shutil.which('env')}"], env=env, capture_output=True, check=True
     )
     return dict(line.split("=", 1) for line in done.stdout.decode().splitlines())
 
