@@ -27,7 +27,8 @@ def test_mypy(tmp_path):
     [
         "statix check .",
         "deadnix --fail .",
-        "actionlint .github/workflows/ci.yml .github/workflows/upstream.yml",
+        "actionlint "
+        + " ".join(sorted(f".github/workflows/{file.name}" for file in ROOT.glob(".github/workflows/*"))),
     ],
 )
 def test_the_other_linters_find_nothing(command):

@@ -132,7 +132,7 @@ def findings(verdict: Verdict, model: Model, format: str | None, made: Plan) -> 
         yield Finding(name, "error", f"{what} does not start on {target}: {verdict.refusal}.", f"# {advice}")
         return
     if verdict.support == "slow":
-        emulated = listing(filter(is_emulated, verdict.kernels))
+        emulated = listing(kernel for kernel in verdict.kernels if is_emulated(kernel))
         message = f"This model is slow on {target}: its format is emulated, by {emulated}."
         cell = Cell(target, cells.nearest(model) or "", "")
         yield Finding("model-slow", "warning", message, f"# {instead(cell, but=format)}")
