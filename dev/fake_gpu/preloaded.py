@@ -1,5 +1,6 @@
 """Runs many trials for one target, each in a fork of a process that has imported vLLM, which is most of their cost."""
 
+import contextlib
 import importlib
 import json
 import os
@@ -26,6 +27,13 @@ class Trials(subprocess.Popen[str]):
     def __init__(self, target: str, **how: Any) -> None:
         argv = [sys.executable, "-m", __name__, target]
         super().__init__(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT, **how)
+
+    def __exit__(self, *error: Any) -> None:
+        """An empty line ends it. The end of its input may never come, since a fork of ours can hold that pipe."""
+        assert self.stdin
+        with contextlib.suppress(BrokenPipeError):
+            print(file=self.stdin, flush=True)
+        super().__exit__(*error)
 
     def ask(self, question: Question) -> Verdict:
         assert self.stdin and self.stdout
@@ -54,7 +62,7 @@ def serve(target: str) -> None:
     def answer(line: str) -> object:
         return asdict(judge.run(gpu, Question(**json.loads(line)), lambda *_: None))
 
-    for line in sys.stdin:
+    while line := sys.stdin.readline().strip():
         print(json.dumps(rocm_platform.forked(answer, line)), file=output, flush=True)
 
 
