@@ -41,6 +41,15 @@ let
     echo ${final.rocmPackages.joined} > $cxxdev/nix-support/propagated-build-inputs
   '';
 
+  # nixpkgs' recipe gives Inductor the path of openssl. Only the CPU's torch compiles a model here.
+  forCpu = ''
+    install ${host.conda}/bin/openssl $lib/openssl
+    ${final.patchelf}/bin/patchelf --set-interpreter ${host.libraries}/ld-linux-x86-64.so.2 --force-rpath --set-rpath ${host.tools}/libc:${host.conda}/lib $lib/openssl
+    rm _inductor
+    cp -rs --no-preserve=mode ${host.torch}/torch/_inductor .
+    sed -i "s|\"openssl\"|\"$lib/openssl\"|" _inductor/codecache.py
+  '';
+
   torch =
     isRocm:
     package "torch" host.torchVersion
@@ -69,7 +78,7 @@ let
         ln -s $lib/lib lib
         cp -r --no-preserve=mode ${host.torch}/torch/include include
         rm -r include/pybind11
-        ${lib.optionalString isRocm forRocm}
+        ${if isRocm then forRocm else forCpu}
         cp -r include $dev
       '';
 
