@@ -116,7 +116,8 @@ def test_the_units_commands_serve_with_the_key_and_end_with_the_engine(nix, mode
     with log.open("wb") as file, server.guarded(start, file, env) as process:
         assert subprocess.run(ready, env=env | {"MAINPID": str(process.pid)}).returncode == 0, log.read_text()
         assert httpx.get(f"http://{server.LOOPBACK}:{port}/v1/models", trust_env=False).status_code == 401
-        lines = {child: " ".join(child.cmdline()) for child in psutil.Process(process.pid).children(True)}
+        children = psutil.Process(process.pid).children(True)
+        lines = {each: " ".join(each.cmdline()) for each in children if each.status() != psutil.STATUS_ZOMBIE}
         assert "mock-key" not in "".join([log.read_text(), *lines.values()])
         [core] = [child for child, line in lines.items() if "EngineCore" in line]
         core.kill()
