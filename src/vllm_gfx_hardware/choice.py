@@ -36,12 +36,17 @@ TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: True)
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)
 ROUNDING = "VLLM_GFX_ROUND_TO_INT8"
 INT8_PREFILL = "VLLM_GFX_INT8_PREFILL"
-OPTIONS = (ROUNDING, INT8_PREFILL)
-"""These change a model's results, so each is off unless it is set."""
+FAST = "VLLM_GFX_FAST"
+OPTIONS = (FAST, ROUNDING, INT8_PREFILL)
+"""These change a model's results, so each is off unless it is set. The first implies the others."""
 SWITCHES = {
     name: partial(is_set, name) for name in (*OPTIONS, *(each.switch for each in (*IN_HIP, ATTENTION, TILES)))
 }
 """As vLLM's table of variables takes them, which puts them in the key of torch.compile's cache."""
+
+
+def is_asked(option: str) -> bool:
+    return is_set(option) or is_set(FAST)
 
 
 def needs_extension(gpu: Target) -> bool:

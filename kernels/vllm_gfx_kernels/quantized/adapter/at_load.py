@@ -40,7 +40,7 @@ class RoundedMethod(linear.LinearMethodBase):  # type: ignore[misc]
 
 
 def round_layers(model: torch.nn.Module) -> None:
-    if not choice.is_set(choice.ROUNDING):
+    if not choice.is_asked(choice.ROUNDING):
         return
     layers: list[Any] = [each for each in model.modules() if isinstance(each, LAYERS)]
     for layer in (each for each in layers if type(each.quant_method) in PLAIN):

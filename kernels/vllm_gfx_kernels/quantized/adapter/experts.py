@@ -86,7 +86,7 @@ class GfxIntegerExperts(TritonWNA16Experts):  # type: ignore[misc]
         converted = launch.in_float16
         if in_tiles:
             operator = torch.ops.vllm_gfx.quantized_grouped_gemm
-            if up.format == Format.INT4 and choice.is_set(choice.INT8_PREFILL):
+            if up.format == Format.INT4 and choice.is_asked(choice.INT8_PREFILL):
                 operator, converted = torch.ops.vllm_gfx.quantized_grouped_byte_gemm, launch.in_bytes
             routing = moe_align_block_size(choices, launch.TILE_TOKENS, count(w1, expert_map), expert_map)
         else:
