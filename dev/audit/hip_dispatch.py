@@ -33,7 +33,7 @@ GATES = {
 BACKENDS = {"ROCM_RDNA_ATTN": ["rdna_decode_attn", "rdna_prefill_attn"], "ROCM_OCTAVE": ["octave"]}
 # Switches that open more paths, and that vLLM reads as it is imported.
 SWITCHES = {"VLLM_ROCM_FP8_MFMA_PAGE_ATTN": "1", "VLLM_ROCM_USE_SKINNY_GEMM": "1"}
-SWITCHES |= dict.fromkeys(choice.SWITCHES, "1")  # Our kernels only take calls away from vLLM's.
+SWITCHES |= {each.switch: "1" for each in choice.OURS}  # Our kernels only take calls away from vLLM's.
 NARROW_BATCH = 5  # kInt4NarrowMaxN, above which wvSplitK_int4_g has kernels for fewer chips.
 
 

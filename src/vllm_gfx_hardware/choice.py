@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from vllm_gfx_hardware import tuning
 from vllm_gfx_hardware.targets import Target
 
 
@@ -34,13 +35,16 @@ LATENT_ATTENTION = Tuned(ATTENTION.switch, lambda gpu: gpu.family != "cdna" and 
 TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: True)
 
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, FP8, MXFP4)
+OURS = (*IN_HIP, ATTENTION, LATENT_ATTENTION, TILES)
+"""The first start checks each of these on the card, and sets the switch of one that fails."""
 ROUNDING = "VLLM_GFX_ROUND_TO_INT8"
 INT8_PREFILL = "VLLM_GFX_INT8_PREFILL"
 FAST = "VLLM_GFX_FAST"
 OPTIONS = (FAST, ROUNDING, INT8_PREFILL)
 """These change a model's results, so each is off unless it is set. The first implies the others."""
-SWITCHES = {
-    name: partial(is_set, name) for name in (*OPTIONS, *(each.switch for each in (*IN_HIP, ATTENTION, TILES)))
+SWITCHES: dict[str, Callable[[], object]] = {
+    **{name: partial(is_set, name) for name in (*OPTIONS, *(each.switch for each in OURS))},
+    tuning.VARIABLE: tuning.digest,
 }
 """As vLLM's table of variables takes them, which puts them in the key of torch.compile's cache."""
 

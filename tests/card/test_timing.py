@@ -43,7 +43,7 @@ def test_a_process_that_dies_keeps_what_it_had_timed(tmp_path, monkeypatch):
 
 
 def test_every_switch_is_timed_on_gfx906():
-    assert set(choice.SWITCHES) - set(choice.OPTIONS) == {
+    assert {each.switch for each in choice.OURS} == {
         module.TUNED.switch for module in timing.paths("gfx906").values()
     }
     assert list(timing.paths("gfx942")) == ["tiles"]
