@@ -5,12 +5,15 @@ counts = interpreter.launch(program, "scale", grid=2, block=64, arguments=[x, np
 """
 
 from dev.interpreter.chip import models
-from dev.interpreter.dispatch import Counts, launch
+from dev.interpreter.dispatch import Counts
 from dev.interpreter.faults import Fault, NotWaitedFor, OutOfBounds, Runaway, Trap, Unsupported
+from dev.interpreter.launching import estimating, launch
 from dev.interpreter.program import Program
+from dev.interpreter.timing.estimate import Estimate
 
 __all__ = [
     "Counts",
+    "Estimate",
     "Fault",
     "NotWaitedFor",
     "OutOfBounds",
@@ -18,6 +21,7 @@ __all__ = [
     "Runaway",
     "Trap",
     "Unsupported",
+    "estimating",
     "launch",
     "models",
 ]

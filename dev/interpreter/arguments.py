@@ -20,6 +20,11 @@ class Geometry:
     block: tuple[int, ...]
     dynamic_lds: int
 
+    def place(self, number: int) -> tuple[int, int, int]:
+        """Of a workgroup. They are numbered with x fastest."""
+        width, height, _ = self.grid
+        return number % width, number // width % height, number // (width * height)
+
     @property
     def dimensions(self) -> int:
         return max(axis + 1 for axis in range(3) if axis == 0 or self.grid[axis] * self.block[axis] > 1)

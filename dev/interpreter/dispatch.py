@@ -1,6 +1,5 @@
-"""Launches a kernel: workgroups in lockstep, and each one's waves in turn from barrier to barrier."""
+"""Runs a kernel: workgroups in lockstep, and each one's waves in turn from barrier to barrier."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -15,15 +14,14 @@ from dev.interpreter.arguments import Argument, Geometry, argument_block, dispat
 from dev.interpreter.faults import Fault, OutOfBounds, Runaway
 from dev.interpreter.lockstep import LANE, Array, Scalar, each, mask_of, scalar_of
 from dev.interpreter.memory import AddressSpace, Region, Traffic, bytes_of
-from dev.interpreter.program import Kernel, Program
+from dev.interpreter.program import Program
 from dev.interpreter.registers import TTMP0
-from dev.interpreter.step import prepare
+from dev.interpreter.step import Step, prepare
 from dev.interpreter.wave import Group, Wave
 
 LDS_BYTES = 64 * 1024
 BATCH_LANES = 1 << 14  # More would push an instruction's arrays out of the CPU's cache.
 BATCH_BYTES = 1 << 26  # Of registers, LDS and scratch.
-Size = int | Sequence[int]
 
 
 @dataclass
@@ -54,10 +52,23 @@ class Counts:
 
 class Dispatch:
     def __init__(
-        self, program: Program, kernel: Kernel, geometry: Geometry, arguments: Sequence[Argument]
+        self,
+        program: Program,
+        name: str,
+        geometry: Geometry,
+        arguments: Sequence[Argument],
+        reachable: Sequence[Array],
     ) -> None:
+        kernel = program.kernel(name)
+        if math.prod(geometry.block) > kernel.max_threads:
+            raise ValueError(
+                f"{name} was compiled for at most {kernel.max_threads} threads, not {geometry.block}"
+            )
+        if max(geometry.grid[1:]) > (most := program.chip.most_workgroups):
+            raise OutOfBounds(f"{name} has a grid of {geometry.grid}, and y and z may each be at most {most}")
         self.program, self.kernel, self.geometry = program, kernel, geometry
         self.counts, self.memory = Counts(), AddressSpace()
+        self.steps = program.steps[name]
         self.threads = math.prod(geometry.block)
         self.lds_bytes = kernel.descriptor.lds_bytes + geometry.dynamic_lds
         self.code = self.constant("the code object", program.image)
@@ -69,14 +80,20 @@ class Dispatch:
             "scratch_offset": SCRATCH_WAVE_OFFSET,
             "scratch_size": kernel.descriptor.scratch_bytes,
         }
+        for array in reachable:
+            region = Region.shared("an array that is reached by a pointer", bytes_of(array), Traffic())
+            self.memory.at_host_addresses[array.ctypes.data] = self.mapped(region)
+
+    def mapped(self, region: Region) -> Region:
+        """A region as the waves get it. The time model watches each."""
+        return region
 
     def constant(self, name: str, data: bytes) -> int:
-        return self.memory.add(Region.shared(name, np.frombuffer(data, np.uint8), Traffic()))
+        return self.memory.add(self.mapped(Region.shared(name, np.frombuffer(data, np.uint8), Traffic())))
 
     def buffer(self, name: str, array: Array) -> int:
-        return self.memory.add(
-            Region.shared(name, bytes_of(array), self.counts.buffers.setdefault(name, Traffic()))
-        )
+        traffic = self.counts.buffers.setdefault(name, Traffic())
+        return self.memory.add(self.mapped(Region.shared(name, bytes_of(array), traffic)))
 
     def start_wave(self, groups: Sequence[Group], first_thread: int, lds: Region) -> Wave:
         chip, descriptor, (width, height, depth) = (
@@ -87,7 +104,15 @@ class Dispatch:
         scratch = Region.private(
             "scratch", descriptor.scratch_bytes, self.counts.scratch, len(groups), chip.lanes
         )
-        wave = Wave(chip, groups, self.code + descriptor.entry, descriptor.vgprs, self.memory, lds, scratch)
+        wave = Wave(
+            chip,
+            groups,
+            self.code + descriptor.entry,
+            descriptor.vgprs,
+            self.memory,
+            lds,
+            self.mapped(scratch),
+        )
         x, y, z = (scalar_of(list(along)) for along in zip(*groups, strict=True))
         values = self.initial_sgprs | {"group_x": x, "group_y": y, "group_z": z}
         for name, (first, count) in descriptor.sgprs.items():
@@ -106,8 +131,11 @@ class Dispatch:
         wave.set_exec(mask_of(threads < width * height * depth))
         return wave
 
+    def step_at(self, address: int) -> Step:
+        return prepare(self.program.instruction_at(address), self.program.chip, self.kernel.descriptor.vgprs)
+
     def run_until_paused(self, wave: Wave, limit: int) -> None:
-        steps, opcodes, waves = self.program.steps[self.kernel.name], self.counts.opcodes, len(wave.groups)
+        steps, opcodes, waves = self.steps, self.counts.opcodes, len(wave.groups)
         wave.paused, address = False, wave.pc - self.code
         try:
             while not wave.paused:
@@ -115,9 +143,7 @@ class Dispatch:
                     raise Runaway(f"the wave has not ended after {limit} instructions")
                 address = wave.pc - self.code
                 if address not in steps:
-                    steps[address] = prepare(
-                        self.program.instruction_at(address), self.program.chip, self.kernel.descriptor.vgprs
-                    )
+                    steps[address] = self.step_at(address)
                 step = steps[address]
                 step.run(wave)
                 opcodes[step.opcode] += waves
@@ -147,7 +173,7 @@ class Dispatch:
 
     def run_batch(self, groups: Sequence[Group], limit: int) -> None:
         """A wave that has ended is not waited for at a barrier, as on the card."""
-        lds = Region.private("LDS", self.lds_bytes, self.counts.lds, len(groups), 1)
+        lds = self.mapped(Region.private("LDS", self.lds_bytes, self.counts.lds, len(groups), 1))
         waves = [
             [self.start_wave(groups, first, lds)] for first in range(0, self.threads, self.program.chip.lanes)
         ]
@@ -162,48 +188,6 @@ class Dispatch:
         descriptor = self.kernel.descriptor
         each_group = self.lds_bytes + self.threads * (descriptor.scratch_bytes + 4 * descriptor.vgprs)
         most = max(1, min(BATCH_LANES // self.program.chip.lanes, BATCH_BYTES // each_group))
-        for first in range(0, len(groups), most):
-            self.run_batch(groups[first : first + most], limit)
-
-
-def three_dimensions(size: Size) -> tuple[int, ...]:
-    sizes = (size,) if isinstance(size, int) else tuple(size)
-    if not 1 <= len(sizes) <= 3 or min(sizes) < 1:
-        raise ValueError(f"{size} is not one to three positive sizes")
-    return (*sizes, 1, 1)[:3]
-
-
-def launch(
-    program: Program,
-    name: str,
-    *,
-    grid: Size,
-    block: Size,
-    arguments: Sequence[Argument],
-    dynamic_lds: int = 0,
-    groups: slice = slice(None),
-    limit: int = 5_000_000,
-    reachable: Sequence[Array] = (),
-) -> Counts:
-    """Run the kernel `name` on `grid` workgroups of `block` threads. It changes its arrays in place.
-
-    `groups` picks some of the workgroups, numbered with x fastest, to count a large launch by a sample.
-    A wave may run `limit` instructions.
-    The arrays in `reachable` lie at their addresses in this process, for a kernel that reads pointers.
-    """
-    kernel, geometry = (
-        program.kernel(name),
-        Geometry(three_dimensions(grid), three_dimensions(block), dynamic_lds),
-    )
-    if math.prod(geometry.block) > kernel.max_threads:
-        raise ValueError(f"{name} was compiled for at most {kernel.max_threads} threads, not {block}")
-    if max(geometry.grid[1:]) > (most := program.chip.most_workgroups):
-        raise OutOfBounds(f"{name} has a grid of {geometry.grid}, and y and z may each be at most {most}")
-    dispatch = Dispatch(program, kernel, geometry, arguments)
-    for array in reachable:
-        region = Region.shared("an array that is reached by a pointer", bytes_of(array), Traffic())
-        dispatch.memory.at_host_addresses[array.ctypes.data] = region
-    places = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(geometry.grid)))]
-    with np.errstate(all="ignore"):
-        dispatch.run(places[groups], limit)
-    return dispatch.counts
+        with np.errstate(all="ignore"):
+            for first in range(0, len(groups), most):
+                self.run_batch(groups[first : first + most], limit)

@@ -27,7 +27,7 @@ TEXT = "".join(
 )
 
 
-@pytest.mark.parametrize("chip", figures.SIMDS)
+@pytest.mark.parametrize("chip", ["gfx906", "gfx908", "gfx1030", "gfx1100", "gfx1151", "gfx1201"])
 def test_occupancy_is_what_llvm_reports(chip):
     path = hip.compile_text(TEXT, chip, ["-O3", "-nogpuinc"])
     command = [*hip.toolchain().device_command(chip), "-O3", "-nogpuinc", "-S", "-o", "-"]

@@ -1,0 +1,117 @@
+"""What some of a launch's workgroups do, scaled up to all of them."""
+
+import hashlib
+import math
+import os
+import pickle
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from dev.interpreter.arguments import Argument, Geometry
+from dev.interpreter.dispatch import Counts
+from dev.interpreter.lockstep import Array
+from dev.interpreter.program import Program
+from dev.interpreter.timing.clock import TimedDispatch
+
+STEERING_BYTES = 2**18  # Lengths, tables and choices of experts are integers, and smaller than this.
+IDLE_SHARE = 0.25  # A workgroup that runs less than this of the busiest one's instructions has no work.
+
+
+@dataclass(frozen=True)
+class Sample:
+    counts: Counts
+    """Of the sampled workgroups alone."""
+    scale: float
+    busy: dict[str, float]
+    """Cycles by unit."""
+    memory_bytes: float
+    cache_bytes: float
+    working: float
+    """How many workgroups have work."""
+    longest: float
+    total: float
+    """The cycles of a workgroup that runs alone: the most, and their sum."""
+    trips: int
+
+
+def spread(total: int, wanted: int) -> range:
+    """At even steps. The step shares no factor with the grid, or it would keep to a few columns."""
+    step = next(n for n in range(max(1, round(total / wanted)), total + 2) if math.gcd(n, total) == 1)
+    return range(min(step, total) // 2, total, step)
+
+
+def run(dispatch: TimedDispatch, workgroups: int, limit: int) -> Sample:
+    total = math.prod(dispatch.geometry.grid)
+    groups = [dispatch.geometry.place(number) for number in spread(total, workgroups)]
+    try:
+        dispatch.run(groups, limit)
+    finally:
+        dispatch.log.undo()
+    scale, busiest = total / len(groups), max(dispatch.work.values())
+    return Sample(
+        dispatch.counts,
+        scale,
+        {unit: cycles * scale for unit, cycles in dispatch.busy.items()},
+        memory_bytes=sum(each.through_memory(scale) for each in dispatch.footprints),
+        cache_bytes=scale * sum(each.moved for each in dispatch.footprints),
+        working=scale * sum(each >= IDLE_SHARE * busiest for each in dispatch.work.values()),
+        longest=max(dispatch.reached.values()),
+        total=scale * sum(dispatch.reached.values()),
+        trips=dispatch.trips,
+    )
+
+
+@cache
+def own_source() -> bytes:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(each.read_bytes() for each in files)).digest()
+
+
+def described(array: Array) -> Iterator[bytes]:
+    yield repr((array.shape, array.strides, array.dtype)).encode()
+    if array.dtype.kind == "i" and array.itemsize >= 4 and array.nbytes <= STEERING_BYTES:
+        yield array.tobytes()
+
+
+def identity(arguments: Sequence[Argument], reachable: Sequence[Array]) -> Iterator[bytes]:
+    """What the course of a launch is taken to depend on. An address is replaced by what lies there."""
+    for each in arguments:
+        if isinstance(each, np.ndarray):
+            yield from described(each)
+        elif isinstance(each, bytes) and len(each) % 8 == 0:
+            for (word,) in struct.iter_unpack("<Q", each):
+                found = (one for one in reachable if 0 <= word - one.ctypes.data < one.nbytes)
+                array = next(found, None) if word >> 32 else None
+                yield from [b"%d" % word] if array is None else described(array)
+        else:
+            yield repr(each).encode()
+
+
+def take(
+    program: Program,
+    name: str,
+    geometry: Geometry,
+    arguments: Sequence[Argument],
+    reachable: Sequence[Array],
+    *,
+    workgroups: int,
+    limit: int,
+    cache: Path | None,
+) -> Sample:
+    if cache is None:
+        return run(TimedDispatch(program, name, geometry, arguments, reachable), workgroups, limit)
+    settings = repr((program.chip, program.kernel(name).descriptor.lds_bytes, geometry, workgroups)).encode()
+    parts = own_source(), program.functions[name].code, settings, *identity(arguments, reachable)
+    file = cache / hashlib.sha256(b"\0".join(parts)).hexdigest()
+    if not file.exists():
+        found = run(TimedDispatch(program, name, geometry, arguments, reachable), workgroups, limit)
+        cache.mkdir(parents=True, exist_ok=True)
+        (unfinished := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(found))
+        unfinished.replace(file)
+    kept: Sample = pickle.loads(file.read_bytes())
+    return kept
