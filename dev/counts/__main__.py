@@ -7,15 +7,23 @@ import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 
 import click
 
+from dev.counts.step import command as step
 from dev.setup import command, hip
 from dev.setup.workspace import ROOT
 
 PAGE = ROOT / "docs/performance.md"
-ON_THE_PAGE = ("step", "peer")
-SECTIONS = (*ON_THE_PAGE, "gemm", "attention", "int4_dense", "int4_moe")
+ON_THE_PAGE = ("peer",)
+SECTIONS = {
+    "peer": "Our kernels beside llama.cpp's.",
+    "gemm": "Linear layers in 16 bits.",
+    "attention": "Attention, vLLM's beside ours.",
+    "int4_dense": "Linear layers in 4 bits.",
+    "int4_moe": "Experts in 4 bits.",
+}
 """Each is a module of this package."""
 
 
@@ -33,24 +41,28 @@ def rewritten(page: str, name: str, text: str) -> str:
     return marked.sub(lambda old: f"{old[1]}{summary}\n{old[2]}", page)
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
-@click.argument("names", nargs=-1, type=click.Choice(SECTIONS, case_sensitive=False))
-@click.option("--write", is_flag=True, help="Rewrite the sections step and peer of docs/performance.md.")
-def main(names: tuple[str, ...], write: bool) -> None:
-    """Print what whole steps and single kernels cost, as Markdown. It needs no GPU.
+def show(name: str, write: bool = False) -> None:
+    # A process each: vLLM chooses its platform once, and an operator can be registered once.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        text = process.submit(section, name).result()
+    click.echo(f"## {name}\n\n{text}\n")
+    if write:
+        PAGE.write_text(rewritten(PAGE.read_text(), name, text))
 
-    These are counts from machine code, not timings. docs/performance.md explains them.
+
+@click.group(chain=True, context_settings={"help_option_names": ["-h", "--help"]})
+def main() -> None:
+    """Print what whole steps and single kernels cost. It needs no GPU.
+
+    These are counts from machine code and estimates, not timings. docs/performance.md explains them.
     """
-    if write and (absent := set(names) - set(ON_THE_PAGE)):
-        raise click.UsageError(f"docs/performance.md has no section {min(absent)}")
-    for name in names or (ON_THE_PAGE if write else SECTIONS):
-        # A process each: vLLM chooses its platform once, and an operator can be registered once.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-            text = process.submit(section, name).result()
-        click.echo(f"## {name}\n\n{text}\n")
-        if write:
-            PAGE.write_text(rewritten(PAGE.read_text(), name, text))
 
+
+main.add_command(step.command)
+for name, description in SECTIONS.items():
+    write = click.Option(["--write"], is_flag=True, help="Rewrite its section of docs/performance.md.")
+    options: list[click.Parameter] = [write] if name in ON_THE_PAGE else []
+    main.add_command(click.Command(name, callback=partial(show, name), params=options, help=description))
 
 if __name__ == "__main__":
     command.exit_with(lambda: main(prog_name="scripts/counts"))

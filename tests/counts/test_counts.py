@@ -2,17 +2,13 @@
 
 import re
 
-import numpy as np
 import pytest
 
-from dev import interpreter
 from dev.counts import figures, table
 from dev.counts.__main__ import ON_THE_PAGE, PAGE, rewritten
 from dev.counts.figures import Figures, Row
-from dev.counts.step import sample
 from dev.setup import hip
 from dev.setup.workspace import run
-from interpreter import small_kernels
 from vllm_gfx import codeobject
 
 # The highest VGPR and SGPR that a kernel uses, its bytes of LDS, and its threads.
@@ -53,16 +49,3 @@ def test_writing_a_section_replaces_it_with_its_summary_and_keeps_the_others(nam
     page = rewritten(PAGE.read_text(), name, "New \\1.\n\n### Details\n\nLeft out.")
     assert f"<!-- counts: {name} -->\nNew \\1.\n<!-- end -->\n" in page
     assert page.count("<!-- end -->") == len(ON_THE_PAGE)
-
-
-def test_a_sample_is_close_to_the_whole_launch_and_writes_nothing():
-    """The work grows along x, as in causal attention, and every workgroup reads the same weights."""
-    program = small_kernels.build("""KERNEL sums(const f32* weights, f32* out) {
-      for (u32 i = 0; i <= GROUP; i++) out[THREAD] = out[THREAD] * 2 + weights[64 * i + THREAD];
-    }""")
-    weights, out = np.ones((32, 64), np.float32), np.zeros(64, np.float32)
-    cost = sample.cost(program, "sums", (32, 32), [64], [weights, out], 0)
-    assert not out.any()
-    counts = interpreter.launch(program, "sums", grid=(32, 32), block=64, arguments=[weights, out])
-    assert cost.instructions == pytest.approx(counts.vector_instructions, rel=0.05)
-    assert cost.read == weights.nbytes + out.nbytes

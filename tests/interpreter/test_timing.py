@@ -38,6 +38,10 @@ KERNEL scalars(const f32* __restrict shared, f32* __restrict out) {
   _Pragma("nounroll") for (u32 i = 0; i < 64; i++) value *= shared[64 * i];
   out[THREAD] = value;
 }
+KERNEL sparse(const four* in, four* out) {
+  if (GROUP % 1000 < 8) for (u32 i = 0; i < 200; i++)
+    out[THREAD] += in[(GROUP / 1000 * 1600 + GROUP % 1000 * 200 + i) * 64 + THREAD];
+}
 KERNEL triangle(const f32* weights, f32* out, const i32* first) {
   for (u32 i = *first; i <= GROUP; i++) out[THREAD] = out[THREAD] * 2 + weights[64 * i + THREAD];
 }
@@ -107,6 +111,12 @@ def test_a_sample_is_close_to_the_whole_launch(program):
     found = estimate(program, "triangle", (32, 32), 64, *arguments)
     counts = interpreter.launch(program, "triangle", grid=(32, 32), block=64, arguments=arguments)
     assert found.vector_instructions == pytest.approx(counts.vector_instructions, rel=0.05)
+
+
+def test_the_few_workgroups_that_have_work_are_found(program):
+    data = np.zeros((2 * 8 * 200, 64, 4), np.float32)
+    found = estimate(program, "sparse", 2000, 64, data, np.zeros((64, 4), np.float32))
+    assert found.read == pytest.approx(data.nbytes, rel=0.02)
 
 
 def test_a_kept_sample_serves_until_what_steers_the_launch_changes(program, tmp_path, monkeypatch):

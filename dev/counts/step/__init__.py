@@ -1,94 +1,91 @@
-"""What whole steps of three models cost on gfx906, by kernel."""
+"""What one step of a whole model launches, and its time by the time model."""
 
-from collections.abc import Mapping
+from collections import Counter
+from dataclasses import dataclass
 
-from dev.counts.step.sample import WORKGROUPS, Cost
-from vllm_gfx import markdown
-from vllm_gfx_hardware import choice
 
-TARGET, CONTEXT, STREAMS = "gfx906", 2048, 8
-STEPS = ("1 stream", f"{STREAMS} streams", "prefill")
-# Each model's format, and what it leaves in 16 bits beyond routers, lm_head and a delta net's narrow projections.
+@dataclass(frozen=True)
+class Checkpoint:
+    shape: str
+    format: str
+    plain: tuple[str, ...] = ()
+    """What it leaves in 16 bits, beyond routers, lm_head, the MTP head and a delta net's narrow projections."""
+
+
+ATTENTION = ("self_attn", "linear_attn")
+DEFAULT_MODEL = "Qwen3.5-35B-A3B"
 MODELS = {
-    "Qwen3.5-35B-A3B": ("awq", ("self_attn", "linear_attn", "shared_expert")),
-    "Qwen3.5-27B": ("awq", ()),
-    "gpt-oss-20b": ("mxfp4", ()),
+    DEFAULT_MODEL: Checkpoint(DEFAULT_MODEL, "awq", (*ATTENTION, "shared_expert")),
+    "Qwen3.5-35B-A3B-all-4-bit": Checkpoint(DEFAULT_MODEL, "awq"),
+    "Qwen3.5-27B": Checkpoint("Qwen3.5-27B", "awq"),
+    "Qwen3.5-27B-MLP-4-bit": Checkpoint("Qwen3.5-27B", "awq", ATTENTION),
+    "gpt-oss-20b": Checkpoint("gpt-oss-20b", "mxfp4"),
 }
-ROUNDED = "Qwen3.5-35B-A3B"
-Costs = Mapping[str, Cost]
-"""By kernel."""
+DRAFT_YIELD = 0.75
+"""The share of its drafts that a step is taken to keep, so that two give 2.5 tokens."""
 
 
-def cell(cost: Cost | None) -> str:
-    if cost is None:
-        return ""
-    instructions = "-" if cost.instructions is None else f"{cost.instructions / 1e6:,.1f}"
-    return f"{cost.launches:,} / {cost.read / 1e6:,.0f} / {instructions}"
+@dataclass(frozen=True)
+class Case:
+    target: str = "gfx906"
+    model: str = DEFAULT_MODEL
+    streams: int = 1
+    drafts: int = 0
+    fast: bool = False
+    context: int = 2048
+    prefill: bool = False
+    """The step reads one prompt of `context` tokens, and does not decode."""
+    greedy: bool = False
+    flags: tuple[str, ...] = ()
+    """For vLLM."""
+
+    @property
+    def tokens(self) -> float:
+        return self.context if self.prefill else self.streams * (1 + DRAFT_YIELD * self.drafts)
 
 
-def table(steps: Mapping[str, Costs]) -> str:
-    def weight(kernel: str) -> tuple[object, ...]:
-        costs = [steps[step].get(kernel, Cost()) for step in STEPS]
-        return (
-            all(each.instructions is None for each in costs),
-            *(-(each.instructions or 0) for each in costs),
-            kernel,
-        )
-
-    kernels = sorted({kernel for costs in steps.values() for kernel in costs}, key=weight)
-    rows = [[kernel, *(cell(steps[step].get(kernel)) for step in STEPS)] for kernel in kernels]
-    total = ["all that is counted", *(cell(sum(steps[step].values(), Cost())) for step in STEPS)]
-    return markdown.table(["kernel", *STEPS], [*rows, total])
-
-
-def rounding_table(plain: Costs, rounded: Costs) -> str:
-    totals = {"as in the checkpoint": plain, "rounded to 8 bits": rounded}
-    sums = {name: sum(costs.values(), Cost()) for name, costs in totals.items()}
-    rows = [[name, f"{total.linear_weights / 1e6:,.0f}", cell(total)] for name, total in sums.items()]
-    return markdown.table(["those layers", "their megabytes", "the whole step"], rows)
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    place: str
+    """A layer's number, or where else it is in the step."""
+    times: int
+    """How often the whole model makes it."""
+    us: float
+    """With the gap before the next."""
+    gap_us: float
+    bound: str
+    read: float
+    instructions: float | None
+    """None for code that the interpreter has not run."""
+    details: str
 
 
-def title(name: str) -> str:
-    format, plain = MODELS[name]
-    return f"{name}, {format.upper()}{', with only its routed experts in 4 bits' * bool(plain)}"
+@dataclass(frozen=True)
+class Step:
+    case: Case
+    launches: list[Launch]
 
+    @property
+    def count(self) -> int:
+        return sum(each.times for each in self.launches)
 
-def summary(counted: Mapping[tuple[str, bool], Mapping[str, Costs]]) -> str:
-    def totals(name: str, is_rounded: bool) -> list[str]:
-        steps = counted[name, is_rounded]
-        return [cell(sum(steps[step].values(), Cost())) if step in steps else "" for step in STEPS]
+    @property
+    def megabytes(self) -> float:
+        return sum(each.times * each.read for each in self.launches) / 1e6
 
-    rows = [[title(name), *totals(name, False)] for name in MODELS]
-    rows.append([f"{ROUNDED}, with {choice.ROUNDING}", *totals(ROUNDED, True)])
-    return markdown.joined(
-        f"vLLM's engine runs each model on {TARGET} at its real shapes, with no weights and a random router. Each "
-        f"stream has {CONTEXT:,} tokens of context, and the prefill has as many. A cell is **launches / megabytes "
-        f"read / millions of vector instructions**, scaled up from about {WORKGROUPS} workgroups of each launch.",
-        markdown.table(["model", *STEPS], rows),
-        "rocBLAS, vLLM's HIP operators and torch's own kernels add no instructions here. Each call of those counts "
-        "as one launch that reads all of its inputs, which overstates gpt-oss's rotary embedding. A server "
-        "launches fewer kernels, because torch.compile fuses small ones.",
-    )
+    @property
+    def ms(self) -> float:
+        return sum(each.times * each.us for each in self.launches) / 1e3
 
+    @property
+    def tokens_a_second(self) -> float:
+        return self.case.tokens / self.ms * 1e3
 
-def text() -> str:
-    from dev.counts.step import engine
-
-    counted = engine.count_all()
-    blocks = [
-        summary(counted),
-        "### By kernel",
-        "The bytes read from an array are those that the lanes load, up to the array's size. The KV cache is "
-        "large, so a prefill's keys count each time that they are loaded. With a shared expert, our MoE kernels "
-        "have two kinds of workgroup, so their samples are rougher than the others.",
-    ]
-    for name in MODELS:
-        blocks += [f"**{title(name)}**", table(counted[name, False])]
-        if name == ROUNDED:
-            blocks += [
-                f"`{choice.ROUNDING}` rounds the layers that this checkpoint leaves in 16 bits, and `lm_head`. "
-                "This is its decode of 1 stream. Their megabytes are the sizes of the weights and scales that "
-                "the step's launches take, with the routers and the shared experts.",
-                rounding_table(*(counted[name, each][STEPS[0]] for each in (False, True))),
-            ]
-    return markdown.joined(*blocks)
+    @property
+    def bounds(self) -> dict[str, float]:
+        """Its milliseconds by what bounds the launches that take them, the most first."""
+        found: Counter[str] = Counter()
+        for each in self.launches:
+            found.update({"gaps": each.times * each.gap_us, each.bound: each.times * (each.us - each.gap_us)})
+        return {name: us / 1e3 for name, us in found.most_common()}

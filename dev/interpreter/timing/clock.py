@@ -63,7 +63,7 @@ class TimedDispatch(Dispatch):
         card = cards.of(program.chip.name)
         self.core, self.memory_latency = cycles.core(program.chip), card.memory_ns * card.ghz
         self.log, self.trips = Log(), 0
-        self.footprints: list[Footprint] = []
+        self.regions: list[Watched] = []
         self.busy: defaultdict[str, float] = defaultdict(float)
         """Cycles by unit, over all of the workgroups."""
         self.work: Counter[Group] = Counter()
@@ -77,8 +77,10 @@ class TimedDispatch(Dispatch):
 
     def mapped(self, region: Region) -> Region:
         loaded, stored = Footprint(region.size), Footprint(region.size)
-        self.footprints += loaded, stored
-        return Watched(**vars(region), log=self.log, loaded=loaded, stored=stored)
+        watched = Watched(**vars(region), log=self.log, loaded=loaded, stored=stored)
+        if region.starts is None:
+            self.regions.append(watched)
+        return watched
 
     def start_wave(self, groups: Sequence[Group], first_thread: int, lds: Region) -> Wave:
         wave = super().start_wave(groups, first_thread, lds)

@@ -27,12 +27,15 @@ class Estimate:
     parts: dict[str, float]
     """The microseconds that it would take if each thing alone limited it."""
     gap_us: float
-    bytes: float
-    """To and from the card's memory."""
+    read: float
+    written: float
+    """Bytes of the card's memory."""
     cache_bytes: float
     """Between L2 and the compute units."""
     opcodes: dict[str, float]
     workgroups: int
+    idle: int
+    """The workgroups that find little or nothing to do."""
     waves: int
     occupancy: float
     """The waves that fit on a SIMD."""
@@ -42,6 +45,12 @@ class Estimate:
     """How often a wave stands waiting for a load that missed its compute unit's caches."""
     conflicts: float
     """The cycles of LDS, over what they would be with no bank conflicts."""
+    outputs: list[int]
+    """The places of the arrays among its arguments to which the sample wrote."""
+
+    @property
+    def bytes(self) -> float:
+        return self.read + self.written
 
     @property
     def running_us(self) -> float:
@@ -86,7 +95,7 @@ def of(program: Program, name: str, geometry: Geometry, sample: Sample) -> Estim
     simds = card.compute_units * program.chip.lanes // 16
     # A workgroup stays on its SIMDs, so the card is busy for a whole number of rounds.
     rounds = sample.working * min(SIMDS, in_group) / simds
-    unevenness = math.ceil(rounds - 1e-9) / rounds
+    unevenness = 1 + sample.working_share * (math.ceil(rounds - 1e-9) / rounds - 1)
     sharing = dict.fromkeys(("vector", "scalar"), simds)
     cycles = {
         unit: sample.busy.get(unit, 0) / sharing.get(unit, card.compute_units) * unevenness
@@ -98,19 +107,22 @@ def of(program: Program, name: str, geometry: Geometry, sample: Sample) -> Estim
     return Estimate(
         name,
         {
-            "memory": sample.memory_bytes / card.memory_gbps / 1e3,
+            "memory": (sample.read + sample.written) / card.memory_gbps / 1e3,
             "cache": sample.cache_bytes / card.cache_gbps / 1e3,
             **{unit: count / card.ghz / 1e3 for unit, count in cycles.items()},
         },
         card.gap_us,
-        sample.memory_bytes,
+        sample.read,
+        sample.written,
         sample.cache_bytes,
         {opcode: count * sample.scale for opcode, count in sample.counts.opcodes.items()},
         workgroups,
+        workgroups - round(sample.working),
         workgroups * in_group,
         fitting,
         notes[".vgpr_count"],
         notes.get(".vgpr_spill_count", 0),
         sample.trips,
         sample.busy.get("lds", 1) / sample.busy.get("lds at best", 1),
+        [int(place.split()[-1]) for place, traffic in sample.counts.buffers.items() if traffic.written],
     )

@@ -5,9 +5,9 @@ import math
 import os
 import pickle
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,8 @@ from dev.interpreter.timing.clock import TimedDispatch
 
 STEERING_BYTES = 2**18  # Lengths, tables and choices of experts are integers, and smaller than this.
 IDLE_SHARE = 0.25  # A workgroup that runs less than this of the busiest one's instructions has no work.
+BRIEF = 150  # A wave that ends within so many instructions may have found that it has none.
+ENOUGH, MOST_WORKGROUPS = 24, 2048
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,12 @@ class Sample:
     scale: float
     busy: dict[str, float]
     """Cycles by unit."""
-    memory_bytes: float
+    read: float
+    written: float
     cache_bytes: float
     working: float
-    """How many workgroups have work."""
+    working_share: float
+    """How many workgroups have work, and their share of the instructions."""
     longest: float
     total: float
     """The cycles of a workgroup that runs alone: the most, and their sum."""
@@ -45,7 +49,9 @@ def spread(total: int, wanted: int) -> range:
     return range(min(step, total) // 2, total, step)
 
 
-def run(dispatch: TimedDispatch, workgroups: int, limit: int) -> Sample:
+def run(start: Callable[[], TimedDispatch], workgroups: int, limit: int) -> Sample:
+    """The sample grows while few of its workgroups have work, since the others cost little to run."""
+    dispatch = start()
     total = math.prod(dispatch.geometry.grid)
     groups = [dispatch.geometry.place(number) for number in spread(total, workgroups)]
     try:
@@ -53,13 +59,19 @@ def run(dispatch: TimedDispatch, workgroups: int, limit: int) -> Sample:
     finally:
         dispatch.log.undo()
     scale, busiest = total / len(groups), max(dispatch.work.values())
+    working = [each for each in dispatch.work.values() if each >= IDLE_SHARE * busiest]
+    is_brief = busiest * dispatch.program.chip.lanes < BRIEF * dispatch.threads
+    if scale > 1 and workgroups < MOST_WORKGROUPS and (is_brief or len(working) < min(len(groups), ENOUGH)):
+        return run(start, 4 * workgroups, limit)
     return Sample(
         dispatch.counts,
         scale,
         {unit: cycles * scale for unit, cycles in dispatch.busy.items()},
-        memory_bytes=sum(each.through_memory(scale) for each in dispatch.footprints),
-        cache_bytes=scale * sum(each.moved for each in dispatch.footprints),
-        working=scale * sum(each >= IDLE_SHARE * busiest for each in dispatch.work.values()),
+        read=sum(each.loaded.through_memory(scale) for each in dispatch.regions),
+        written=sum(each.stored.through_memory(scale) for each in dispatch.regions),
+        cache_bytes=scale * sum(each.loaded.moved + each.stored.moved for each in dispatch.regions),
+        working=scale * len(working),
+        working_share=sum(working) / dispatch.work.total(),
         longest=max(dispatch.reached.values()),
         total=scale * sum(dispatch.reached.values()),
         trips=dispatch.trips,
@@ -103,13 +115,14 @@ def take(
     limit: int,
     cache: Path | None,
 ) -> Sample:
+    start = partial(TimedDispatch, program, name, geometry, arguments, reachable)
     if cache is None:
-        return run(TimedDispatch(program, name, geometry, arguments, reachable), workgroups, limit)
+        return run(start, workgroups, limit)
     settings = repr((program.chip, program.kernel(name).descriptor.lds_bytes, geometry, workgroups)).encode()
     parts = own_source(), program.functions[name].code, settings, *identity(arguments, reachable)
     file = cache / hashlib.sha256(b"\0".join(parts)).hexdigest()
     if not file.exists():
-        found = run(TimedDispatch(program, name, geometry, arguments, reachable), workgroups, limit)
+        found = run(start, workgroups, limit)
         cache.mkdir(parents=True, exist_ok=True)
         (unfinished := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(found))
         unfinished.replace(file)
