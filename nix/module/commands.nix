@@ -40,6 +40,7 @@ let
     [ "--start-timeout ${toString instance.startTimeout}" ]
     ++ map (file: "--start-lock ${file}") (sharing.locks or [ ])
     ++ lib.optional (sharing.isCeiling or false) "--max-memory-share ${toString share}"
+    ++ lib.optional instance.fast "--fast"
     ++ lib.optional instance.probe "--probe"
     ++ lib.optional (cluster.privateNetwork || isFirewalled) "--private-network"
     ++ lib.optional (instance.allowNoApiKey && !instance.llamaSwap) "--allow-no-api-key";

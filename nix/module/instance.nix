@@ -61,6 +61,7 @@ in
       type = types.either types.nonEmptyStr types.package;
       description = "A name on Hugging Face, or a folder outside `/home` that the instance's user can read.";
     };
+    fast = option types.bool false "Whether to trade a little accuracy for speed, as `--fast` does.";
     gpus =
       option (types.nullOr (types.nonEmptyListOf gpu)) null
         "The only GPUs that it can open, by PCI address or render node. With `null`, the launcher chooses among all.";

@@ -2,6 +2,7 @@
 # The launcher adds the parsers for tools and thinking, and the longest context that fits.
 model: cyankiwi/Qwen3.8-27B-AWQ-INT4
 tensor-parallel-size: 2
+fast: true
 max-num-seqs: 4
 enable-prefix-caching: true
 limit-mm-per-prompt: { image: 4, video: 0 }

@@ -1,7 +1,7 @@
 """Which of our kernels a GPU gets, by what it has, and the variables that switch back to vLLM's own."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +9,8 @@ from vllm_gfx_hardware import tuning
 from vllm_gfx_hardware.targets import Target
 
 
-def is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
+def is_set(variable: str, environ: Mapping[str, str] = os.environ) -> bool:
+    return environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
 
 
 @dataclass(frozen=True)

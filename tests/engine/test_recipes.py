@@ -9,6 +9,7 @@ from dev.setup import engine
 from dev.setup.workspace import ROOT, run
 from vllm_gfx import recipes
 from vllm_gfx.bench import suite, tools
+from vllm_gfx.launch import fast, request
 from vllm_gfx.smoke.server import Server
 
 CASES = [
@@ -38,7 +39,9 @@ def errors(tmp_path_factory):
         model = [case.flags["model"]] if case.entry.model else []
         calls[case.name] = ["serve", *model, "--config", str(case.folder / case.entry.config)]
         calls[f"{case.name} load"] = tools.load_command(case, server, folder / "report.json")[1:]
-    calls |= {name: ["serve", "--config", str(path)] for name, path in DAILY.items()}
+    for name, path in DAILY.items():
+        asked = request.parse(["--config", str(path)], {})
+        calls[name] = ["serve", *fast.hidden_from_vllm(asked, {"XDG_CACHE_HOME": str(folder)}).words]
     for number, line in enumerate(MISTAKES):
         (folder / f"{number}.yaml").write_text(line)
         calls[line] = ["serve", "a", "--config", str(folder / f"{number}.yaml")]

@@ -308,6 +308,12 @@ def test_instances_on_an_integrated_gpu_get_a_ceiling_and_one_lock(evaluate):
     assert f"--start-lock {lock} " in second and f"f {lock} 0440 root render" in rules
 
 
+def test_fast_is_off_unless_it_is_asked_for(evaluate):
+    instances = {"a": {"targets": "gfx906", "fast": True}, "b": {"targets": "gfx906", "port": 8001}}
+    scripts = module(evaluate, instances, '[ (script "a") (script "b") ]')
+    assert ["--fast" in each.split() for each in scripts] == [True, False]
+
+
 FIREWALLS = {
     "{ }": True,
     "{ networking.nftables.enable = true; }": True,

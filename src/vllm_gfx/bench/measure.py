@@ -22,6 +22,7 @@ from vllm_gfx.explain.quote import quote
 from vllm_gfx.smoke import server
 from vllm_gfx.smoke.client import Client
 from vllm_gfx.smoke.transport import Failure
+from vllm_gfx_hardware import choice
 
 T = TypeVar("T")
 REQUEST_SECONDS = 600
@@ -104,9 +105,11 @@ class Measurement:
         case, entry, run, log = self.case, self.case.entry, Run(now()), self.logs / "server.log"
         self.progress("starting the server")
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config, log.open("wb") as stream:
-            yaml.safe_dump(case.flags, config)
+            # As a variable, `fast` suits a plain vLLM too, and the launcher keeps no copy of the file.
+            yaml.safe_dump({key: value for key, value in case.flags.items() if key != "fast"}, config)
+            fast = {choice.FAST: "1"} if case.flags.get("fast") else {}
             config.flush()
-            with server.start([*build, "--config", config.name], stream, entry.env) as own:
+            with server.start([*build, "--config", config.name], stream, {**fast, **entry.env}) as own:
                 try:
                     await self.check(own)
                     command = partial(tools.load_command, case, own)

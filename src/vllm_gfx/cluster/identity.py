@@ -11,6 +11,7 @@ from vllm_gfx.cluster.layout import Layout
 from vllm_gfx.launch import flags
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.request import ENGINE_SIZES, Request, loose_json
+from vllm_gfx_hardware import choice
 
 SIZES = ("--nnodes", *ENGINE_SIZES, "--decode-context-parallel-size", "--data-parallel-size")
 OWN_GROUPS = ("Frontend", "LoadConfig", "LoggingConfig", "ObservabilityConfig", "OffloadConfig", "options")
@@ -60,6 +61,7 @@ def of(plan: Plan, layout: Layout, env: Mapping[str, str]) -> dict[str, str]:
         "executor": "ray" if request.uses_ray else "mp",
         **dict(settings(request)),
         **{name: str(request.integer(name, 1)) for name in SIZES},
+        flags.FAST: "on" if choice.is_set(choice.FAST, env) else "off",
         "--master-port": str(layout.master_port),
         **{name: value for name, value in env.items() if SHARED_VARIABLES.fullmatch(name)},
     }

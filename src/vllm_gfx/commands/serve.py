@@ -16,6 +16,7 @@ from vllm_gfx.launch import (
     build,
     download,
     exposure,
+    fast,
     host,
     listener,
     model,
@@ -64,6 +65,7 @@ def program_findings(made: Plan) -> Iterator[Finding]:
 
 
 def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) -> NoReturn:
+    made = replace(made, request=fast.hidden_from_vllm(made.request, os.environ))
     env = made.environment(os.environ)
     if env.get(exposure.NO_DUMPS) == "1":  # The process's own core file has the prompts too.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -137,6 +139,8 @@ def command(
 
     Every other flag is vLLM's; --help=all lists them. With no MODEL, it serves $VLLM_GFX_DEFAULT_MODEL or
     else Qwen/Qwen3-0.6B. `--config daily` serves a model that suits the card.
+
+    --fast trades a little accuracy for speed, and --no-fast undoes a recipe's.
     """
     if locks and not start_timeout:
         raise click.UsageError("--start-lock needs --start-timeout")

@@ -85,7 +85,8 @@ def command(
 ) -> None:
     """Find out whether a model starts and fits, with no GPU and before its download.
 
-    It builds the model in the engine from its small files and its tensors' headers. Every other flag is vLLM's.
+    It builds the model in the engine from its small files and its tensors' headers. It takes --fast
+    as `serve` does, and every other flag is vLLM's.
     """
     if target and len(target) > 1:
         raise click.UsageError("--target takes one target")

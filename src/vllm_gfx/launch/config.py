@@ -91,7 +91,7 @@ def load(path: str, *, is_copied: bool = False) -> dict[str, Any]:
 
 def switch_off(key: str) -> list[str]:
     """The flag that turns a setting off, if it has one."""
-    return [name] if (name := f"--no-{key}".replace("_", "-")) in flags.known() else []
+    return [name] if (name := f"--no-{key}".replace("_", "-")) in (*flags.known(), *flags.OURS) else []
 
 
 def words(settings: Mapping[str, Any]) -> Iterator[str]:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+FAST, NO_FAST = OURS = ("--fast", "--no-fast")
+"""The launcher's own switches that a --config file can set too."""
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -39,6 +42,8 @@ def in_groups(*groups: str) -> set[str]:
 
 def resolve(spelling: str) -> tuple[str, str]:
     """Another release may have flags that we do not know. They keep their name and take what follows."""
+    if spelling in OURS:
+        return spelling, "0"
     if spelling in known():
         return known()[spelling]
     longer = {flag for name, flag in known().items() if name.startswith(spelling)}

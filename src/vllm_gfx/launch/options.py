@@ -42,7 +42,9 @@ class TakesVllmFlags(click.Command):
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         ours = {item.value: item for item in super().shell_complete(ctx, incomplete)}
         theirs = [
-            name for name in (*flags.known(), "--targets") if incomplete and name.startswith(incomplete)
+            name
+            for name in (*flags.known(), *flags.OURS, "--targets")
+            if incomplete and name.startswith(incomplete)
         ]
         return list(({name: CompletionItem(name) for name in theirs} | ours).values())
 

@@ -41,6 +41,9 @@ class Request:
     """The file's settings that become no flag at all, such as an empty list."""
     max_share: float | None = None
     """Our --max-memory-share. Unlike --gpu-memory-utilization, it need not be used up."""
+    fast: bool | None = None
+    """Our --fast or --no-fast, which is in neither `words` nor `flags`."""
+    is_fast_typed: bool = False
 
     def last(self, name: str) -> Flag | None:
         return next((flag for flag in reversed(self.flags) if flag.name == name), None)
@@ -179,7 +182,15 @@ def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
             raise click.UsageError(f"{flag.name} needs a value")
         if not flag.name and (joined := re.match(r"(-\S+)\s", flag.values[0])):
             raise click.UsageError(f"{joined[1]} and its value came as one word; pass them as two")
-    named = {flag.name.replace("--no-", "--") for flag in typed}
+    ours = [flag for flag in both if flag.name in flags.OURS]
+    if any(flag.values for flag in ours):
+        raise click.UsageError(f"{flags.FAST} takes no value; {flags.NO_FAST} turns it off")
+    fast, is_fast_typed = ours[-1].name == flags.FAST if ours else None, any(flag in ours for flag in typed)
+    typed, both = (
+        [flag for flag in typed if flag not in ours],
+        tuple(flag for flag in both if flag not in ours),
+    )
+    named = {flags.FAST} | {flag.name.replace("--no-", "--") for flag in typed}
     overlooked = tuple(
         name
         for key, value in settings.items()
@@ -197,7 +208,6 @@ def parse(words: Sequence[str], environ: Mapping[str, str]) -> Request:
     models = [flag for flag in typed if not flag.name] or [
         flag for flag in reversed(both) if flag.name == "--model"
     ]
-    if models:
-        return Request(models[0].values[0], tuple(words), both, overlooked, dropped)
-    model = default_model(typed, environ)
-    return Request(model, (model, *words), both, overlooked, dropped)
+    model = models[0].values[0] if models else default_model(typed, environ)
+    words = words if models else [model, *words]
+    return Request(model, tuple(words), both, overlooked, dropped, fast=fast, is_fast_typed=is_fast_typed)

@@ -1,5 +1,6 @@
 # For a card of 32 GB or more that has matrix units, such as the R9700. The download is 21.0 GB.
 model: cyankiwi/Qwen3.8-27B-AWQ-INT4
+fast: true
 max-num-seqs: 4
 enable-prefix-caching: true
 limit-mm-per-prompt: { image: 4, video: 0 }
