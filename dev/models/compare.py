@@ -8,11 +8,12 @@ import resource
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 from dev.fake_gpu.compiled import Compiled
 from dev.fake_gpu.preloaded import Trials
 from dev.models import check
-from vllm_gfx.launch import model, plan, request
+from vllm_gfx.launch import memory, model, plan, request
 from vllm_gfx.launch.checkpoint import Checkpoint
 from vllm_gfx.launch.findings import has_error
 from vllm_gfx.launch.host import Host
@@ -21,18 +22,15 @@ from vllm_gfx.trial.verdict import Question, Verdict
 from vllm_gfx_hardware import kfd, targets
 
 GIB = 2**30
-FLAGS = (
-    "--max-num-seqs=32",
-    "--max-num-batched-tokens=2048",
-    "--skip-tokenizer-init",
-    "--language-model-only",
-)
-WEIGHTS_TOLERANCE, CONTEXT_TOLERANCE = 0.01, 0.25
+FLAGS = ("--max-num-seqs=32", "--max-num-batched-tokens=2048", "--language-model-only")
+WEIGHTS_TOLERANCE, CONTEXT_TOLERANCE = 0.01, 0.02
 
 
-def planned(target: str, memory: int, asked: request.Request, verdict: Verdict) -> plan.Plan:
-    host = Host((kfd.Gpu(1, 1, 0, target, memory, targets.table()[target].integrated),))
-    return model.fitted(plan.plan(host, check.build(target), asked, {}), host, Checkpoint(), verdict, {})
+def planned(target: str, size: int, asked: request.Request, verdict: Verdict) -> plan.Plan:
+    """A plan leaves some memory to ROCm's runtime, which the fake GPU does not have."""
+    host = Host((kfd.Gpu(1, 1, 0, target, size, targets.table()[target].integrated),))
+    with mock.patch.object(memory, "RUNTIME_BYTES", 0):
+        return model.fitted(plan.plan(host, check.build(target), asked, {}), host, Checkpoint(), verdict, {})
 
 
 def full_start(gpu: Compiled, words: list[str]) -> Verdict:
@@ -73,7 +71,8 @@ def differences(made: plan.Plan, full: check.Run) -> list[str]:
 
 
 def compare(gpu: Compiled, trials: Trials, folder: Path) -> bool:
-    asked = request.parse([str(folder), *FLAGS], {})
+    skip = [] if (folder / "tokenizer_config.json").exists() else ["--skip-tokenizer-init"]
+    asked = request.parse([str(folder), *FLAGS, *skip], {})
     verdict = trials.ask(Question(gpu.target, asked.model, question.words(asked, builds=True)))
     gpu.host.memory_bytes = max(32, int((verdict.weights_bytes or 0) / GIB / 0.92) + 8) * GIB
     made = planned(gpu.target, gpu.host.memory_bytes, asked, verdict)

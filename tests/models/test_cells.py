@@ -114,5 +114,5 @@ def test_a_4_bit_model_starts_on_an_mi50_only_with_the_launchers_flags(name):
     )
     assert 16 < planned["weights_bytes"] / 2**30 < 22 and context >= 16384
     assert planned["weights_bytes"] == pytest.approx(fitted["weights_bytes"], rel=0.01)
-    assert planned["context"] == pytest.approx(context, rel=0.25)
+    assert planned["context"] == pytest.approx(context, rel=0.02)
     assert "KV cache" in plain["refusal"]

@@ -129,6 +129,16 @@ def context(verdict: Verdict, cache: int) -> int | None:
     return verdict.cache_bytes[-1][0] if verdict.cache_bytes else None
 
 
+def tightest(verdict: Verdict, room: Budget | None, request: Request) -> Verdict:
+    """The stage of a pipeline that holds the shortest context, and of those the one with the most weights."""
+
+    def holds(stage: Verdict) -> tuple[int, int]:
+        tokens = context(stage, cache_room(room, stage, request.words)) if room else 0
+        return tokens or 0, -(stage.weights_bytes or 0)
+
+    return min(verdict.by_stage(), key=holds)
+
+
 def of_cache(made: "Plan", verdict: Verdict, room: Budget) -> Iterator[Finding]:
     """What the user's flags ask of it. It is an error only where the estimate of the activations does not matter."""
     request, cache = made.request, cache_room(room, verdict, made.argv[2:])
@@ -162,15 +172,21 @@ def findings(made: "Plan", verdict: Verdict, model: Model, host: Host) -> Iterat
         unknown = "how much memory the GPU has" if room is None else "how large the weights are on the GPU"
         yield Finding("fit-not-checked", "info", f"It is not known {unknown}, so the fit was not checked.")
         return
-    count = sharers(model, request)
-    left = (room.usable + request.real("--cpu-offload-gb", 0) * GIB) * count - size
+    count, stage = sharers(model, request), tightest(verdict, room, request)
+    fullest = max(each.weights_bytes or 0 for each in verdict.by_stage())
+    left = (room.usable + request.real("--cpu-offload-gb", 0) * GIB - fullest) * count
     if left >= min(WORKING_BYTES * count, size / 4) and made.fit.context != 0:
-        yield from of_cache(made, verdict, room)
+        yield from of_cache(made, stage, room)
         return
     where = f"{gib(room.usable * count)} on {count} GPU{'s' if count > 1 else ''}"
     if room.free < room.total * (room.asked or memory.DEFAULT_SHARE):
         where += ", since other programs hold the rest"
-    fix = f"# {'; or '.join(cures(size, room, model, made, host))}"
+    advice = list(cures(size, room, model, made, host))
+    if fullest > (verdict.weights_bytes or 0) + GIB // 10:
+        where += f", and one stage's GPU gets {gib(fullest)}"
+        if size + WORKING_BYTES * count <= room.usable * count:
+            advice.insert(0, "give that stage fewer layers, with VLLM_PP_LAYER_PARTITION")
+    fix = f"# {'; or '.join(advice)}"
     if left < 0:
         message = f"The weights take {gib(size)} and will not fit: vLLM may use {where}."
         yield Finding("weights-too-large", "error", message, fix)

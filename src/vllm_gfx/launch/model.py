@@ -37,12 +37,13 @@ def with_memory(made: Plan, host: Host, model: Model, verdict: Verdict) -> Plan:
     if not gpus:
         return made
     room, count = memory.budget(gpus, host, request), fit.sharers(model, request)
-    made = deciding(made, *memory.additions(room, verdict, gpus, request))
+    stage = fit.tightest(verdict, room, request)
+    made = deciding(made, *memory.additions(room, stage, gpus, request))
     sizes = replace(
         made.fit,
         weights_bytes=verdict.weights_bytes and verdict.weights_bytes * count,
         memory_bytes=room.usable * count if room else None,
-        context=fit.context(verdict, fit.cache_room(room, verdict, made.argv[2:])) if room else None,
+        context=fit.context(stage, fit.cache_room(room, stage, made.argv[2:])) if room else None,
     )
     return replace(made, fit=sizes)
 

@@ -116,6 +116,8 @@ def cure(verdict: Verdict, model: Model, format: str | None, made: Plan) -> tupl
             "flag-unsupported",
             "drop --speculative-config, or use a checkpoint whose draft or MTP head vLLM loads",
         )
+    if verdict.steps:  # The whole model ran, and a stage of the pipeline did not.
+        return "flag-unsupported", f"use fewer stages, or {fit.TENSOR} in place of {fit.PIPELINE}"
     if tensor > 1 and re.search("divisible|tensor.parallel", verdict.refusal):
         return "flag-unsupported", f"use {fit.PIPELINE} in place of {fit.TENSOR}"
     if format in (None, formats.FORMATS[formats.PLAIN]):

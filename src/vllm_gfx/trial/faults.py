@@ -63,6 +63,13 @@ def is_in_draft(error: BaseException) -> bool:
     return any("/spec_decode/" in file or file.endswith("config/speculative.py") for file in files)
 
 
+def excuse(error: BaseException) -> str:
+    """Why an error that is no refusal ended a stage."""
+    if isinstance(error, OSError) and (file := re.search(r"containing an? (\S+\.json) file", str(error))):
+        return f"vLLM needs this model's {file[1]} for that, and it is not there"
+    return f"the trial cannot do it for this model ({type(error).__name__}: {reason(error)})"
+
+
 def reason(error: BaseException) -> str:
     """One line, after the name of the Triton kernel that it is about."""
     holders = (step.tb_frame.f_locals.get("self") for step in steps(error))

@@ -32,6 +32,7 @@ class Trial:
     ) -> None:
         self.gpu, self.question, self.report = gpu, question, report
         self.verdict, self.doing = Verdict(), ""
+        self.lacks_tokenizer = False
 
     def begin(self, stage: str) -> None:
         self.doing = stage
@@ -44,14 +45,16 @@ class Trial:
             yield
         except Exception as error:
             traceback.print_exc()
-            if may_refuse and faults.is_refusal(error, self.gpu.memory.readers if self.gpu else ()):
+            is_our_doing = self.lacks_tokenizer and "tokenizer" in str(error).lower()
+            if (
+                may_refuse
+                and not is_our_doing
+                and faults.is_refusal(error, self.gpu.memory.readers if self.gpu else ())
+            ):
                 self.verdict.refusal, self.verdict.support = faults.reason(error), "refused"
                 self.verdict.is_draft_refused = faults.is_in_draft(error)
             else:
-                why = f"{type(error).__name__}: {faults.reason(error)}"
-                self.verdict.unchecked.append(
-                    f"{self.doing}, since the trial cannot do it for this model ({why})"
-                )
+                self.verdict.unchecked.append(f"{self.doing}, since {faults.excuse(error)}")
 
     def arguments(self) -> Namespace:
         """With a folder in place of each repository."""
@@ -72,7 +75,7 @@ class Trial:
         """A folder may hold no more than a config.json. Returns what a model with encoders then lacks."""
         tokenizer = arguments.tokenizer or arguments.model
         if not (arguments.skip_tokenizer_init or has(tokenizer, "tokenizer_config.json", *VOCABULARIES)):
-            arguments.skip_tokenizer_init = True
+            arguments.skip_tokenizer_init = self.lacks_tokenizer = True
             self.verdict.no_tools = "the model's files have no tokenizer"
             self.verdict.unchecked.append("the chat template and the parsers, since there is no tokenizer")
         is_whole = has(tokenizer, *VOCABULARIES) and (

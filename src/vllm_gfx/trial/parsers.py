@@ -15,14 +15,22 @@ from vllm.renderers.chat_utils import ChatTemplateConfig, load_chat_template
 from vllm.tool_parsers import ToolParserManager
 
 from vllm_gfx import models
-from vllm_gfx.trial.samples import ANSWER, ARGUMENTS, CALL, FUNCTION, THOUGHT, TOOLS, Chat, Reading
+from vllm_gfx.trial.samples import (
+    ANSWER,
+    ARGUMENTS,
+    CALL,
+    FUNCTION,
+    THOUGHT,
+    TOOLS,
+    Chat,
+    HarmonyChat,
+    Reading,
+)
 from vllm_gfx.trial.verdict import Verdict
 
 PREFACE = Path(models.__file__).with_name("templates") / "tools.jinja"
 TAUGHT_CALL = f"<tool_call>\n{json.dumps({'name': FUNCTION, 'arguments': ARGUMENTS})}\n</tool_call>"
 """A call in the form that PREFACE asks for."""
-HARMONY = "openai", "openai_gptoss"
-"""vLLM builds gpt-oss's prompts with code, and reads its answers by token with these alone."""
 ON, OFF = ({"enable_thinking": each, "thinking": each} for each in (True, False))
 
 
@@ -41,7 +49,7 @@ class Chooser:
                 default_chat_template_kwargs=arguments.default_chat_template_kwargs,
             )
         )
-        self.chat = Chat(self.renderer)
+        self.chat = (HarmonyChat if self.model_type == "gpt_oss" else Chat)(self.renderer)
 
     def build(self, tools: str | None, reasoning: str | None) -> Any:
         """It raises where the tokenizer lacks what they need, as a start would."""
@@ -50,7 +58,7 @@ class Chooser:
             reasoning,
             enable_auto_tools=True,
             model_name=self.renderer.model_config.served_model_name,
-            is_harmony=self.model_type == "gpt_oss",
+            is_harmony=isinstance(self.chat, HarmonyChat),
             tokenizer=self.renderer.tokenizer,
         )
 
@@ -186,10 +194,7 @@ def choose(config: Any, arguments: Namespace, has_reasoning: bool, verdict: Verd
     chooser, tools = Chooser(config, arguments), arguments.tool_call_parser
     reasoning = config.structured_outputs_config.reasoning_parser if has_reasoning else None
     chooser.build(tools, reasoning)
-    if chooser.model_type == "gpt_oss":
-        verdict.tool_parser, verdict.reasoning_parser = HARMONY
-    else:
-        find(chooser, tools, reasoning, verdict)
+    find(chooser, tools, reasoning, verdict)
     verdict.tool_parser = tools or verdict.tool_parser
     if verdict.tool_parser:
         verdict.no_tools = ""

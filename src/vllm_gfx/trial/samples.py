@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+from openai_harmony import Conversation, RenderConversationConfig, Role
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.parser import harmony_utils as harmony
 
 FUNCTION, ARGUMENTS = "get_weather", {"city": "Paris"}
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -74,6 +76,9 @@ class Chat:
             written = written.partition(stop)[0]
         return written
 
+    def tokens(self, text: str) -> list[int]:
+        return list(self.renderer.tokenizer.encode(text, add_special_tokens=False))
+
     def stops(self) -> list[str]:
         tokenizer = self.renderer.tokenizer
         more = self.renderer.model_config.try_get_generation_config().get("eos_token_id") or []
@@ -105,12 +110,35 @@ class Chat:
             model_config=self.renderer.model_config,
             chat_template_kwargs=self.parameters(request).chat_template_kwargs,
         )
-        parser.set_prompt_token_ids(tokenizer.encode(self.text(), add_special_tokens=False))
+        parser.set_prompt_token_ids(self.tokens(self.text()))
         request = parser.adjust_request(request=request)
-        tokens = tokenizer.encode(written, add_special_tokens=False)
+        tokens = self.tokens(written)
         for token in set(tokens) if request.skip_special_tokens else ():
             if not tokenizer.decode([token], skip_special_tokens=True):
                 written = written.replace(tokenizer.decode([token], skip_special_tokens=False), "")
         thought, answer, calls = parser.parse(written, request, bool(self.tools), tokens)
         called = [(call.name, json.loads(call.arguments)) for call in calls or ()]
         return (thought or "").strip(), (answer or "").strip(), called
+
+
+class HarmonyChat(Chat):
+    """For gpt-oss, vLLM uses the Harmony library in place of the model's template and tokenizer."""
+
+    def text(self, *replies: Mapping[str, Any]) -> str:
+        request, encoding = self.request(*replies), harmony.get_encoding()
+        messages = [
+            harmony.get_developer_message(tools=request.tools),
+            *harmony.parse_chat_inputs_to_harmony_messages([QUESTION, *replies]),
+        ]
+        conversation = Conversation.from_messages(messages)
+        if replies:
+            whole = RenderConversationConfig(auto_drop_analysis=False)
+            return str(encoding.decode(encoding.render_conversation_for_training(conversation, whole)))
+        return str(encoding.decode(encoding.render_conversation_for_completion(conversation, Role.ASSISTANT)))
+
+    def tokens(self, text: str) -> list[int]:
+        return list(harmony.get_encoding().encode(text, allowed_special="all"))
+
+    def stops(self) -> list[str]:
+        encoding = harmony.get_encoding()
+        return [encoding.decode([each]) for each in encoding.stop_tokens_for_assistant_actions()]

@@ -1,7 +1,8 @@
 """What the launcher asks of a trial, and what it gets back. Both travel as JSON between two processes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from vllm_gfx.launch.flags import scan
 from vllm_gfx.models.cells import Support
@@ -51,6 +52,8 @@ class Verdict:
     """Buffers and activations, at the largest batch."""
     cache_bytes: list[list[int]] = field(default_factory=list)
     """Pairs of a context's length and the cache that it needs, up to the longest that the model or the user allows."""
+    stages: list[dict[str, Any]] = field(default_factory=list)
+    """For each stage of a pipeline, its `share` of the weights and its own values of the sizes above."""
     tool_parser: str | None = None
     reasoning_parser: str | None = None
     has_grammar: bool = False
@@ -61,6 +64,15 @@ class Verdict:
     """Why a model that generates text gets no tool parser."""
     unchecked: list[str] = field(default_factory=list)
     """Each is a part of the start, and why it was left out."""
+
+    def by_stage(self) -> list["Verdict"]:
+        """In a pipeline, `weights_bytes` is the stages' mean. Each of these has one stage's own sizes."""
+        total, found = (self.weights_bytes or 0) * len(self.stages), []
+        for stage in map(dict, self.stages):
+            found.append(
+                replace(self, weights_bytes=int(total * stage.pop("share")) or None, stages=[], **stage)
+            )
+        return found or [self]
 
 
 def is_emulated(kernel: str) -> bool:

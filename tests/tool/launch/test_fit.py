@@ -61,6 +61,14 @@ def test_a_named_context_is_refused_only_where_it_surely_does_not_fit(host, serv
     )
 
 
+def test_the_fullest_stage_of_a_pipeline_has_to_fit(host, serve, folder, answering):
+    stages = [{"share": share, "working_bytes": GIB, "cache_bytes": [[1024, 2**20]]} for share in (0.7, 0.3)]
+    answering(lambda _: Verdict(dtype="float16", weights_bytes=22 * GIB, stages=stages))
+    error = serve(host(MI50, MI50), "gfx906", folder(DENSE), "-pp=2").finding("weights-too-large")
+    assert "44.0 GiB" in error["message"] and "one stage's GPU gets 30.8 GiB" in error["message"]
+    assert "VLLM_PP_LAYER_PARTITION" in error["fix"]
+
+
 def test_weights_in_main_memory_have_to_fit_there(host, serve, folder):
     path = folder(DENSE | {"table_gib": 95}, 1)
     assert serve(host(MI50, memory_gib=128), "gfx906", path).ids("warning") == ["little-main-memory"]

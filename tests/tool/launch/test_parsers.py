@@ -75,9 +75,6 @@ def parsers(made):
         pytest.param(
             "qwen2", EXAMPLE.format("llama4_pythonic"), "<|eot|>", ("llama4_pythonic", None), marks=slow
         ),
-        pytest.param(
-            "gpt_oss", EXAMPLE.format("hermes"), "<|im_end|>", ("openai", "openai_gptoss"), marks=slow
-        ),
     ],
 )
 def test_a_parser_reads_what_the_template_writes(plan, real, model_type, template, stop, expected):
@@ -99,6 +96,15 @@ def test_a_fine_tune_gets_the_parser_of_its_template_and_not_of_its_family(plan,
 def test_a_model_whose_prompts_vllm_builds_with_code(plan):
     made = plan("deepseek_v4", "<think></think>", stop="<｜end▁of▁sentence｜>")  # noqa: RUF001
     assert (parsers(made), made.value(TEMPLATE)) == (("deepseek_v4", "deepseek_v4"), None)
+
+
+def test_gpt_oss_gets_the_parsers_that_read_harmony_whatever_its_template(plan):
+    made = plan("gpt_oss", None)
+    assert (parsers(made), made.value(TEMPLATE), made.ids("warning")) == (
+        ("openai", "openai_gptoss"),
+        None,
+        [],
+    )
 
 
 @slow

@@ -73,11 +73,22 @@ def test_float32_files_count_as_they_land_and_the_verdict_is_kept(host, serve, f
 
 def test_a_config_alone_gets_a_verdict_and_what_was_not_checked(attempt, folder):
     rounded = {"quant_method": "auto-round", "bits": 4, "group_size": 128, "sym": True}
-    found = attempt(folder(QWEN | {"quantization_config": rounded}), "-tp=2", "-pp=2", "--kv-cache-dtype=fp8")
+    found = attempt(folder(QWEN | {"quantization_config": rounded}), "-tp=2", "--kv-cache-dtype=fp8")
     assert (found.status, found["ok"], found["reason"], found["support"]) == (0, True, None, "tuned")
     assert "GfxIntegerLinearKernel" in found["kernels"] and found["tool_parser"] is None
     said = " ".join(each["message"] for each in found["findings"])
     assert "no tokenizer" in said and "names and shapes of the weights" in said
+
+
+def test_each_stage_of_a_pipeline_has_the_layers_that_vllm_gives_it(attempt, folder):
+    """Of 3 layers the first stage gets 2. Both stages hold a tied embedding."""
+    config = QWEN | {"num_hidden_layers": 3, "vocab_size": 32768, "tie_word_embeddings": True}
+    layer_bytes, embedding_bytes, rope_bytes = VALUES - 2 * 1024 * 512, 2 * 32768 * 512, 2 * 128 * 32768
+    found = attempt(folder(config), "-pp=2", "--kv-cache-memory-bytes", str(10_000 * 2048))
+    assert found["weights_bytes"] == pytest.approx(
+        3 * layer_bytes + 2 * (embedding_bytes + rope_bytes), rel=0.01
+    )
+    assert found["context"] == pytest.approx(10_000, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +141,24 @@ def test_a_repositorys_code_runs_only_when_it_is_trusted(attempt, folder, tmp_pa
     assert (tmp_path / "ran").exists()
     # An error that is no check of vLLM's may be the trial's own fault.
     assert trusted["support"] == "unknown" and "ZeroDivisionError" in trusted["reason"]
+
+
+@pytest.mark.slow
+def test_a_file_that_a_folder_lacks_is_not_the_models_fault(attempt, folder):
+    """vLLM runs this architecture through transformers, and so needs a processor even to read the settings."""
+    config = {"architectures": ["Step3p7FlashForCausalLM"], "model_type": "step3p7"}
+    found = attempt(folder(config))
+    assert found["support"] == "unknown" and "needs this model's preprocessor_config.json" in found["reason"]
+    processor = {"image_processor_type": "Step3p7ImageProcessor", "processor_class": "Step3p7Processor"}
+    found = attempt(folder(config, files={"preprocessor_config.json": processor}))
+    assert found["support"] == "unknown" and "tokenizer" in found["reason"]
+
+
+@pytest.mark.slow
+def test_a_model_that_starts_whole_and_not_in_stages_is_refused(attempt, folder):
+    """vLLM wants a layer of experts in each stage."""
+    config = checkpoints.config("Nemotron-3-Nano-30B-A3B", "16-bit")
+    assert attempt(folder(config))["ok"] and "fewer stages" in attempt(folder(config), "-pp=3")["fix"]
 
 
 def test_the_type_is_the_one_that_a_draft_makes_vllm_choose(host, serve, folder):

@@ -62,6 +62,10 @@ class Hollow(TorchDispatchMode):
         self.bytes -= self.sizes.pop(address, 0)
         self.on_host.pop(address, None)
 
+    def forget(self) -> None:
+        """What exists now is on another GPU."""
+        self.sizes, self.on_host, self.bytes, self.peak = {}, {}, 0, 0
+
     def keep_on_host(self, tensor: torch.Tensor) -> None:
         if (address := tensor.untyped_storage().data_ptr()) in self.sizes:
             self.on_host[address] = self.sizes.pop(address)

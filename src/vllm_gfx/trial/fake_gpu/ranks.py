@@ -1,6 +1,8 @@
-"""vLLM's process groups, as the first rank sees them. The other ranks are taken to hold what it holds."""
+"""vLLM's process groups, as a stage's first rank sees them. Its other ranks are taken to hold what it holds."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,19 +10,32 @@ import torch
 import torch.distributed
 from torch import Tensor
 
+STAGE = ContextVar("stage", default=0)
+
 
 @dataclass
 class Group:
     world_size: int = 1
     rank = rank_in_group = local_rank = first_rank = 0
-    is_first_rank = True
     device_communicator = None
     device = torch.device("cuda")
 
     def __post_init__(self) -> None:
         self.ranks = list(range(self.world_size))
-        self.is_last_rank = self.world_size == 1
-        self.cpu_group = self.device_group = torch.distributed.new_group(self.ranks)
+        self.last_rank = self.world_size - 1
+        known = self.ranks[: torch.distributed.get_world_size()]  # torch knows of one stage only.
+        self.cpu_group = self.device_group = torch.distributed.new_group(known)
+
+    @property
+    def is_first_rank(self) -> bool:
+        return self.rank_in_group == 0
+
+    @property
+    def is_last_rank(self) -> bool:
+        return self.rank_in_group == self.last_rank
+
+    def make_sibling_device_group(self, group_desc: str) -> Any:
+        return self.device_group
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         return tensor
@@ -43,11 +58,13 @@ class Group:
         return nullcontext(context)
 
 
-def share(tensor_parallel: Group, context_size: int = 1) -> None:
+def share(tensor_parallel: Group, context_size: int = 1, stages: int = 1) -> None:
     from vllm.distributed import parallel_state
 
     groups = dict.fromkeys(("_WORLD", "_TP", "_EP", "_ETP"), tensor_parallel)
-    groups |= {name: Group() for name in ("_PP", "_PP_SINGLE_STAGE", "_DP", "_PCP")}
+    groups |= {name: Group() for name in ("_PP_SINGLE_STAGE", "_DP", "_PCP")}
+    groups["_PP"] = Group(stages)
+    groups["_PP"].rank_in_group = STAGE.get()
     vars(parallel_state).update(groups, _DCP=Group(context_size), _NODE_COUNT=1)
 
 
@@ -59,4 +76,14 @@ def join(config: Any, *_: object) -> None:
         torch.distributed.init_process_group(
             "fake", rank=0, world_size=sizes.tensor_parallel_size, store=FakeStore()
         )
-    share(Group(sizes.tensor_parallel_size), sizes.decode_context_parallel_size)
+    share(Group(sizes.tensor_parallel_size), sizes.decode_context_parallel_size, sizes.pipeline_parallel_size)
+
+
+@contextmanager
+def in_stage(number: int) -> Iterator[None]:
+    """A worker that starts in this block is in that stage of the pipeline."""
+    before = STAGE.set(number)
+    try:
+        yield
+    finally:
+        STAGE.reset(before)
