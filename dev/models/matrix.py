@@ -25,9 +25,10 @@ def verdict(cell: Cell) -> str:
     return cell.support + (f": {cell.reason}" if cell.reason else "") + "".join(limits)
 
 
-def allowed(kernel: str, target: str) -> int:
-    budget = BUDGETS["models"].get(kernel)
-    return int(budget["most"]) if budget and target in budget["targets"] else 0
+def allowed(kernel: str, target: str, model: str = "") -> int:
+    general = BUDGETS["models"].get(kernel, {})
+    budgets = general, general.get("in", {}).get(model, {})
+    return max(int(each["most"]) if target in each.get("targets", ()) else 0 for each in budgets)
 
 
 def faults(found: Cell) -> list[str]:
@@ -36,7 +37,7 @@ def faults(found: Cell) -> list[str]:
     result = [f"it is {verdict(found)!r}, not {expected!r}"] if verdict(found) != expected else []
     spills: Any = found.evidence.get("spills", ())
     for kernel, count in map(str.split, spills):
-        if int(count) > (most := allowed(kernel, found.target)):
+        if int(count) > (most := allowed(kernel, found.target, found.model)):
             result.append(f"{kernel} spills {count} registers, and {most} are allowed")
     return result
 

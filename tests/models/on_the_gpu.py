@@ -16,15 +16,12 @@ from vllm_gfx.trial.fake_gpu.device import MEMORY_BYTES
 def sample(*pairs):
     odd = checkpoints.config("Qwen3-8B", "16-bit") | {"quantization_config": {"quant_method": "mock"}}
     cells = [asdict(check.check(gpu, target, *pair)) for pair in pairs]
-    return cells, check.run(gpu, odd, ["--load-format=dummy"]).refusal
+    return cells, check.run(gpu, odd, ["--load-format=dummy"]).refusal, check.in_a_fork(gpu, abort).refusal
 
 
-def aborted(message):
-    def start():
-        os.write(2, message.encode())
-        os._exit(134)
-
-    return check.in_a_fork(gpu, start).refusal
+def abort():
+    os.write(2, b"Loading\nLLVM ERROR: Cannot select\n")
+    os._exit(134)
 
 
 def whole(name):

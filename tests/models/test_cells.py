@@ -75,7 +75,13 @@ def test_a_spill_past_its_allowance_is_a_fault(gpu, spill, count):
 
 
 def test_no_allowance_passes_100_registers():
-    assert max(each["most"] for each in matrix.BUDGETS["models"].values()) <= 100
+    budgets = matrix.BUDGETS["models"].values()
+    assert max(one["most"] for each in budgets for one in (each, *each.get("in", {}).values())) <= 100
+
+
+def test_one_models_allowance_is_not_anothers():
+    names = "Qwen3.8-Flash-Next", "Qwen3-30B-A3B"
+    assert [matrix.allowed("fused_moe_kernel", "gfx1100", name) for name in names] == [35, 0]
 
 
 @pytest.mark.slow
@@ -101,7 +107,7 @@ def test_what_vllm_refuses_is_a_refusal():
 
 
 def test_so_is_what_ends_the_compiler():
-    assert on_the_gpu("aborted", "Loading\nLLVM ERROR: Cannot select\n") == "LLVM ERROR: Cannot select"
+    assert on_the_gpu("sample", *SAMPLE)[2] == "LLVM ERROR: Cannot select"
 
 
 @pytest.mark.slow

@@ -37,6 +37,11 @@ CURES = (
         "flag-unsupported",
         "correct the flag; `vllm serve --help=all` lists them",
     ),
+    (
+        "[Vv]alidation error for",
+        "model-unsupported",
+        "correct its config.json, or that value with --hf-overrides",
+    ),
     ("max_lora_rank", "flag-unsupported", "raise --max-lora-rank"),
     ("not support LoRA", "flag-unsupported", "merge the adapter into the model, and drop --enable-lora"),
     ("max_model_len", "flag-unsupported", "drop --max-model-len, or pass a smaller one"),

@@ -9,7 +9,8 @@ from types import CodeType, TracebackType
 
 JUDGES = ("vllm", "vllm_gfx_kernels", "vllm_gguf_plugin", "transformers", "compressed_tensors", "flash_attn")
 """The packages whose own checks count. torch's do not, since it knows that there is no GPU."""
-ALWAYS = ("BadFlag", "NoKernel", "ValidationError", "OutOfResources", "CompilationError")
+ALWAYS = re.compile(r"BadFlag|NoKernel|(StrictDataclass\w+)?ValidationError|OutOfResources|CompilationError")
+"""The names of errors that are always a refusal. A strict dataclass is a config.json, as transformers checks it."""
 ABOUT_THE_FAKE = re.compile(
     r"\.device\b|is_cpu|is_pinned|data_ptr|failed to be inspected|OFFLINE|Invalid repository ID|connect to"
 )
@@ -50,7 +51,7 @@ def is_refusal(error: BaseException, readers: Collection[CodeType] = ()) -> bool
     # A file may be missing only from our copy.
     if isinstance(error, OSError) or ABOUT_THE_FAKE.search(str(error)) or not error.__traceback__:
         return False
-    if type(error).__name__ in ALWAYS or re.match(
+    if ALWAYS.fullmatch(type(error).__name__) or re.match(
         r"'_OpNamespace' '_(C|moe_C|rocm_C)\w*' object", str(error)
     ):
         return True

@@ -96,6 +96,7 @@ def test_each_stage_of_a_pipeline_has_the_layers_that_vllm_gives_it(attempt, fol
     [
         (QWEN | {"architectures": ["NewForCausalLM"], "model_type": "new"}, [], "`new`", "vllm-gfx models"),
         (QWEN | {"quantization_config": {"quant_method": "mock"}}, [], "quantization method: mock", "AWQ"),
+        (QWEN | {"hidden_size": "512"}, [], "hidden_size", "config.json"),
         (QWEN, ["-tp=3"], "divisible", "fewer GPUs"),
         (QWEN, ["--dtype=half-ish"], "--dtype", "correct the flag"),
         (QWEN, ["--max-model-len=1M"], "max_model_len", "--max-model-len"),
