@@ -1,6 +1,7 @@
 """vLLM's own Triton kernels with our launch parameters: they spill nothing, and still match float64."""
 
 import contextlib
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -146,6 +147,19 @@ def test_nothing_spills(gpu):
 @pytest.mark.parametrize("gpu", ["gfx1151", "gfx1100", "gfx1200"])
 def test_attention_matches_float64(gpu):
     assert all(error < reference.limit(torch.bfloat16) for error, _ in attention_on(gpu).values())
+
+
+def unequal_heads(lengths):
+    problem = replace(paged.diffkv_problem("split", torch.bfloat16, None), lengths=lengths)
+    with triton_offline.capture(execute) as launches:
+        out = paged.run(problem, "cpu")
+    return reference.error(out, problem.expected()), max(spills(launches).values())
+
+
+@pytest.mark.slow
+def test_mimos_attention_on_gfx906_matches_float64_and_spills_under_100_registers():
+    for error, spilled in on("gfx906", lambda: [*map(unequal_heads, STEPS.values())]):
+        assert error < reference.limit(torch.bfloat16) and spilled < 100
 
 
 def hybrids_decode(tokens):

@@ -24,7 +24,11 @@ GFX11, GFX12, CDNA = "gfx11", "gfx12", "CDNA"
 
 # By the largest head size that each serves: the tile of a decode, and that of a prefill.
 TRITON_ATTN = {
-    WIDE: {512: (Tile(16, 16, 4), Tile(16, 16, 4))},
+    WIDE: {
+        128: (Tile(16, 16, 4), Tile(16, 16, 4)),
+        192: (Tile(16, 8, 4), Tile(16, 8, 4)),  # MiMo-V2's DiffKV attention.
+        512: (Tile(16, 16, 4), Tile(16, 16, 4)),
+    },
     NARROW: {128: (Tile(16, 16, 8), Tile(16, 16, 8)), 512: (Tile(16, 16, 16), Tile(16, 16, 16))},
     GFX11: {
         64: (Tile(16, 32, 2), Tile(64, 32, 4)),
