@@ -19,6 +19,7 @@ PAGE = ROOT / "docs/performance.md"
 ON_THE_PAGE = ("peer",)
 SECTIONS = {
     "peer": "Our kernels beside llama.cpp's.",
+    "published": "The time model beside llama.cpp's published speeds.",
     "gemm": "Linear layers in 16 bits.",
     "attention": "Attention, vLLM's beside ours.",
     "int4_dense": "Linear layers in 4 bits.",

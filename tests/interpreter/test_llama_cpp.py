@@ -2,6 +2,7 @@
 
 import pytest
 
+from dev.counts import published
 from dev.counts.llama_cpp import binary, formats, kernels
 from dev.interpreter import vector
 from dev.setup.workspace import Failure
@@ -37,6 +38,13 @@ def test_prefill(target, format):
 def test_attention(target, group, queries):
     run = kernels.attention(target, group, queries, 256)
     assert run.counts.buffers["argument 1"].read >= run.needed / 2
+
+
+@pytest.mark.parametrize(
+    "case", published.PUBLISHED, ids=lambda case: f"{case.target} {case.format} {case.test}"
+)
+def test_the_time_model_is_near_the_published_speed(case):
+    assert published.speed(case) == pytest.approx(case.speed, rel=published.TOLERANCE)
 
 
 def test_a_wrong_instruction_is_noticed(monkeypatch):

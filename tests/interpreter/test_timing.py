@@ -102,7 +102,9 @@ def test_scalar_loads_are_waited_for_and_what_workgroups_share_is_fetched_once(p
     shared = np.ones((64, 64), np.float32)
     found = estimate(program, "scalars", 640, 64, shared, np.zeros(64, np.float32))
     assert found.trips == 65
-    assert found.bytes < 1.1 * shared.nbytes < found.cache_bytes / 100
+    assert found.bytes < 1.1 * shared.nbytes
+    fetches = found.cache_bytes / found.read  # Once for each compute unit, and each workgroup's stores.
+    assert 20 < fetches < 100
 
 
 def test_a_sample_is_close_to_the_whole_launch(program):

@@ -20,6 +20,7 @@ KERNELS = (
     "13mul_mat_vec_fI6__half",
     "9mul_mat_qIL9ggml_type2E",
     "9mul_mat_qIL9ggml_type12E",
+    "9mul_mat_qIL9ggml_type14E",
     "15flash_attn_tileILi128ELi128E",
 )
 """A part of the mangled name by which each source file's code object is found."""

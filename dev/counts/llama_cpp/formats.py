@@ -20,9 +20,12 @@ class Format:
     """Its ggml_type."""
     block: int
     """How many weights share a header."""
+    bytes: int
 
 
-FORMATS = {"Q4_0": Format(2, 32), "Q4_K": Format(12, 256)}
+FORMATS = {"Q4_0": Format(2, 32, 18), "Q4_K": Format(12, 256, 144)}
+Q6_K = Format(14, 256, 210)
+"""Its launches are estimated, and never computed."""
 
 
 def halves(*numbers: Array) -> Array:

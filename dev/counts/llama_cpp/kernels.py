@@ -45,7 +45,7 @@ def launch(
     target: str,
     arguments: Sequence[Argument | int],
     *,
-    grid: int = 1,
+    grid: int | Sequence[int] = 1,
     width: int | None = None,
     lds: int = 0,
 ) -> interpreter.Counts:
@@ -68,21 +68,25 @@ def check(name: str, found: Array, expected: Array, allowed: float) -> None:
         raise Failure(f"llama.cpp's {name} is wrong by {error:.1e} of its largest value")
 
 
-def few_tokens(target: str, format: str, columns: int, tokens: int) -> Run:
-    """mul_mat_vec_q, which takes up to eight tokens."""
-    kind, rows = formats.FORMATS[format], 2
+def mul_mat_vec_q(target: str, kind: formats.Format, w: Array, x: Array, out: Array) -> interpreter.Counts:
+    """It takes up to eight tokens."""
+    (tokens, rows), columns = out.shape, w.shape[1] * kind.block
     # With waves of 64, a workgroup takes two rows of several tokens, or of one where a row is under a step.
     is_wide = targets.table()[target].wave == 64
     is_short = is_wide and tokens == 1 and columns < 2048
-    w, x = formats.weights(format, rows, columns), formats.activations(tokens, columns, 32)
-    out = np.full((tokens, rows), np.nan, np.float32)
     sizes = (columns, divisor(1), columns // kind.block, columns // 32, rows)
-    counts = launch(
+    return launch(
         f"13mul_mat_vec_qIL9ggml_type{kind.number}ELi{tokens}ELb0ELb{is_short:d}ELb0E",
         target,
-        [w.stored, x.stored, None, NO_FUSION, out, *sizes, *ONE_MATRIX, *ONE_MATRIX, 0],
-        grid=1 if is_short or (is_wide and tokens > 1) else rows,
+        [w, x, None, NO_FUSION, out, *sizes, *ONE_MATRIX, *ONE_MATRIX, 0],
+        grid=rows // 2 if is_short or (is_wide and tokens > 1) else rows,
     )
+
+
+def few_tokens(target: str, format: str, columns: int, tokens: int) -> Run:
+    w, x = formats.weights(format, 2, columns), formats.activations(tokens, columns, 32)
+    out = np.full((tokens, len(w.values)), np.nan, np.float32)
+    counts = mul_mat_vec_q(target, formats.FORMATS[format], w.stored, x.stored, out)
     check("mul_mat_vec_q", out, x.values @ w.values.T, EXACT)
     return Run(counts, w.stored.nbytes, tokens * w.values.size)
 
@@ -105,39 +109,54 @@ def few_tokens_in_fp16(target: str, columns: int, tokens: int) -> Run:
     return Run(counts, w.nbytes, tokens * columns)
 
 
-def prefill(target: str, format: str, columns: int) -> Run:
-    """One tile of mul_mat_q."""
-    kind = formats.FORMATS[format]
+def mul_mat_q(
+    target: str, kind: formats.Format, w: Array, x: Array, out: Array, grid: Sequence[int], lds: int
+) -> interpreter.Counts:
+    """The grid is of tiles of rows and of tokens. `x` has an axis for the blocks and then one for the tokens."""
+    (tokens, rows), blocks, batch = out.shape, w.shape[1], (divisor(1), *ONE_MATRIX)
+    sizes = (divisor(blocks), rows, tokens, blocks, tokens, rows)
+    return launch(
+        f"9mul_mat_qIL9ggml_type{kind.number}ELi{TILE_TOKENS}ELb0E",
+        target,
+        [w, x, None, None, out, None, None, *sizes, *batch, *batch, divisor(grid[1])],
+        grid=grid,
+        lds=lds,
+    )
+
+
+def prefill(target: str, format: str, columns: int, lds: int = LDS_BYTES) -> Run:
+    """One tile."""
     w, x = formats.weights(format, TILE_ROWS, columns), formats.activations(TILE_TOKENS, columns, TILE_BLOCK)
     out = np.full((TILE_TOKENS, TILE_ROWS), np.nan, np.float32)
     by_block = np.pad(x.stored.swapaxes(0, 1), ((0, 1), (0, 0), (0, 0))).copy()  # It reads past the last.
-    blocks, batch = columns // kind.block, (divisor(1), *ONE_MATRIX)
-    sizes = (divisor(blocks), TILE_ROWS, TILE_TOKENS, blocks, TILE_TOKENS, TILE_ROWS)
-    counts = launch(
-        f"9mul_mat_qIL9ggml_type{kind.number}ELi{TILE_TOKENS}ELb0E",
-        target,
-        [w.stored, by_block, None, None, out, None, None, *sizes, *batch, *batch, divisor(1)],
-        lds=LDS_BYTES,
-    )
+    counts = mul_mat_q(target, formats.FORMATS[format], w.stored, by_block, out, (1, 1), lds)
     rows = counts.memory.written // out[:, 0].nbytes  # Some chips' tiles have half as many.
     check("mul_mat_q", out[:, :rows], x.values @ w.values[:rows].T, EXACT)
     return Run(counts, w.stored[:rows].nbytes, TILE_TOKENS * rows * columns)
 
 
+def flash_attn_tile(target: str, q: Array, k: Array, v: Array, mask: Array, out: Array) -> interpreter.Counts:
+    """In fp16. The axes are tokens, heads and then a head's values, and `out` has one for the keys' splits."""
+    (queries, heads, splits, _), (keys, kv_heads, _) = out.shape, k.shape
+    group = heads // kv_heads
+    tile, totals = min(queries, 64 // group), np.zeros((*out.shape[:3], 2), np.float32)
+    arguments: list[Argument | int] = [q, k, v, mask, None, None, out, totals]
+    arguments += [*map(np.float32, (HEAD**-0.5, 0, 1, 1)), heads, np.float32(0)]  # No ALiBi and no soft cap.
+    arguments += [HEAD, divisor(queries), heads, 1, *q.strides[:2], q.nbytes]
+    arguments += [HEAD, keys, kv_heads, 1, *(*k.strides[:2], k.nbytes) * 2]
+    arguments += [queries, 1, 1, mask.strides[0], 0, 0]
+    name = f"15flash_attn_tileILi128ELi128ELi{tile}ELi{group}ELb0E"
+    return launch(name, target, arguments, grid=(queries // tile, splits, kv_heads), width=32)
+
+
 def attention(target: str, group: int, queries: int, keys: int) -> Run:
-    """flash_attn_tile in fp16, for `group` heads that share a KV head. The keys are not split."""
-    random, tile = np.random.default_rng(0), min(queries, 64 // group)
+    """For `group` heads that share a KV head. The keys are not split."""
+    random = np.random.default_rng(0)
     q = random.normal(size=(queries, group, HEAD)).astype(np.float32)
     k, v = random.normal(size=(2, keys, HEAD)).astype(np.float16)
     mask = np.triu(np.full((queries, keys), -np.inf, np.float16), keys - queries + 1)
     out = np.full_like(q, np.nan)
-    arguments: list[Argument | int] = [q, k, v, mask, None, None, out, None]
-    arguments += [*map(np.float32, (HEAD**-0.5, 0, 1, 1)), group, np.float32(0)]  # No ALiBi and no soft cap.
-    arguments += [HEAD, divisor(queries), group, 1, *q.strides[:2], q.nbytes]
-    arguments += [HEAD, keys, 1, 1, *(k.strides[0], k.nbytes, k.nbytes) * 2]
-    arguments += [queries, 1, 1, mask.strides[0], 0, 0]
-    name = f"15flash_attn_tileILi128ELi128ELi{tile}ELi{group}ELb0E"
-    counts = launch(name, target, arguments, grid=queries // tile, width=32)
+    counts = flash_attn_tile(target, q, k[:, None], v[:, None], mask, out[:, :, None])
     weights = np.exp(q @ k.T.astype(float) * HEAD**-0.5 + mask[:, None])
     check("flash_attn_tile", out, weights @ v / weights.sum(-1, keepdims=True), IN_HALVES * keys**0.5)
     return Run(counts, k.nbytes + v.nbytes, 2 * q.size * keys)

@@ -62,7 +62,7 @@ class TimedDispatch(Dispatch):
     ) -> None:
         card = cards.of(program.chip.name)
         self.core, self.memory_latency = cycles.core(program.chip), card.memory_ns * card.ghz
-        self.log, self.trips = Log(), 0
+        self.log, self.trips, self.common_bytes = Log(), 0, 0.0
         self.regions: list[Watched] = []
         self.busy: defaultdict[str, float] = defaultdict(float)
         """Cycles by unit, over all of the workgroups."""
@@ -163,6 +163,7 @@ class TimedDispatch(Dispatch):
             arrivals.update(dict.fromkeys(new, miss))
             every = offsets if lanes.all else lanes.choose(offsets, int(own[0]))
             footprint.moved += len(new) * core.line * waves
+            self.common_bytes += len(new) * core.line * waves * (is_shared and not is_store)
             footprint.low = min(footprint.low, int(every.min()))
             footprint.high = max(footprint.high, int(every.max()) + size)
             footprint.groups.update(wave.groups)

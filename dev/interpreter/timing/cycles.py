@@ -36,6 +36,8 @@ class Core:
     """Of a vector access that hits the compute unit's cache."""
     far_latency: int = 250
     """Of a load that hits L2."""
+    near_bytes: int = 16384
+    """The least that its own caches hold, for vector loads and for scalar ones."""
     scalar_bytes: int = 16
     """What the scalar cache gives a compute unit in a cycle."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dev.interpreter.arguments import Geometry
 from dev.interpreter.program import Program
-from dev.interpreter.timing import cards, occupancy
+from dev.interpreter.timing import cards, cycles, occupancy
 from dev.interpreter.timing.occupancy import SIMDS
 from dev.interpreter.timing.sample import Sample
 
@@ -92,29 +92,30 @@ def of(program: Program, name: str, geometry: Geometry, sample: Sample) -> Estim
     fitting = occupancy.waves(
         program.chip.name, notes[".vgpr_count"], notes[".sgpr_count"], threads, lds_bytes
     )
-    simds = card.compute_units * program.chip.lanes // 16
+    simds = occupancy.simds(program.chip.name)
     # A workgroup stays on its SIMDs, so the card is busy for a whole number of rounds.
     rounds = sample.working * min(SIMDS, in_group) / simds
     unevenness = 1 + sample.working_share * (math.ceil(rounds - 1e-9) / rounds - 1)
     sharing = dict.fromkeys(("vector", "scalar"), simds)
-    cycles = {
+    taken = {
         unit: sample.busy.get(unit, 0) / sharing.get(unit, card.compute_units) * unevenness
         for unit in FAMILIES[1]
     }
-    cycles["latency"] = max(
-        sample.longest, sample.total / (max(fitting, in_group / SIMDS) * simds / in_group)
-    )
+    taken["latency"] = max(sample.longest, sample.total / (max(fitting, in_group / SIMDS) * simds / in_group))
+    # What every workgroup reads stays in a compute unit's own cache, as far as it fits.
+    kept = min(sample.common_bytes, workgroups * cycles.core(program.chip).near_bytes)
+    cache_bytes = sample.cache_bytes - kept * max(0, 1 - card.compute_units / workgroups)
     return Estimate(
         name,
         {
             "memory": (sample.read + sample.written) / card.memory_gbps / 1e3,
-            "cache": sample.cache_bytes / card.cache_gbps / 1e3,
-            **{unit: count / card.ghz / 1e3 for unit, count in cycles.items()},
+            "cache": cache_bytes / card.cache_gbps / 1e3,
+            **{unit: count / card.ghz / 1e3 for unit, count in taken.items()},
         },
         card.gap_us,
         sample.read,
         sample.written,
-        sample.cache_bytes,
+        cache_bytes,
         {opcode: count * sample.scale for opcode, count in sample.counts.opcodes.items()},
         workgroups,
         workgroups - round(sample.working),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dev.interpreter.chip import Chip
+from dev.interpreter.timing import cards
 
 SIMDS = 4
 """So many take a workgroup between them, and pool their LDS: a compute unit of gfx9, or a pair of RDNA's."""
@@ -26,6 +27,11 @@ BY_TARGET = {
     "gfx1030": RDNA,
     **dict.fromkeys(("gfx1100", "gfx1151", "gfx1201"), LARGE_RDNA),
 }
+
+
+def simds(target: str) -> int:
+    """Of its whole card."""
+    return cards.of(target).compute_units * Chip(target).lanes // 16
 
 
 def rounded_up(value: int, granule: int) -> int:

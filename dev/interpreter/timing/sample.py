@@ -17,6 +17,7 @@ from dev.interpreter.dispatch import Counts
 from dev.interpreter.lockstep import Array
 from dev.interpreter.program import Program
 from dev.interpreter.timing.clock import TimedDispatch
+from dev.interpreter.wave import Group
 
 STEERING_BYTES = 2**18  # Lengths, tables and choices of experts are integers, and smaller than this.
 IDLE_SHARE = 0.25  # A workgroup that runs less than this of the busiest one's instructions has no work.
@@ -34,6 +35,8 @@ class Sample:
     read: float
     written: float
     cache_bytes: float
+    common_bytes: float
+    """What the workgroups move through L2, and the part of that which all of them read."""
     working: float
     working_share: float
     """How many workgroups have work, and their share of the instructions."""
@@ -43,17 +46,20 @@ class Sample:
     trips: int
 
 
-def spread(total: int, wanted: int) -> range:
-    """At even steps. The step shares no factor with the grid, or it would keep to a few columns."""
-    step = next(n for n in range(max(1, round(total / wanted)), total + 2) if math.gcd(n, total) == 1)
-    return range(min(step, total) // 2, total, step)
+def spread(geometry: Geometry, wanted: int) -> list[Group]:
+    """A Latin hypercube: each axis is covered evenly, and no axis follows another."""
+    if (total := math.prod(geometry.grid)) <= 2 * wanted:
+        return list(map(geometry.place, range(total)))
+    random = np.random.default_rng(0)
+    along = [(random.permutation(wanted) + random.random(wanted)) * size // wanted for size in geometry.grid]
+    return sorted({(int(x), int(y), int(z)) for x, y, z in zip(*along, strict=True)})
 
 
 def run(start: Callable[[], TimedDispatch], workgroups: int, limit: int) -> Sample:
     """The sample grows while few of its workgroups have work, since the others cost little to run."""
     dispatch = start()
     total = math.prod(dispatch.geometry.grid)
-    groups = [dispatch.geometry.place(number) for number in spread(total, workgroups)]
+    groups = spread(dispatch.geometry, workgroups)
     try:
         dispatch.run(groups, limit)
     finally:
@@ -70,6 +76,7 @@ def run(start: Callable[[], TimedDispatch], workgroups: int, limit: int) -> Samp
         read=sum(each.loaded.through_memory(scale) for each in dispatch.regions),
         written=sum(each.stored.through_memory(scale) for each in dispatch.regions),
         cache_bytes=scale * sum(each.loaded.moved + each.stored.moved for each in dispatch.regions),
+        common_bytes=scale * dispatch.common_bytes,
         working=scale * len(working),
         working_share=sum(working) / dispatch.work.total(),
         longest=max(dispatch.reached.values()),
