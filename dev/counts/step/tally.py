@@ -29,6 +29,8 @@ NO_LAUNCH = (
 ROUTERS = ("topk_softmax", "topk_sigmoid")
 INDICES = (torch.int32, torch.int64)
 MOST_COMPUTED = 3e6  # Vector instructions.
+SPREAD = 3  # The standard deviation of logits.
+OUR_ROUTER = "gfx_route"
 SAMPLES = CACHE / "samples"
 
 
@@ -115,13 +117,16 @@ class Tally(Hollow):
     def scatter_scores(self, outputs: Sequence[torch.Tensor]) -> None:
         for each in outputs:
             if each.dim() == 2 and each.size(1) in self.widths and each.is_floating_point():
-                each.copy_(2 * torch.randn(each.shape, generator=self.random))
+                each.copy_(SPREAD * torch.randn(each.shape, generator=self.random))
+
+    def choose(self, choices: torch.Tensor) -> None:
+        scores = torch.rand(len(choices), min(self.widths), generator=self.random)
+        choices.copy_(scores.topk(choices.size(1)).indices)
 
     def route(self, name: str, args: Sequence[Any]) -> None:
         """These of vLLM's give indices."""
         if name in ROUTERS:
-            choices, logits = args[1], args[3]
-            choices.copy_(torch.rand(logits.shape, generator=self.random).topk(choices.size(1)).indices)
+            self.choose(args[1])
         elif name == "moe_align_block_size":
             in_torch.moe_align_block_size(*args[:6], None)
 
@@ -175,8 +180,10 @@ class Tally(Hollow):
                 steers = any(values[index].dtype in INDICES for index in found.outputs) or (
                     is_first and found.idle
                 )
-                computes = computes or (is_small and bool(steers))
-            if computes:
+                computes = computes or (is_small and bool(steers or not is_in_model()))
+            if launch.name == OUR_ROUTER:
+                self.choose(next(each.value for each in launch.arguments if each.name == "choices"))
+            elif computes:
                 run()
             elif not is_in_model():
                 sample({each.name: each.value for each in launch.arguments})

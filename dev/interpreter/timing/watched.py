@@ -24,7 +24,7 @@ class Footprint:
         """For the whole launch. What several workgroups share is taken to stay in a cache."""
         most, groups = float(self.size), len(self.groups)
         if groups >= SPAN_GROUPS:
-            most = min(most, (self.high - self.low) * (1 if scale == 1 else (groups + 1) / (groups - 1)))
+            most = min(most, (self.high - self.low) * (1 if scale == 1 else groups / (groups - 2)))
         return min(most, self.moved * scale)
 
 
