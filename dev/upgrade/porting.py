@@ -11,6 +11,7 @@ from dev.setup.workspace import Failure, run
 from dev.upgrade import saving
 
 Status = Literal["applies", "merged", "already upstream", "conflicts"]
+GONE = " is gone"
 CONFLICT = re.compile(r"(?m)^<<<<<<<")
 
 
@@ -41,7 +42,7 @@ class Tree:
         paths = re.findall(r"(?m)^\+\+\+ b/(\S+)", text)
         before = {path: found for path in paths if (found := self.read(path)) is not None}
         if gone := [path for path in paths if path not in before]:
-            return Verdict(patch.stem, "conflicts", tuple(f"{path} is gone" for path in gone))
+            return Verdict(patch.stem, "conflicts", tuple(path + GONE for path in gone))
         applies, after = attempt(patch, before, "--fuzz=0")
         if not applies:
             if attempt(patch, before, "--fuzz=0", "--reverse")[0]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dev.upgrade.porting import Verdict
+from dev.upgrade.porting import GONE, Verdict
 
 CHECKS = (
     "Run scripts/vllm-flags. It rewrites the launcher's list of flags, and prints those that vLLM dropped.",
@@ -47,6 +47,7 @@ class Report:
     companions: list[Companion]
     missing_imports: dict[str, list[str]]
     dropped_variables: list[str]
+    stale_names: dict[str, list[str]]
     platform: list[Component]
     wheels: dict[str, tuple[str | None, str | None]]
     warnings: list[str]
@@ -58,6 +59,11 @@ class Report:
             *self.patches,
             *(v for each in self.companions if each.pinned == each.newest for v in each.patches),
         ]
+        if names := [each.name for each in taken if any(line.endswith(GONE) for line in each.details)]:
+            yield (
+                f"In {', '.join(names)}, correct the path of each file that is gone, or delete that file's part. "
+                "Keep this report, and run scripts/update again. Until then the series does not apply."
+            )
         for status, step in {
             "already upstream": "Delete {}, with any entry in series.toml.",
             "merged": "Read what the merge made of {}, with git diff.",
@@ -67,6 +73,8 @@ class Report:
                 yield step.format(", ".join(names))
         if self.missing_imports:
             yield "Mend the imports above. Run scripts/update again to see what is left."
+        if self.stale_names:
+            yield "Correct the files above that name a path or a variable of the old release."
         if names := [each.name for each in self.companions if each.pinned != each.newest]:
             yield f"To move to the newest {' and '.join(names)} too, run scripts/update again with --all."
         yield (
@@ -93,6 +101,8 @@ def as_text(report: Report) -> Iterator[str]:
     yield f"\nFiles that import what this vLLM lacks: {len(report.missing_imports)}"
     yield from (f"  {path}: {', '.join(names)}" for path, names in report.missing_imports.items())
     yield f"\nVariables that vLLM dropped: {', '.join(report.dropped_variables) or 'none'}"
+    yield f"\nFiles that name what only vLLM {report.old} has: {len(report.stale_names)}"
+    yield from (f"  {path}: {', '.join(names)}" for path, names in report.stale_names.items())
     yield f"\n{'Platform':10}{'it expects':16}ours"
     yield from (f"  {each.name:8}{each.expected or 'not stated':16}{each.ours}" for each in report.platform)
     yield f"\nWheels: {len(report.wheels)} changed"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dev.setup import pypi, series
 from dev.setup.workspace import Failure, run, say, step
-from dev.upgrade import edit, imports, lock, release, versions
+from dev.upgrade import edit, imports, lock, mentions, release, versions
 from dev.upgrade.porting import Tree
 from dev.upgrade.report import Companion, Component, Report
 from vllm_gfx_hardware import targets
@@ -164,13 +164,16 @@ def prepare(checkout: Path, version: str, *, write: bool, move_all: bool) -> tup
     change = edit.Edit(checkout, old, new)
     before, after = locked_versions(old[LOCK]), locked_versions(new[LOCK])
     pairs = {name: (before.get(name), after.get(name)) for name in sorted(before | after)}
+    earlier = unpack(was["vllm"])
+    dropped = sorted(release.variables(earlier) - release.variables(tree))
     report = Report(
         old=was["vllm"]["version"],
         new=version,
         patches=verdicts,
         companions=companions,
         missing_imports=imports.missing(code, vllm),
-        dropped_variables=sorted(release.variables(unpack(was["vllm"])) - release.variables(tree)),
+        dropped_variables=dropped,
+        stale_names=mentions.stale(checkout, earlier, tree, dropped),
         platform=platform(tree, new),
         wheels={name: pair for name, pair in pairs.items() if pair[0] != pair[1]},
         warnings=[*left_behind(pins, version), *aiter_warnings(pins, tree), *build_warnings(tree)],

@@ -73,7 +73,13 @@ PROJECTS = {
         "vllm_gguf_plugin-2.0.tar.gz": sdist({"vllm/a.py": OLD.replace("two", "2")}),
     },
     "vllm": {
-        "vllm-1.0.0.tar.gz": sdist({"vllm/envs.py": '    "VLLM_KEPT": 1,\n    "VLLM_DROPPED": 1,\n'}),
+        "vllm-1.0.0.tar.gz": sdist(
+            {
+                "vllm/envs.py": '    "VLLM_KEPT": 1,\n    "VLLM_DROPPED": 1,\n',
+                "vllm/split.py": OLD,
+                "csrc/a/b.cu": "",
+            }
+        ),
         "vllm-1.1.0.tar.gz": sdist(RELEASE),
         "vllm-1.1.0-cp38-abi3-manylinux_2_28_aarch64.whl": b"arm",
         "vllm-1.1.0-cp38-abi3-manylinux_2_28_x86_64.whl": b"x86",
@@ -184,7 +190,8 @@ def bump(checkout, env):
 
 
 def test_it_pins_relocks_and_reports(bump, checkout):
-    write(checkout, OTHERS)
+    names = "vllm.split, vllm.kept, a/b.cu, VLLM_KEPT and VLLM_DROPPED."
+    write(checkout, OTHERS | {"dev/list.toml": names})
     done = bump(" V1.1.0", "--json", cwd=checkout / "pkgs/wheels")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
@@ -204,7 +211,10 @@ def test_it_pins_relocks_and_reports(bump, checkout):
         "vllm_gguf_plugin/b.py": ["vllm.gone"],
     }
     assert report["dropped_variables"] == ["VLLM_DROPPED"]
-    assert "Port rewritten, split," in report["steps"][2]
+    assert report["stale_names"] == {"dev/list.toml": ["VLLM_DROPPED", "a/b.cu", "vllm.split"]}
+    assert (
+        "In split, correct the path" in report["steps"][0] and "Port rewritten, split," in report["steps"][3]
+    )
     expected = {each["name"]: each["expected"] for each in report["platform"]}
     assert expected == {"ROCm": "10.1.0", "torch": "2.14.0", "Triton": "3.9.0", "AITER": "0.1.30.post2"}
     assert report["wheels"] == {"example": ["1", "2"]}
