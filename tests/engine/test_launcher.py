@@ -82,6 +82,13 @@ def start(tmp_path, env):
         leader.wait()
 
 
+@pytest.fixture
+def tiny(tmp_path):
+    """The arguments for a random model. It needs no trial, which would import vLLM once more."""
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    return [tmp_path, "--load-format=dummy", "--skip-tokenizer-init", "--skip-model-check"]
+
+
 def wait_for_health(server, port):
     def is_healthy():
         assert server.poll() is None, server.log.read_text()
@@ -100,10 +107,9 @@ def complete(server, port, prompt):
 
 @pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C"])
 @pytest.mark.parametrize("when", ["serving", pytest.param("loading", marks=pytest.mark.slow)])
-def test_a_stop_leaves_nothing_running_and_a_busy_port_is_reported(start, tmp_path, how, when):
-    (tmp_path / "config.json").write_text(json.dumps(TINY))
+def test_a_stop_leaves_nothing_running_and_a_busy_port_is_reported(start, tiny, how, when):
     port = free_port()
-    words = [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port]
+    words = [*tiny, "--port", port]
     server = start(*words)
     wait_until(lambda: "EngineCore" in server.log.read_text() or server.poll() is not None, server.log)
 
@@ -123,9 +129,8 @@ def test_a_stop_leaves_nothing_running_and_a_busy_port_is_reported(start, tmp_pa
 
 
 @pytest.mark.slow
-def test_a_dead_engine_is_a_failure(start, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(TINY))
-    server = start(tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port := free_port())
+def test_a_dead_engine_is_a_failure(start, tiny):
+    server = start(*tiny, "--port", port := free_port())
     complete(server, port, [1, 2, 3])
     (core,) = [process for process in session(server) if "EngineCore" in " ".join(process.cmdline())]
     core.kill()
@@ -136,9 +141,8 @@ def test_a_dead_engine_is_a_failure(start, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("when", ["serving", "loading"])
-def test_a_killed_server_leaves_nothing_running(start, tmp_path, when):
-    (tmp_path / "config.json").write_text(json.dumps(TINY))
-    server = start(tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port := free_port())
+def test_a_killed_server_leaves_nothing_running(start, tiny, when):
+    server = start(*tiny, "--port", port := free_port())
     wait_until(lambda: "EngineCore" in server.log.read_text() or server.poll() is not None, server.log)
     if when == "serving":
         wait_for_health(server, port)
@@ -148,9 +152,8 @@ def test_a_killed_server_leaves_nothing_running(start, tmp_path, when):
 
 
 @pytest.mark.slow
-def test_of_two_servers_on_one_port_one_exits(start, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(TINY))
-    words = [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--port", port := free_port()]
+def test_of_two_servers_on_one_port_one_exits(start, tiny):
+    words = [*tiny, "--port", port := free_port()]
     both = [start(*words), start(*words)]
 
     def is_decided():
@@ -226,9 +229,8 @@ def test_every_socket_is_on_loopback(start, tmp_path, parallel):
 
 
 @pytest.mark.slow
-def test_a_groups_sockets_are_only_on_the_network_that_it_met_on(start, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(TINY))
-    words = [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "-pp", "2", "--nnodes", "2"]
+def test_a_groups_sockets_are_only_on_the_network_that_it_met_on(start, tiny):
+    words = [*tiny, "-pp", "2", "--nnodes", "2"]
     words += ["--master-addr", CLUSTER, "--private-network", "--probe", "--probe-timeout", PATIENCE_SECONDS]
     with private_network():
         two_networks()

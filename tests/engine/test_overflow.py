@@ -43,7 +43,7 @@ def start(serve, tokenizer, poison, tmp_path_factory):
         model.get_input_embeddings().weight.data[poison] *= 1e7
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
-        return serve(folder, "--dtype", "float16", "--served-model-name", "tiny", *flags)
+        return serve(folder, "--dtype=float16", "--served-model-name=tiny", "--skip-model-check", *flags)
 
     return serving
 

@@ -12,6 +12,7 @@ VOCABULARY = 512
 NEW_TOKENS = 16
 TOLERANCE = 1e-3
 KEY = "mock-key"
+FLAGS = ["--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids", "--skip-model-check"]
 WITH_KEY = {"Authorization": f"Bearer {KEY}"}
 
 
@@ -40,9 +41,8 @@ def model():
 def served(serve, model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny-qwen3")
     model.save_pretrained(folder)
-    flags = ["--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids", "--api-key", KEY]
     names = ["--served-model-name", "tiny", "https://me:dummy@Secret@models.example"]
-    with serve(folder, *flags, *names) as url_and_log:
+    with serve(folder, *FLAGS, "--api-key", KEY, *names) as url_and_log:
         yield url_and_log
 
 
@@ -91,8 +91,7 @@ def penalised(model, prompt, allowed, penalty):
 def test_drafts_are_accepted_and_change_no_answer(serve, model, tmp_path):
     model.save_pretrained(tmp_path)
     ngram = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
-    flags = ["--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids"]
-    flags += ["--max-num-batched-tokens", "64", "--speculative-config", json.dumps(ngram)]
+    flags = [*FLAGS, "--max-num-batched-tokens", "64", "--speculative-config", json.dumps(ngram)]
     prompts, allowed = [[7], [3, 4, 5, 3, 4], list(range(129))], [3, 4, 5]
     request = {"temperature": 0, "max_tokens": 2 * NEW_TOKENS, "logprobs": 0, "frequency_penalty": 0.2}
     with (
