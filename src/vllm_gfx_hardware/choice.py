@@ -49,6 +49,14 @@ SWITCHES: dict[str, Callable[[], object]] = {
 """As vLLM's table of variables takes them, which puts them in the key of torch.compile's cache."""
 
 
+DISABLED = "VLLM_DISABLED_KERNELS"
+"""vLLM's list of the linear kernels that it may not use. Ours also takes attention backends and other kernels."""
+
+
+def is_disabled(kernel: str) -> bool:
+    return kernel in os.environ.get(DISABLED, "").split(",")
+
+
 def is_asked(option: str) -> bool:
     return is_set(option) or is_set(FAST)
 

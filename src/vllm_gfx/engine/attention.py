@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from vllm_gfx_hardware import choice
+
 ROCM, TRITON = "ROCM_ATTN", "TRITON_ATTN"
 ROTATED = ("TURBOQUANT", "ULTRAQUANT")
 """Each reads a cache of its own, so no other backend can take its place."""
@@ -45,7 +47,8 @@ def dropped(backend: str, layer: Layer) -> list[str]:
 
 def backend_for(chosen: str, layer: Layer, can_change: bool) -> str:
     """The chosen backend, or TRITON_ATTN where only that applies every argument."""
-    for backend in (chosen, TRITON) if can_change and chosen not in ROTATED else (chosen,):
+    can_change = can_change and chosen not in ROTATED and not choice.is_disabled(TRITON)
+    for backend in (chosen, TRITON) if can_change else (chosen,):
         if not (missing := dropped(backend, layer)):
             return backend
     raise NotImplementedError(f"The attention backend {backend} cannot apply {' or '.join(missing)}.")

@@ -143,7 +143,10 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
         # vLLM offers this wherever AITER imports, and so gives it the models with attention sinks.
         if not (aiter.is_enabled() or aiter.is_rdna_aiter_enabled()):
             valid = [each for each in valid if each[0] != Backend.ROCM_AITER_UNIFIED_ATTN]
-        return valid, invalid
+        disabled = {
+            each: [f"it is in {choice.DISABLED}"] for each, _ in valid if choice.is_disabled(each.name)
+        }
+        return [each for each in valid if each[0] not in disabled], invalid | disabled
 
     @classmethod
     def get_vit_attn_backend(
@@ -159,4 +162,6 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
             torch.float16,
             torch.bfloat16,
         )
-        return Backend.FLASH_ATTN if has_flash else Backend.TORCH_SDPA
+        return (
+            Backend.FLASH_ATTN if has_flash and not choice.is_disabled("FLASH_ATTN") else Backend.TORCH_SDPA
+        )
