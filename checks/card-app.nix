@@ -1,7 +1,6 @@
 # `nix run .#check-<target>`: the kernel tests and the smoke test, on the card.
 {
   lib,
-  sources,
   mkApp,
   launcher,
   smokeModel,
@@ -10,14 +9,13 @@
   testEnvironment,
 }:
 let
-  suite = sources [ ../src/vllm_gfx_card ];
   # Where the build has several, the caller names one.
   target = lib.optionalString (lib.length targets == 1) "--target ${lib.head targets}";
 in
 mkApp {
   name = "vllm-gfx-check";
   description = "Test the kernels and a server on a ${lib.concatStringsSep " or " targets} card";
-  setup = "export PYTHONPATH=${suite}/src PATH=${
+  setup = "export PATH=${
     lib.makeBinPath [
       launcher
       testEnvironment

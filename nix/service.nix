@@ -33,14 +33,16 @@ runCommand "vllm-gfx-service-${lib.concatStringsSep "-" targets}"
   {
     inherit unit;
     user = "u ${name} - \"vLLM server\" /var/lib/${name}\n";
+    folders = lib.optionalString onGpu "${(import ./module/cards.nix).rule}\n";
     meta = {
       description = "vllm-gfx with a systemd unit, for ${lib.concatStringsSep ", " targets}";
       mainProgram = "vllm-gfx";
     };
   }
   ''
-    mkdir -p $out/bin $out/lib/systemd/system $out/lib/sysusers.d
+    mkdir -p $out/bin $out/lib/systemd/system $out/lib/sysusers.d $out/lib/tmpfiles.d
     ln -s ${lib.getExe launcher} ${package}/bin/vllm $out/bin
     printf %s "$unit" > $out/lib/systemd/system/${name}.service
     printf %s "$user" > $out/lib/sysusers.d/${name}.conf
+    printf %s "$folders" > $out/lib/tmpfiles.d/${name}.conf
   ''

@@ -18,6 +18,7 @@ let
     inherit lib sharing;
     instances = swapped;
   };
+  onGpu = lib.any (instance: instance.targets != [ "cpu" ]) (lib.attrValues instances);
   locks = lib.unique (lib.concatMap (each: each.locks) (lib.attrValues sharing));
 in
 {
@@ -62,7 +63,7 @@ in
           isFirewalled = firewall.admitsOnlyPeers instance;
         } name instance
       ) units;
-      systemd.tmpfiles.rules = map (file: "f ${file} 0440 root render") locks;
+      systemd.tmpfiles.rules = map (file: "f ${file} 0440 root render") locks ++ lib.optional onGpu (import ./cards.nix).rule;
 
       users.groups = each (_: _: { });
       users.users = each (

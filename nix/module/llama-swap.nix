@@ -47,6 +47,7 @@ in
         "LimitCORE"
         "LimitMEMLOCK"
         "LimitNOFILE"
+        "ReadWritePaths"
         "StateDirectory"
         "StateDirectoryMode"
         "SupplementaryGroups"

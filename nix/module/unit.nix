@@ -41,6 +41,7 @@ in
     CacheDirectory = name;
     CacheDirectoryMode = "0700";
     WorkingDirectory = "/var/lib/${name}";
+    ReadWritePaths = lib.optional onGpu "-${(import ./cards.nix).folder}";
 
     PrivateDevices = !onGpu;
     DevicePolicy = "closed";

@@ -99,6 +99,8 @@ mkEnvironment rec {
         "triton"
         "flash_attn"
         "vllm_gguf_plugin._C_gguf"
+        "vllm_gfx_card.probes"
+        "vllm_gfx_card.worker"
         "vllm_gfx_kernels.attention.launch"
         "vllm_gfx_kernels.dot_gemm.launch"
         "vllm_gfx_kernels.quantized.launch"

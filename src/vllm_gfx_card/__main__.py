@@ -1,4 +1,4 @@
-"""check-<target>: the kernel tests, the timings and the smoke-serve on this machine's card."""
+"""check-<target>: the first start's check, the kernel tests, the timings and the smoke-serve on this machine's card."""
 
 import json
 import os
@@ -22,6 +22,7 @@ GPUS = click.Choice([name for name, each in targets.table().items() if each.is_g
 OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
 # Only our own words stand under these keys. A user called "test" must not blank them.
 OUR_WORDS = {"test", "outcome", "verdict", "status", "severity", "id", "path", "case", "target", "build"}
+OUR_WORDS |= {"part", "switches", "off", "outcomes"}
 UNFINISHED = tool.error("unfinished", "The check did not get to its end. This is what it had finished.")
 
 Report = dict[str, Any]
@@ -50,7 +51,7 @@ def examine(target: str, source: Path, model: Path, keep: Callable[[Report], obj
         "findings": choice.findings,
         "linux": platform.release(),
         "build": json.loads(Path(manifest).read_text()) if manifest else {},
-        **dict.fromkeys(["suite", "timings", "smoke"]),
+        **dict.fromkeys(["first_start", "suite", "timings", "smoke"]),
     }
     if not choice.gpu:
         return report
@@ -66,12 +67,14 @@ def examine(target: str, source: Path, model: Path, keep: Callable[[Report], obj
     def note_timings(timings: list[timing.Timing]) -> None:
         note(timings=[asdict(each) for each in timings])
 
+    terminal.show("Running the first start's check", sys.stderr)
+    note(first_start=(quick := tool.first_start(target, choice.applied_to(environment))))
     note_tests(tests := suite.run(target, source, choice.applied_to(environment), keep=note_tests))
     note_timings(timings := timing.run(target, choice.applied_to(environment), keep=note_timings))
     terminal.show("Serving the model", sys.stderr)
     smoke = tool.smoke(target, model, environment)
     is_ok = tests.ok and smoke["ok"] and all(each.verdict != "failed" for each in timings)
-    return report | {"ok": is_ok, "smoke": smoke}
+    return report | {"ok": is_ok and (quick is None or quick["ok"]), "smoke": smoke}
 
 
 def shareable(report: Report) -> Report:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from vllm_gfx.card import result
 from vllm_gfx.markdown import joined, plain, table, verbatim
 
 Data = Mapping[str, Any]
@@ -15,6 +16,12 @@ REASON_CHARACTERS = 2000
 
 def of_findings(findings: Sequence[Data]) -> str:
     return "\n".join(f"- {plain(each['message'])} {plain(each.get('fix') or '')}" for each in findings)
+
+
+def of_first_start(found: Data) -> str:
+    attempts = [result.Attempt(**each) for each in found["attempts"]]
+    section = result.section(result.Result({}, attempts, found["off"]))
+    return joined("## The first start's check", of_findings(found.get("findings", [])), section)
 
 
 def worst_error(results: Sequence[Data]) -> str:
@@ -29,8 +36,8 @@ def worst_error(results: Sequence[Data]) -> str:
 
 def of_suite(suite: Data) -> str:
     by_test = defaultdict(list)
-    for result in suite["results"]:
-        by_test[result["test"].partition("[")[0]].append(result)
+    for each in suite["results"]:
+        by_test[each["test"].partition("[")[0]].append(each)
     rows = []
     for test, results in by_test.items():
         count = Counter(each["outcome"] for each in results)
@@ -107,7 +114,12 @@ def of_setting(report: Data) -> str:
 
 
 def of_report(report: Data) -> str:
-    sections: dict[str, Callable[[Any], str]] = {"suite": of_suite, "timings": of_timings, "smoke": of_smoke}
+    sections: dict[str, Callable[[Any], str]] = {
+        "first_start": of_first_start,
+        "suite": of_suite,
+        "timings": of_timings,
+        "smoke": of_smoke,
+    }
     return joined(
         f"# check-{report['target']} {'passed' if report['ok'] else 'FAILED'}",
         slower(report["timings"] or []),

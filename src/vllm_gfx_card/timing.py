@@ -12,12 +12,12 @@ from pathlib import Path
 from types import ModuleType
 
 from vllm_gfx import supervisor
+from vllm_gfx.card import contest
 from vllm_gfx_card import markdown, terminal, timed, tool
 from vllm_gfx_hardware import targets
 
 # vLLM reads a switch once, so each turn is a process. Taking turns spreads a drift in clocks over both sides.
 TURNS = ("ours", "stock", "stock", "ours", "ours", "stock")
-MARGIN = 1.03
 TURN_SECONDS = 1800
 SWITCH_PREFIX = "VLLM_GFX_STOCK_"
 
@@ -38,10 +38,9 @@ class Timing:
 
 
 def compare(ours: Sequence[float], stock: Sequence[float]) -> str:
-    """A side wins only if its worst turn beats the other's best by the margin."""
-    if min(ours) > max(stock) * MARGIN:
+    if contest.beats(stock, ours):
         return "slower"
-    return "faster" if min(stock) > max(ours) * MARGIN else "within noise"
+    return "faster" if contest.beats(ours, stock) else "within noise"
 
 
 def judge(path: str, switch: str, case: str, turns: Sequence[tuple[str, Turn]]) -> Timing:

@@ -1,4 +1,4 @@
-"""What the check asks of the `vllm-gfx` command: which GPU to use, and the smoke-serve."""
+"""What the check asks of the `vllm-gfx` command: which GPU to use, the first start's check, and the smoke-serve."""
 
 import json
 from collections.abc import Mapping
@@ -48,7 +48,8 @@ def ask(*arguments: str, environment: Mapping[str, str]) -> dict[str, Any]:
 
 def choose(target: str, model: Path, environment: Mapping[str, str]) -> Choice:
     """The GPU that `serve` would use, if it is this target or a chip that has no check of its own."""
-    flags = ("--targets", target, "--port", "0")  # Port 8000 need not be free.
+    flags: tuple[str, ...] = ("--targets", target, "--port", "0")  # Port 8000 need not be free.
+    flags += ("--skip-card-check", "--no-tuning")  # The suite is about the defaults.
     plan = ask("serve", "--dry-run", "--json", str(model), *flags, environment=environment)
     findings = plan["findings"]
     gpu = next(({name: each[name] for name in GPU_FACTS} for each in plan.get("gpus", [])), None)
@@ -59,6 +60,14 @@ def choose(target: str, model: Path, environment: Mapping[str, str]) -> Choice:
         findings.append(error("no-card", f"The card is a {chip}, not a {target}.", f"Run check-{chip}."))
     usable = all(finding["severity"] != "error" for finding in findings)
     return Choice(gpu if usable else None, plan.get("env", {}), plan.get("unset", []), findings)
+
+
+def first_start(target: str, environment: Mapping[str, str]) -> dict[str, Any] | None:
+    """Run anew, on the one GPU that `environment` shows. None where the build has no engine to run it."""
+    answer = ask("doctor", "--check-card", "--json", "--targets", target, environment=environment)
+    if "cards" not in answer:
+        return {"ok": False, "findings": answer["findings"], "attempts": [], "off": {}}
+    return next((check for card in answer["cards"] for check in card["checks"]), None)
 
 
 def smoke(target: str, model: Path, environment: Mapping[str, str]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from dev.setup.workspace import ROOT
 from vllm_gfx.trial.fake_gpu import device
 from vllm_gfx_card import __main__ as check
 from vllm_gfx_card import suite, timing
@@ -113,6 +114,19 @@ def test_a_chip_with_no_check_of_its_own_runs_with_the_launchers_override(run, s
 def test_any_failure_fails_the_check(run, trouble):
     assert run(**trouble).exit_code == 1
     assert Path("check-gfx906.md").read_text().startswith("# check-gfx906 FAILED")
+
+
+def test_the_first_starts_check_is_its_quick_part(run, tmp_path, monkeypatch):
+    (tmp_path / "card.json").write_text(
+        json.dumps({"fails": [["attention", "VLLM_GFX_STOCK_ATTENTION=1", "wrong"]]})
+    )
+    monkeypatch.setenv("MOCK_CARD", str(tmp_path / "card.json"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv(
+        "_VLLM_GFX_CARD", shlex.join([sys.executable, str(ROOT / "tests/tool/launch/mock_card.py")])
+    )
+    done = run()
+    assert done.exit_code == 1 and "| attention | the default | gave a wrong result |" in done.stdout
 
 
 def test_it_says_at_the_top_when_ours_is_slower(run):

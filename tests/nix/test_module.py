@@ -9,6 +9,7 @@ import yaml
 
 from dev.setup import debian
 from dev.setup.workspace import Failure, run
+from vllm_gfx.card import identity
 from vllm_gfx.launch import request
 
 TEXT = "50% of $HOME; 'quoted' `id`"
@@ -306,6 +307,12 @@ def test_instances_on_an_integrated_gpu_get_a_ceiling_and_one_lock(evaluate):
     assert "--max-memory-share 0.46" in first and "gpu-memory-utilization" not in first
     (lock,) = re.findall(r"--start-lock (\S+)", first)
     assert f"--start-lock {lock} " in second and f"f {lock} 0440 root render" in rules
+
+
+def test_the_servers_on_gpus_share_the_folder_of_the_cards_results(evaluate):
+    wanted = "[ systemd.services.vllm-gfx-a.serviceConfig.ReadWritePaths systemd.tmpfiles.rules ]"
+    paths, rules = module(evaluate, {"a": {"targets": "gfx906"}}, wanted)
+    assert paths == [f"-/{identity.SHARED}"] and f"d /{identity.SHARED} 2770 root render" in rules
 
 
 def test_fast_is_off_unless_it_is_asked_for(evaluate):

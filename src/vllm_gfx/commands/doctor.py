@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from vllm_gfx import redaction
+from vllm_gfx.card import health
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import build, choice, collectives, defaults, diagnosis, host, options, report, slowdowns
 from vllm_gfx.launch.findings import gib, has_error, worst_first
@@ -40,7 +41,11 @@ def examine(machine: host.Host, built: build.Build, chosen: choice.Choice) -> It
 
 
 def lines(
-    machine: host.Host, built: build.Build, chosen: choice.Choice, findings: Sequence[Finding]
+    machine: host.Host,
+    built: build.Build,
+    chosen: choice.Choice,
+    cards: Sequence[health.Health],
+    findings: Sequence[Finding],
 ) -> Iterator[str]:
     memory = gib(machine.memory_bytes) if machine.memory_bytes else "unknown"
     yield report.row("host", f"kernel {machine.kernel or 'unknown'}, memory {memory}")
@@ -53,6 +58,7 @@ def lines(
         products = "/".join(targets.chip(gpu.target).products[:3])
         hidden = "" if gpu in chosen.visible else ", hidden by a mask"
         yield report.row(f"gpu {gpu.index}", f"{report.describe([gpu])}, node {gpu.node}{hidden}", products)
+        yield from (line for card in cards if card.gpu == gpu.index for line in card.lines())
     for name, value in variables(os.environ).items():
         yield report.row("env", f"{name}={shlex.quote(value)}")
     yield ""
@@ -62,27 +68,33 @@ def lines(
 
 
 @click.command("doctor")
+@click.option("--check-card", is_flag=True, help="Run the first start's check of each GPU anew.")
 @options.as_json
 @options.target_list
 @options.sysroot
-def command(as_json: bool, names: tuple[str, ...] | None, sysroot: Path) -> None:
+def command(check_card: bool, as_json: bool, names: tuple[str, ...] | None, sysroot: Path) -> None:
     """Show the GPUs, the build, and what would stop a start.
 
     Each finding comes with its fix. The output holds no token or key, so it can go into a bug report.
     """
     machine, built = host.read(sysroot), build.read(names, os.environ)
     chosen = choice.choose(machine, built, choice.Demand(count=1), os.environ)
-    findings = worst_first([*examine(machine, built, chosen), *diagnosis.processor(sysroot)])
+    cards = health.of(
+        chosen.visible, machine, built, sysroot, os.environ, report.checking if check_card else None
+    )
+    noted = (finding for card in cards for finding in card.findings())
+    findings = worst_first([*examine(machine, built, chosen), *diagnosis.processor(sysroot), *noted])
     if as_json:
         report.show_json(
             {
                 "gpus": [report.gpu_json(gpu) | {"visible": gpu in chosen.visible} for gpu in machine.gpus],
                 "findings": [finding.json() for finding in findings],
+                "cards": [card.json() for card in cards],
                 "kernel": machine.kernel or None,
                 "environment": variables(os.environ),
                 **report.build_json(built),
             }
         )
     else:
-        report.show(lines(machine, built, chosen, findings))
+        report.show(lines(machine, built, chosen, cards, findings))
     sys.exit(1 if has_error(findings) else 0)

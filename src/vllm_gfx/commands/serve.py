@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from vllm_gfx import recipes
+from vllm_gfx.card import planning, result
 from vllm_gfx.cluster import layout, network, ray
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import (
@@ -93,6 +94,8 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
     help="The most of each GPU's memory that the launcher may choose, such as 0.5.",
 )
 @click.option("--skip-model-check", is_flag=True, help="Do not run the trial, and choose no parser.")
+@click.option(result.SKIP, is_flag=True, help="Do not check the card's kernels, and ignore what was found.")
+@click.option(planning.NO_TUNING, is_flag=True, help="Do not use the choices that `tune` has stored.")
 @click.option(
     network.PRIVATE, "is_private", is_flag=True, help="Only the group's machines can reach each other."
 )
@@ -126,6 +129,8 @@ def command(
     allow_no_key: bool,
     max_memory_share: float | None,
     skip_model_check: bool,
+    skip_card_check: bool,
+    no_tuning: bool,
     is_private: bool,
     probe: bool,
     probe_timeout: int,
@@ -160,6 +165,10 @@ def command(
             made = made.noting(*layout.findings(place), *ray.findings(asked, os.environ))
     if not dry_run:
         made = made.noting(*program_findings(made))
+    if cards := planning.cards(
+        made, machine, sysroot, find, os.environ, None if dry_run else report.checking
+    ):
+        made = cards.planned(checks=not skip_card_check, tunes=not no_tuning)
     if not has_error(made.findings):
         if skip_model_check:
             made = model.unjudged(made, machine)

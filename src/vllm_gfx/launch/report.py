@@ -81,6 +81,10 @@ def progress(stage: str) -> None:
     click.echo(row("trial", stage), err=True)
 
 
+def checking(text: str) -> None:
+    click.echo(row("check", text), err=True)
+
+
 def model_row(plan: Plan) -> str:
     fit = plan.fit
     facts = ", ".join(filter(None, [fit.family, fit.format, fit.dtype and f"computed in {fit.dtype}"]))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,8 @@ from dev.fake_gpu import mock_host
 from dev.fake_gpu.preloaded import Trials
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli
+from vllm_gfx.card import check, worker
+from vllm_gfx.commands import serve as serve_command
 from vllm_gfx.launch import build
 from vllm_gfx.trial import process
 
@@ -208,3 +211,44 @@ def spawn(tmp_path):
     for each in started:
         each.terminate()
         each.wait()
+
+
+class MockCard:
+    """An MI50 whose worker is mock_card.py. A start ends where it would become vLLM."""
+
+    def __init__(self, root, script, run):
+        self.root, self.script, self.run = root, script, run
+
+    def does(self, **script):
+        self.script.write_text(json.dumps(script))
+
+    def tasks(self):
+        """Those that it was given since the last call."""
+        log = self.script.with_suffix(".log")
+        found = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        log.unlink(missing_ok=True)
+        return found
+
+    def __call__(self, command, *words, **env):
+        quick = ["--skip-model-check"] * (command != "doctor")
+        return self.run(command, "--json", *scope(self.root, "gfx906"), *quick, *words, **env)
+
+    def serve(self, *words, **env):
+        return self("serve", "--port=0", *words, **env)
+
+
+@pytest.fixture
+def card(host, run, program, tmp_path, monkeypatch):
+    mock = MockCard(host(mock_host.MI50), tmp_path / "card.json", run)
+    mock.does()
+    program("vllm", "")
+    monkeypatch.setattr(serve_command, "start", lambda *_: None)
+    monkeypatch.setattr(serve_command, "program_findings", lambda _: ())
+    monkeypatch.setattr(check, "MOST_WORKERS", 2)
+    monkeypatch.setattr(os, "getloadavg", lambda: (0, 0, 0))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
+    monkeypatch.setenv("MOCK_CARD", str(mock.script))
+    monkeypatch.setenv(
+        worker.COMMAND, shlex.join([sys.executable, "-S", str(Path(__file__).with_name("mock_card.py"))])
+    )
+    return mock

@@ -1,0 +1,93 @@
+"""A card as its results are kept: the GPU, its driver, and the environment in which the engine runs on it."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_gfx import files
+from vllm_gfx.card import parts
+from vllm_gfx.card.parts import Part
+from vllm_gfx.launch import defaults, host, masks, overrides
+from vllm_gfx.launch.build import Build
+from vllm_gfx_hardware import choice, runtime, sysfs, targets, tuning
+from vllm_gfx_hardware.kfd import Gpu
+
+SHARED = "var/lib/vllm-gfx.cards"
+"""The services make this folder, so that they and the users in the group `render` keep one set of results."""
+CHOOSES_KERNELS = re.compile(rf"VLLM_ROCM_.*|VLLM_BATCH_INVARIANT|TORCH_BLAS_.*|{choice.DISABLED}")
+DRIVER_FACTS = ("device_id", "location_id", "domain", "unique_id", "fw_version", "sdma_fw_version")
+
+
+def digest(*things: object) -> str:
+    return hashlib.sha256(json.dumps(things, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def write(path: Path, text: str) -> None:
+    """All or nothing. Others may write in the folder too, so a link there is replaced and never followed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        (draft := Path(scratch, path.name)).touch(exist_ok=False)
+        draft.write_text(f"{text}\n", encoding="utf-8")
+        draft.chmod(0o644)
+        draft.replace(path)
+
+
+@dataclass(frozen=True)
+class Card:
+    gpu: Gpu
+    runs_as: str
+    compute_units: int
+    linux: str
+    key: str
+    """It changes with the GPU, its firmware and the driver."""
+    env: Mapping[str, str]
+    """For a process that has this GPU alone."""
+    root: Path
+
+    @property
+    def facts(self) -> dict[str, str | int]:
+        """What every card of this product has, and so what a tuning holds for."""
+        return {"target": self.gpu.target, "runs_as": self.runs_as, "compute_units": self.compute_units}
+
+    @property
+    def folder(self) -> Path:
+        shared = self.root / SHARED
+        return shared if os.access(shared, os.W_OK) else files.cache(self.env) / "cards"
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that choose among kernels."""
+        names = (name for name in self.env if name in choice.SWITCHES or CHOOSES_KERNELS.fullmatch(name))
+        return {name: self.env[name] for name in sorted(names)}
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part in parts.PARTS if part.is_for(targets.facts(self.runs_as))]
+
+    def switches(self, part: Part) -> list[str]:
+        """Those that would change something."""
+        gpu = targets.facts(self.runs_as)
+        return [each for each, rule in part.switches.items() if rule(gpu) and self.under([each]) != self.env]
+
+    def under(self, switches: list[str] | frozenset[str]) -> dict[str, str]:
+        return {**self.env, **parts.variables(switches, self.env)}
+
+
+def card(
+    route: overrides.Route, machine: host.Host, built: Build, root: Path, environ: Mapping[str, str]
+) -> Card:
+    gpu = route.gpu
+    properties = sysfs.pairs(sysfs.text(root / host.NODES / f"{gpu.node}/properties"))
+    driver = [sysfs.text(root / "sys/module/amdgpu" / name) for name in ("version", "srcversion")]
+    key = digest(gpu.target, route.runs_as, machine.kernel, driver, [*map(properties.get, DRIVER_FACTS)])
+    env = {each.name: each.value for each in defaults.gpu_settings(route.runs_as, built, world_size=1)}
+    env |= {name: environ[name] for name in environ.keys() - {runtime.ROCR, runtime.CUDA, tuning.VARIABLE}}
+    env |= {each.name: each.value for each in overrides.settings(machine, [route], environ)}
+    env[runtime.HIP] = masks.hip_numbers([gpu], machine.gpus, environ)
+    units = properties.get("simd_count", 0) // (properties.get("simd_per_cu") or 1)
+    return Card(gpu, route.runs_as, units, machine.kernel, key, env, root)

@@ -1,0 +1,124 @@
+"""Starts vllm_gfx_card.worker in the engine's own Python, and reads what it says. A fault or a hang ends only it.
+
+Each line of its output is an event in JSON. One with a `limit` promises the next within so many seconds.
+"""
+
+import contextlib
+import importlib.util
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from vllm_gfx import redaction
+from vllm_gfx.card import identity
+from vllm_gfx.launch import build
+from vllm_gfx.trial.ask import stamps
+
+COMMAND = "_VLLM_GFX_CARD"
+"""A command that takes the worker's place, such as one that runs it in the interpreter."""
+PACKAGES = ("vllm_gfx_card", "vllm_gfx_kernels")
+START_SECONDS, END_SECONDS, POLL_SECONDS = 300, 10, 0.05
+LAST_LINES = 8
+NO_ROOM = re.compile(
+    r"out.?of.?memory|HSA_STATUS_ERROR_OUT_OF_RESOURCES|MemoryError|alloc(ation)?_failed|cannot allocate|bad_alloc"
+    r"|no space left|quota exceeded|busy or unavailable|resource (busy|temporarily)|too many open",
+    re.IGNORECASE,
+)
+"""The GPU or the machine was full. Triton's "out of resource: shared memory" is a kernel's own fault."""
+QUIET = {"VLLM_NO_USAGE_STATS": "1", "HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1", "OMP_NUM_THREADS": "1"}
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Engine:
+    argv: Sequence[str]
+    key: str
+    """It changes with the build."""
+
+
+def engine(built: build.Build, environ: Mapping[str, str]) -> Engine | None:
+    """None where no engine for a GPU has our kernels."""
+    specs = [importlib.util.find_spec(name) for name in PACKAGES]
+    program = built.manifest and build.program("vllm")
+    python = Path(program).resolve().with_name("python") if program else None
+    if environ.get(COMMAND):
+        argv = shlex.split(environ[COMMAND])
+    elif built.manifest and built.manifest["targets"] != ["cpu"] and python and python.exists():
+        argv = [str(python), "-P", "-m", "vllm_gfx_card.worker"]
+    elif built.is_foreign and all(specs):
+        argv = [sys.executable, "-P", "-m", "vllm_gfx_card.worker"]
+    else:
+        return None
+    folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
+    sources = stamps(file for folder in folders for file in folder.rglob("*.*") if file.suffix != ".pyc")
+    return Engine(argv, identity.digest(argv, built.manifest, built.versions, sources))
+
+
+class Worker:
+    def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes], log: Path) -> None:
+        self.process, self.output, self.log = process, output, log
+        self.limit: float = START_SECONDS
+        self.heard, self.unread, self.has_ended = time.monotonic(), b"", False
+
+    def news(self) -> list[Event]:
+        """The events since the last call. The last of all has `ended`: "done", "busy", "fault" or "hang"."""
+        status, is_late = self.process.poll(), time.monotonic() > self.heard + self.limit
+        *lines, self.unread = (self.unread + self.output.read()).split(b"\n")
+        events = [json.loads(line) for line in lines if line.startswith(b'{"')]
+        for event in events:
+            self.heard, self.limit = time.monotonic(), event.get("limit", START_SECONDS)
+        if not self.has_ended and (status is not None or (is_late and not events)):
+            self.has_ended = True
+            events.append(self.ending(status))
+            self.stop()
+        return events
+
+    def ending(self, status: int | None) -> Event:
+        if status is None:
+            return {"ended": "hang", "detail": f"It had not finished after {self.limit:g} seconds."}
+        lines = self.log.read_text(errors="replace").strip().splitlines()
+        said = redaction.text("\n".join(line[:500] for line in lines[-LAST_LINES:]))
+        was_stopped = -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        kind = "done" if status == 0 else "busy" if was_stopped or NO_ROOM.search(said) else "fault"
+        return {"ended": kind, "detail": f"The process ended with status {status}.\n{said}".strip()}
+
+    def events(self) -> Iterator[Event]:
+        while not self.has_ended:
+            time.sleep(POLL_SECONDS)
+            yield from self.news()
+
+    def stop(self) -> None:
+        """A process that is stuck in the driver cannot be killed until the GPU recovers, so the wait is limited."""
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait(END_SECONDS)
+
+
+@contextlib.contextmanager
+def started(engine: Engine, task: Mapping[str, Any], environ: Mapping[str, str]) -> Iterator[Worker]:
+    with tempfile.TemporaryDirectory(prefix="card-", ignore_cleanup_errors=True) as scratch:
+        asked, output, log = (Path(scratch, name) for name in ("task", "output", "log"))
+        asked.write_text(json.dumps(task))
+        env = {name: value for name, value in environ.items() if name != build.MANIFEST} | QUIET
+        with asked.open("rb") as stdin, output.open("wb") as stdout, log.open("wb") as stderr:
+            process = subprocess.Popen(
+                engine.argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
+            )
+        with output.open("rb") as reader:
+            worker = Worker(process, reader, log)
+            try:
+                yield worker
+            finally:
+                if not worker.has_ended:
+                    worker.stop()

@@ -1,0 +1,231 @@
+"""The quick part of the suite, which a first start runs: small layers through vLLM's own dispatch, against float64.
+
+There is a probe for each part in vllm_gfx.card.parts. Its counts of tokens reach each kernel that a layer hands over
+to. The slow part, in the test files, goes through the shapes and the formats.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vllm_gfx_card import delta_net, latent, mamba, paged, reference
+from vllm_gfx_card.quantized_models import (
+    Checkpoint,
+    GptOss,
+    WithSharedExpert,
+    load,
+    start_as_one_worker,
+    vllm,
+)
+from vllm_gfx_card.quantized_weights import AWQ, FP8_BLOCKS, FP8_CHANNELS, GPTQ, MXFP4, W8A16, Format
+from vllm_gfx_card.reference import DTYPES, normal
+from vllm_gfx_hardware import choice
+
+HALF, BFLOAT16 = DTYPES
+SYMMETRIC = Format("compressed-tensors", 128)
+"""vLLM has HIP kernels for experts in this format alone."""
+IN_8_BITS, IN_FP8 = 0.05, 0.15
+"""The errors allowed where a kernel rounds its activations so."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    run: Callable[[], Tensor]
+    expected: Tensor
+    least_limit: float = 0
+
+    def limit(self, dtype: torch.dtype) -> float:
+        """Twice the suite's, since to switch a sound kernel off would cost more than to miss a rounding."""
+        is_rounded = any(map(choice.is_set, choice.OPTIONS))
+        return max(2 * reference.limit(dtype), self.least_limit, IN_8_BITS * is_rounded)
+
+
+Cases = Iterator[Case]
+
+
+@contextmanager
+def as_a_worker(device: str) -> Iterator[None]:
+    with vllm("config").set_current_vllm_config(vllm("config").VllmConfig()):
+        start_as_one_worker(device)
+        yield
+
+
+def gpu_is(kernel: choice.Tuned) -> bool:
+    from vllm_gfx_kernels.adapter import is_on
+
+    return is_on(kernel)
+
+
+def usual_dtype() -> torch.dtype:
+    """A Triton kernel is compiled for each type, so it is checked only in the one that most models get."""
+    from vllm_gfx_kernels.adapter import gpu
+
+    return HALF if gpu().bf16 == "no" else BFLOAT16
+
+
+def filled(operator: Callable[..., object], out: Tensor, *arguments: object) -> Tensor:
+    operator(out, *arguments)
+    return out
+
+
+def basics(device: str) -> Cases:
+    """The BLAS library, which an HSA override gives another chip's code, and what vLLM has in HIP for every model."""
+    for dtype in DTYPES:
+        x, weight = (normal(*shape, seed=shape[0]).to(dtype) for shape in ((70, 256), (192, 256)))
+        exact, there = x.double(), x.to(device)
+        yield Case(
+            f"a product in {dtype}", partial(F.linear, there, weight.to(device)), exact @ weight.double().T
+        )
+        norm = partial(
+            filled, torch.ops._C.rms_norm, torch.zeros_like(there), there, weight[0].to(device), 1e-6
+        )
+        yield Case(f"rms_norm in {dtype}", norm, F.rms_norm(exact, [256], weight[0].double(), 1e-6))
+        activation = partial(filled, torch.ops._C.silu_and_mul, there.new_zeros(70, 128), there)
+        yield Case(f"silu_and_mul in {dtype}", activation, F.silu(exact[:, :128]) * exact[:, 128:])
+
+
+def plain_linear(device: str) -> Cases:
+    product = vllm("model_executor.layers.utils").rocm_unquantized_gemm_impl
+    for dtype in DTYPES:
+        for tokens, outputs in ((1, 8), (1, 96), (2, 96), (4, 96), (7, 96), (16, 96), (32, 96)):
+            x, weight = (normal(rows, 1024, seed=rows).to(dtype) for rows in (tokens, outputs))
+            run = partial(product, x.to(device), weight.to(device))
+            yield Case(
+                f"{tokens} tokens by {outputs} outputs in {dtype}", run, x.double() @ weight.double().T
+            )
+
+
+def linear(form: Format, dtype: torch.dtype, counts: tuple[int, ...], device: str, limit: float = 0) -> Cases:
+    checkpoint, name = Checkpoint(form, head_size=128, dtype=dtype), "self_attn.o_proj"
+    model = load(checkpoint, device)
+    for tokens in counts:
+        x = normal(tokens, checkpoint.inputs(name), seed=tokens).to(dtype)
+        run = partial(model.linear, name, x.to(device))
+        yield Case(f"{tokens} tokens in {form} and {dtype}", run, checkpoint.linear(name, x), limit)
+
+
+def integer_linear(device: str) -> Cases:
+    yield from linear(AWQ, usual_dtype(), (1, 4, 20, 300), device)
+    yield from linear(GPTQ, HALF, (1, 20), device)
+    yield from linear(SYMMETRIC, BFLOAT16, (2, 20), device)
+    yield from linear(W8A16, usual_dtype(), (1, 20), device)
+
+
+def fp8_linear(device: str) -> Cases:
+    from vllm_gfx_kernels.adapter import gpu
+
+    limit = 0 if gpu_is(choice.FP8) else IN_FP8
+    yield from linear(FP8_BLOCKS, usual_dtype(), (1, 20), device, limit)
+    yield from linear(FP8_CHANNELS, usual_dtype(), (2, 300), device, limit)
+    if gpu().fp8 != "none":  # vLLM's HIP kernel for few tokens takes only one scale for each tensor.
+        x, weight = (normal(rows, 256, seed=rows).to(reference.fp8_dtype(gpu())) for rows in (2, 64))
+        product = vllm("model_executor.kernels.linear.fp8.rocm").rocm_per_tensor_float_w8a8_scaled_mm_impl
+        if vllm("envs").VLLM_ROCM_USE_SKINNY_GEMM:
+            scales = torch.ones(2, 1, device=device)
+            run = partial(product, x.to(device), weight.to(device).t(), BFLOAT16, *scales, None)
+            yield Case("2 tokens with one scale", run, x.double() @ weight.double().T)
+
+
+def experts(checkpoint: Checkpoint, counts: tuple[int, ...], device: str) -> Cases:
+    model = load(checkpoint, device)
+    for tokens in counts:
+        x = checkpoint.tokens(tokens, seed=tokens)
+        name = f"{tokens} tokens in {checkpoint.format} and {checkpoint.dtype}"
+        yield Case(name, partial(model.moe, x.to(device, copy=True)), checkpoint.moe(x))
+
+
+def plain_experts(device: str) -> Cases:
+    dtype, choices = usual_dtype(), torch.tensor([[2, 0], [1, 2], [0, 1]], dtype=torch.int32)
+    up, down = (
+        (normal(3, rows, size, seed=rows) / size**0.5).to(dtype) for rows, size in ((256, 128), (128, 128))
+    )
+    x, shares = normal(3, 128, seed=0).to(dtype), normal(3, 2, seed=1).softmax(-1)
+    gate, value = torch.einsum("tk,tcnk->tcn", x.double(), up.double()[choices]).chunk(2, dim=-1)
+    expected = torch.einsum("tc,tck,tcnk->tn", shares.double(), F.silu(gate) * value, down.double()[choices])
+    fused = vllm("model_executor.layers.fused_moe.fused_moe").fused_experts
+    yield Case(
+        "3 tokens", partial(fused, *(each.to(device) for each in (x, up, down, shares, choices))), expected
+    )
+
+
+def integer_experts(device: str) -> Cases:
+    yield from experts(
+        WithSharedExpert(AWQ, head_size=128, experts=4, dtype=usual_dtype()), (1, 3, 40), device
+    )
+    yield from experts(Checkpoint(SYMMETRIC, head_size=128, experts=4), (1, 40), device)
+
+
+def fp8_experts(device: str) -> Cases:
+    return experts(Checkpoint(FP8_BLOCKS, head_size=128, experts=4, dtype=usual_dtype()), (1, 40), device)
+
+
+def mxfp4_experts(device: str) -> Cases:
+    return experts(GptOss(MXFP4, experts=4, dtype=BFLOAT16), (1, 40), device)
+
+
+def attention(sizes: tuple[int, int], device: str) -> Cases:
+    """The models with the first size of head, gpt-oss and Gemma 4, need bfloat16, and TRITON_ATTN."""
+    rare, usual = sizes
+    chosen = vllm("v1.attention.selector").get_attn_backend(usual, usual_dtype(), None).get_name()
+    layers = [
+        (chosen, usual, usual_dtype()),
+        *[("TRITON_ATTN", rare, BFLOAT16)] * (not choice.is_disabled("TRITON_ATTN")),
+    ]
+    steps = {"decode": ((1, 70), (1, 17)), "drafts": ((3, 40),), "prefill": ((1, 18), (21, 37))}
+    for backend, size, dtype in layers:
+        for step, lengths in steps.items():
+            problem = paged.Problem(backend, lengths, 4, 1, size, size, 16, dtype)
+            name = f"{backend}'s {step} with heads of {size} in {dtype}"
+            yield Case(name, paged.prepare(problem, device), problem.expected())
+
+
+def latent_attention(device: str) -> Cases:
+    decode = latent.Decode((70, 2), heads=4)
+    run = decode.prepare(device)
+    yield Case("a decode", lambda: run()[0], decode.expected()[0])
+
+
+def tower_attention(device: str) -> Cases:
+    patches, dtype = (40, 9), usual_dtype()
+    qkv = normal(sum(patches), 3, 2, 72, seed=0).to(dtype)
+    with vllm("utils.torch_utils").set_default_torch_dtype(dtype):
+        layer = vllm("model_executor.layers.attention").MMEncoderAttention(2, 72)
+    starts, longest = reference.starts(patches, device), torch.tensor(max(patches))
+    run = partial(layer, *qkv.to(device)[None].unbind(2), cu_seqlens=starts, max_seqlen=longest)
+    q, k, v = qkv.unbind(1)
+    expected = reference.attention(q, k, v, [(count, count) for count in patches], causal=False)
+    yield Case(layer.attn_backend.name, run, expected[None])
+
+
+def delta_nets(device: str) -> Cases:
+    prefill = delta_net.Prefill(70, key_heads=1, heads=2, dtype=usual_dtype())
+    yield Case("a prefill", prefill.prepare(device), prefill.expected())
+
+
+def mamba_layers(device: str) -> Cases:
+    scan = mamba.Scan(140, heads=2, groups=1)
+    yield Case("a prefill", scan.prepare(device), scan.expected())
+
+
+PROBES: dict[str, Callable[[str], Cases]] = {
+    "matrix products, norms and activations": basics,
+    "16-bit linear layers": plain_linear,
+    "integer linear layers": integer_linear,
+    "FP8 linear layers": fp8_linear,
+    "16-bit experts": plain_experts,
+    "integer experts": integer_experts,
+    "FP8 experts": fp8_experts,
+    "MXFP4 experts": mxfp4_experts,
+    "attention": partial(attention, (64, 128)),
+    "attention with large heads": partial(attention, (512, 256)),
+    "latent attention": latent_attention,
+    "attention in vision towers": tower_attention,
+    "delta nets": delta_nets,
+    "Mamba 2 layers": mamba_layers,
+}

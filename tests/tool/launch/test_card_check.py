@@ -1,0 +1,177 @@
+"""The first start's check, with a mock worker. tests/card/test_first_start.py runs the real one."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from dev.fake_gpu import mock_host
+from vllm_gfx.card import identity
+
+PLAIN, INTEGER, EXPERTS = "16-bit linear layers", "integer linear layers", "integer experts"
+GEMM, INT4 = "VLLM_GFX_STOCK_GEMM", "VLLM_GFX_STOCK_INT4"
+DENSE = {"model_type": "qwen3", "head_dim": 128}
+AWQ = DENSE | {"quantization_config": {"quant_method": "awq"}}
+
+
+def switches(done):
+    return {name: value for name, value in done["env"].items() if "STOCK" in name or "DISABLED" in name}
+
+
+def test_a_sound_card_is_checked_once(card):
+    first = card.serve()
+    assert (first.status, switches(first), first.ids("warning")) == (0, {}, [])
+    assert f"check  {INTEGER}: passed" in first.text
+    checked = [part for task in card.tasks() for part in task["parts"]]
+    assert INTEGER in checked and len(checked) == len(set(checked))
+    assert "check " not in card.serve().text and card.tasks() == []
+
+
+@pytest.mark.parametrize(
+    ("how", "words"),
+    [("wrong", "gave a wrong result"), ("fault", "faulted"), ("hang", "hung"), ("error", "raised an error")],
+)
+def test_a_kernel_that_fails_is_off_at_every_start(card, how, words):
+    card.does(fails=[[PLAIN, f"{GEMM}=1", how]])
+    card.serve()
+    card.tasks()
+    for done in (card.serve(), card.serve("--dry-run"), card("doctor")):
+        finding = done.finding("card-kernel-off")
+        assert done.status == 0 and f"{PLAIN} {words}" in finding["message"]
+    done = card.serve()
+    assert switches(done) == {GEMM: "1"} and card.tasks() == []
+    report = Path(done.finding("card-kernel-off")["fix"].rpartition(": ")[2]).read_text()
+    assert f"| {PLAIN} | the default | {words} |" in report
+
+
+def test_a_part_that_fails_only_through_another_keeps_its_kernel(card):
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "wrong"], [EXPERTS, f"{GEMM}=1", "wrong"]])
+    assert switches(done := card.serve()) == {GEMM: "1"} and done.ids("warning") == ["card-kernel-off"]
+
+
+def test_the_parts_that_share_a_switch_are_checked_under_it(card):
+    card.does(fails=[[INTEGER, f"{INT4}=1", "wrong"]])
+    card.serve()
+    assert any(EXPERTS in task["parts"] and INT4 in task["env"] for task in card.tasks())
+
+
+def test_a_kernel_that_the_user_has_disabled_stays_so(card):
+    card.does(fails=[["attention", "VLLM_DISABLED_KERNELS=TRITON_ATTN", "wrong"]])
+    done = card.serve(VLLM_DISABLED_KERNELS="Mine")
+    assert switches(done) == {"VLLM_DISABLED_KERNELS": "Mine,TRITON_ATTN"}
+
+
+def test_with_no_path_only_a_model_that_needs_the_kernel_is_refused(card, folder):
+    card.does(fails=[[INTEGER, None, "wrong"]])
+    plain, quantised = card.serve(folder(DENSE)), card.serve(folder(AWQ))
+    assert (plain.status, plain.ids("warning"), switches(plain)) == (0, ["card-kernel-failed"], {})
+    assert (quantised.status, quantised.ids("error")) == (1, ["card-cannot-serve"])
+    assert card.serve(folder(AWQ), "--skip-card-check").status == 0
+
+
+def test_an_error_on_every_path_refuses_nothing(card):
+    card.does(fails=[[PLAIN, None, "error"]])
+    assert ((done := card.serve()).status, done.ids("warning")) == (0, ["card-check-error"])
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        {"at first": "fault"},
+        {"fails": [[PLAIN, None, "full"]]},
+        {"fails": [[PLAIN, None, "error"]], "detail": "torch.OutOfMemoryError"},
+    ],
+    ids=["out of reach", "full", "full, in Python"],
+)
+def test_a_gpu_that_was_full_is_not_recorded_as_faulty(card, trouble):
+    card.does(**trouble)
+    assert ((done := card.serve()).status, done.ids("warning"), switches(done)) == (
+        0,
+        ["card-not-checked"],
+        {},
+    )
+    card.does()
+    card.tasks()
+    assert card.serve().ids("warning") == [] and any(PLAIN in task["parts"] for task in card.tasks())
+
+
+def test_a_hang_on_a_busy_gpu_counts_for_one_start(card):
+    mock_host.put(card.root / "sys/class/drm/renderD128/device/gpu_busy_percent", 100)
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "hang"]])
+    assert switches(card.serve()) == {GEMM: "1"}
+    card.does()
+    assert switches(card.serve()) == {}
+
+
+@pytest.mark.parametrize("change", ["driver", "firmware", "build", "variable", "damage"])
+def test_a_change_checks_the_card_again(card, manifest, change):
+    card.serve()
+    card.tasks()
+    if change == "driver":
+        mock_host.put(card.root / "proc/sys/kernel/osrelease", "6.20.1")
+    elif change == "firmware":
+        with (card.root / mock_host.NODES / "1/properties").open("a") as file:
+            file.write("fw_version 470\n")
+    elif change == "build":
+        manifest(["gfx906"])
+    elif change == "damage":
+        for file in card.script.parent.glob("cache/vllm-gfx/cards/*.json"):
+            file.write_text(file.read_text().replace("[]", '["LD_PRELOAD=x"]'))
+    card.serve(**{GEMM: "1"} if change == "variable" else {})
+    assert card.tasks()
+
+
+def test_each_gpu_is_checked_alone_and_under_its_override(card, host, run):
+    root = host(mock_host.RX_6700, replace(mock_host.RX_6700, unique_id=2))
+    words = "--sysroot", root, "--targets=gfx1030", "--port=0", "--skip-model-check", "-tp", "2"
+    assert run("serve", *words).status == 0
+    seen = {
+        (task["env"]["HIP_VISIBLE_DEVICES"], name)
+        for task in card.tasks()
+        for name in task["env"]
+        if "HSA_OVERRIDE" in name
+    }
+    assert seen == {("0", "HSA_OVERRIDE_GFX_VERSION_1"), ("1", "HSA_OVERRIDE_GFX_VERSION_2")}
+
+
+def test_two_servers_that_start_together_check_once(card, spawn):
+    card.does(seconds=1)
+    servers = [
+        spawn("--sysroot", card.root, "--targets=gfx906", "--port=0", "--skip-model-check") for _ in "ab"
+    ]
+    assert [each.wait(300) for each in servers] == [0, 0]
+    assert [part for task in card.tasks() for part in task["parts"]].count(PLAIN) == 1
+
+
+def test_a_dry_run_and_the_flag_run_nothing(card):
+    assert "card-not-checked" in card.serve("--dry-run").ids("info")
+    assert card.serve("--skip-card-check").status == 0 and card.tasks() == []
+
+
+def test_doctor_shows_what_a_service_found_and_can_check_anew(card, tmp_path):
+    assert card("doctor")["cards"] == [{"gpu": 0, "checks": [], "tuned_choices": 0}]
+    (card.root / identity.SHARED).mkdir(parents=True)
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "wrong"]])
+    card.serve("--fast", XDG_CACHE_HOME=str(tmp_path / "the service's"))
+    [found] = card("doctor")["cards"][0]["checks"]
+    assert (found["ok"], list(found["off"])) == (False, [f"{GEMM}=1"])
+    card.does()
+    assert card("doctor", "--check-card")["cards"][0]["checks"][0]["ok"]
+
+
+def test_the_report_names_nobody(card, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "adalovelace")
+    card.does(
+        fails=[[PLAIN, None, "error"]], detail="in /tmp/triton_adalovelace/a.py with hf_abcdefghijklmnopq"
+    )
+    card.serve()
+    [report] = card.script.parent.glob("cache/vllm-gfx/cards/*.md")
+    for text in (report.read_text(), json.dumps(card("doctor")["cards"])):
+        assert "a.py" in text and "lovelace" not in text and "hf_abc" not in text
+
+
+def test_a_result_that_cannot_be_kept_is_still_used(card, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "wrong"]])
+    assert switches(done := card.serve()) == {GEMM: "1"} and "card-check-not-kept" in done.ids("warning")
