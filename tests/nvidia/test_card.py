@@ -29,16 +29,20 @@ PLANTS = {
     "hung": (r"(?m)^\s*ret;", f"{WAIT} ret;"),
 }
 
+# The tool, with only those parts of the check whose names match a pattern.
+LAUNCHER = """import re; from vllm_gfx import cli; from vllm_gfx.card import parts
+parts.PARTS = [part for part in parts.PARTS if re.match({!r}, part.name)]; cli.main()"""
+
 
 @pytest.fixture
 def tool(run_as, tmp_path):
     """Runs a command of the tool for a mock MI50. It returns the JSON and the seconds."""
     root = mock_host.write(tmp_path / "root", mock_host.Card(90006, 80))
 
-    def run(command, *words, plants=(), **variables):
+    def run(command, *words, plants=(), only="", **variables):
         card = shlex.join([sys.executable, "-m", "dev.fake_gpu.nvidia.card", *plants])
         variables |= {worker.COMMAND: card, "HF_HUB_OFFLINE": "1"}
-        launcher = "env", f"XDG_CACHE_HOME={tmp_path}", sys.executable, "-m", "vllm_gfx"
+        launcher = "env", f"XDG_CACHE_HOME={tmp_path}", sys.executable, "-c", LAUNCHER.format(only)
         began = time.monotonic()
         words = command, "--json", f"--sysroot={root}", "--targets=gfx906", *words
         done = run_as("gfx906", *launcher, *words, **variables)
@@ -65,7 +69,7 @@ def test_a_planted_fault_is_caught_and_the_model_answers_on_the_other_path(plant
     program.chmod(0o755)
     variables = {"VLLM_GFX_NVIDIA_KERNELS": str(ptx.parent), "TORCH_COMPILE_DISABLE": "1"}
     variables["PATH"] = f"{program.parent}:{Path(sys.executable).parent}:/usr/local/cuda/bin:/usr/bin:/bin"
-    plan, seconds = tool("serve", "--port=0", "--skip-model-check", **variables)
+    plan, seconds = tool("serve", "--port=0", "--skip-model-check", only="16-bit linear", **variables)
     [finding] = [each for each in plan["findings"] if each["id"].startswith("card-")]
     assert finding["id"] == "card-kernel-off" and f"16-bit linear layers {plant}" in finding["message"]
     assert [name for name in plan["env"] if "STOCK" in name] == [choice.GEMM.switch]
@@ -82,14 +86,11 @@ def model_in(folder, is_cut):
 def test_a_planted_slow_default_loses_and_a_second_run_changes_nothing(tool, tmp_path):
     flags = *model_in(tmp_path / "model", is_cut=True), "--max-num-seqs=1", "--kv-cache-memory-bytes=2G"
     flags += ("--gpu-memory-utilization=0.1",)
-    stock = {
-        each.switch: "1" for each in choice.OURS if each is not choice.TILES
-    }  # So that the planted one is alone.
-    first, _ = tool("tune", *flags, plants=["planted"], **stock)
+    first, _ = tool("tune", *flags, plants=["planted"], only="$")
     stored = json.loads(text := Path(first["file"]).read_text())
     assert {each["value"] for each in stored["choices"] if "planted" in each["setting"]} == {"'once'"}
     assert first["is_finished"] and first["steps"]["decode of 1 stream"]["gain"] > 1.1
-    second, _ = tool("tune", *flags, plants=["planted"], **stock)
+    second, _ = tool("tune", *flags, plants=["planted"], only="$")
     assert second["changes"] == [] and Path(first["file"]).read_text() == text
 
 
