@@ -108,7 +108,8 @@ def command(
     made = replace(made, findings=tuple(each for each in made.findings if each.severity == "error"))
     if not made.findings:
         made = model.judged(made, machine, repository.finder(asked, environ), environ, report.progress)
-    found = result(made, name)
+    said = (replace(each, message=each.message.removesuffix(" Going on.")) for each in made.findings)
+    found = result(made := replace(made, findings=tuple(said)), name)
     if as_json:
         report.show_json(found)
     else:

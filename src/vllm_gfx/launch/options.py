@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
+from vllm_gfx import card_names
 from vllm_gfx.launch import flags
 from vllm_gfx_hardware import targets
 
@@ -25,7 +26,9 @@ class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic on
         try:
             return targets.parse_list(value)
         except targets.UnknownTarget as error:
-            self.fail(str(error), param, ctx)
+            meant = [chip.name for chip in card_names.search(value) if chip.name in targets.table()]
+            hint = f". For {value}, write {meant[0]}" if len(meant) == 1 else ""
+            self.fail(f"{error}{hint}", param, ctx)
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str

@@ -88,6 +88,14 @@ def test_a_verdict_is_kept_until_something_that_bears_on_it_changes(host, serve,
     assert len(asked) == 5
 
 
+def test_try_says_what_was_wrong_with_a_name(run):
+    assert "For RX 7900 XTX, write gfx1100" in run("try", "--target", "RX 7900 XTX", "a/b").text
+    found = run("try", "--json", "--target", "gfx906", "a/b")
+    assert (found.status, found["support"]) == (1, "unknown") and found["reason"].endswith(
+        "not in the cache."
+    )
+
+
 def test_try_assumes_the_largest_card_unless_it_is_told_or_finds_one(host, run, folder):
     def memory(*words):
         found = run("try", "--json", folder(DENSE, 30), *words)
