@@ -15,7 +15,7 @@ import pytest
 from dev.fake_gpu import mock_host
 from dev.models import checkpoints
 from dev.whole_model.comparison import Errors
-from vllm_gfx.card import worker
+from vllm_gfx.card import contest, worker
 from vllm_gfx_hardware import choice, tuning
 
 MODEL, WORST = "Qwen3.5-35B-A3B", 0.05
@@ -89,7 +89,7 @@ def test_a_planted_slow_default_loses_and_a_second_run_changes_nothing(tool, tmp
     first, _ = tool("tune", *flags, plants=["planted"], only="$")
     stored = json.loads(text := Path(first["file"]).read_text())
     assert {each["value"] for each in stored["choices"] if "planted" in each["setting"]} == {"'once'"}
-    assert first["is_finished"] and first["steps"]["decode of 1 stream"]["gain"] > 1.1
+    assert first["is_finished"] and first["steps"]["decode of 1 stream"]["gain"] > contest.MARGIN
     second, _ = tool("tune", *flags, plants=["planted"], only="$")
     assert second["changes"] == [] and Path(first["file"]).read_text() == text
 

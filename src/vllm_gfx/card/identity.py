@@ -30,11 +30,14 @@ def digest(*things: object) -> str:
 def write(path: Path, text: str) -> None:
     """All or nothing. Others may write in the folder too, so a link there is replaced and never followed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        (draft := Path(scratch, path.name)).touch(exist_ok=False)
-        draft.write_text(f"{text}\n", encoding="utf-8")
-        draft.chmod(0o644)
-        draft.replace(path)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".", delete=False) as draft:
+        try:
+            print(text, file=draft, flush=True)
+            os.fchmod(draft.fileno(), 0o644)
+            os.fsync(draft.fileno())
+            os.replace(draft.name, path)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)

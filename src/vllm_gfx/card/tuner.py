@@ -129,7 +129,8 @@ class Tuner:
             elif "step" in event:
                 steps[0][event["step"]], steps[1][event["step"]] = event["before"], event["after"]
                 if share:
-                    self.before.setdefault(event["step"], event["before"])
+                    if not switches or event["step"] not in self.before:
+                        self.before[event["step"]] = event["before"]
                     self.after[event["step"]] = event["after"]
             elif event.get("ended") in ("fault", "hang") and trying:
                 self.reject(trying, "it hung" if event["ended"] == "hang" else "it faulted")

@@ -18,6 +18,8 @@ ONE_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_HOST_IP": "127.0.0.1
 START_SECONDS, CANDIDATE_SECONDS = 900, 120
 LAYER_MS, STEP_MS = 15, 100
 """How long one timing lasts."""
+MOST_TOKENS_IN_A_GRAPH = 2048
+"""A larger step's graph would take much memory, and Python's share of such a step is small."""
 
 
 class Session:
@@ -119,6 +121,7 @@ class Session:
             return [part() for part in parts]
 
         sides = []
+        torch.cuda.empty_cache()
         for choices in (self.choices, {}):
             tuning.use(choices)
             step()
@@ -130,6 +133,8 @@ class Session:
             for each, (choices, run) in zip(times, sides, strict=True):
                 tuning.use(choices)
                 each.append(round(stopwatch.microseconds(run, STEP_MS), 1))
+        sides.clear()
+        torch.cuda.empty_cache()
         self.say(step=name, before=times[-1], after=times[0])
 
 
@@ -157,4 +162,4 @@ def run(task: Mapping[str, Any], say: Callable[..., None]) -> None:
         until = time.time() + (task["until"] - time.time()) / shares
         with torch.inference_mode():
             session.tune(found, until)
-            session.measure(str(step), found, bool(step.streams))
+            session.measure(str(step), found, step.prompt <= MOST_TOKENS_IN_A_GRAPH)
