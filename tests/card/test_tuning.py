@@ -5,10 +5,25 @@ from pathlib import Path
 
 import pytest
 
-from vllm_gfx.card import parts
+from dev.fake_gpu.layers import run_cases
+from vllm_gfx.card import parts, planning, tuning_file
+from vllm_gfx_card import worker
 from vllm_gfx_card.quantized_models import Checkpoint
 from vllm_gfx_card.quantized_weights import AWQ
 from vllm_gfx_hardware import tuning
+
+
+def test_the_kernels_offer_the_choices_of_the_repositorys_files():
+    """A choice that is gone should leave its file too."""
+    files = {path.name: tuning_file.parse(path) for path in planning.SHIPPED.glob("*.json")}
+    assert planning.SHIPPED.is_dir()
+    for name, file in files.items():
+        assert {each.switch for each in file.switches} <= parts.SWITCHES, name
+        choices = tuning_file.Tuning(file).values.items()
+        gone = run_cases(
+            "gfx906", {"": lambda _, at=choices: [each for each in at if not worker.is_offered(*each)]}
+        )
+        assert gone == {"": []}, name
 
 
 @pytest.mark.slow

@@ -30,7 +30,9 @@ def digest(*things: object) -> str:
 def write(path: Path, text: str) -> None:
     """All or nothing. Others may write in the folder too, so a link there is replaced and never followed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".", delete=False) as draft:
+    with tempfile.NamedTemporaryFile(
+        "w", encoding="utf-8", dir=path.parent, prefix=".", delete=False
+    ) as draft:
         try:
             print(text, file=draft, flush=True)
             os.fchmod(draft.fileno(), 0o644)

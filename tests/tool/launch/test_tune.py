@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from vllm_gfx.card import contest, parts, planning, tuning_file
+from vllm_gfx.card import contest, parts, planning
 from vllm_gfx_hardware import choice, tuning
 
 MODEL = {"model_type": "qwen3", "head_dim": 128, "hidden_size": 1024, "_name_or_path": "/home/ada/secret"}
@@ -144,12 +144,6 @@ def test_a_file_in_the_repository_is_the_default_for_that_card(tune, card, model
     assert served(card.serve(model)) == {"k.a:slow": "2"}
     tune(TIMES | {"k.a:slow": {"4": [10, 10, 10], "2": [15, 15, 15]}})
     assert served(card.serve(model)) == {}
-
-
-def test_the_repositorys_files_can_be_read():
-    for path in planning.SHIPPED.glob("*.json"):
-        assert {each.switch for each in tuning_file.parse(path).switches} <= parts.SWITCHES
-    assert planning.SHIPPED.is_dir()
 
 
 def test_with_no_card_it_says_so(run, host):
