@@ -1,12 +1,16 @@
 """The first start's check itself, with its kernels' machine code in the interpreter."""
 
+import traceback
 from dataclasses import replace
 
 import pytest
 import torch
 
+from dev.fake_gpu import rocm_platform
+from dev.fake_gpu.checkout import Skipped
 from vllm_gfx.card import parts
 from vllm_gfx_card import probes, worker
+from vllm_gfx_hardware import targets
 
 QUICK = ("matrix products, norms and activations", "16-bit linear layers", "integer experts", "attention")
 
@@ -50,3 +54,22 @@ def test_a_case_is_judged(run, outcome, monkeypatch):
     monkeypatch.setitem(probes.PROBES, "mock", lambda _: [right, replace(right, run=run)])
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     assert worker.examine("mock", "cpu", lambda **_: None)[0] == outcome
+
+
+def errors_in_dispatch(target):
+    """The interpreter lacks some chips and some of vLLM's kernels. Here none runs, so only Python can fail."""
+    gpu, errors = Skipped(target).take_over({"VLLM_ROCM_USE_AITER": "0"}), {}
+    with gpu.running(), torch.inference_mode(), probes.as_a_worker("cuda"):
+        for part in (part for part in parts.PARTS if part.is_for(targets.table()[target])):
+            try:
+                assert all(case.run().shape == case.expected.shape for case in probes.PROBES[part.name]("cuda"))
+            except Exception:
+                errors[part.name] = traceback.format_exc(limit=-4)[:1500]
+    return errors
+
+
+@pytest.mark.slow
+@pytest.mark.also_for("gfx1100", "gfx1201", "gfx90a", "gfx942")
+def test_every_probe_finds_a_kernel(target):
+    errors = rocm_platform.forked(errors_in_dispatch, target)
+    assert not errors, "\n".join(f"{part}: {error}" for part, error in errors.items())
