@@ -4,7 +4,7 @@ There is a probe for each part in vllm_gfx.card.parts. Its counts of tokens reac
 to. The slow part, in the test files, goes through the shapes and the formats.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -74,9 +74,9 @@ def filled(operator: Callable[..., object], out: Tensor, *arguments: object) -> 
     return out
 
 
-def basics(device: str) -> Cases:
+def basics(device: str, dtypes: Sequence[torch.dtype] = ()) -> Cases:
     """The BLAS library, which an HSA override gives another chip's code, and what vLLM has in HIP for every model."""
-    for dtype in DTYPES:
+    for dtype in dtypes or dict.fromkeys((HALF, usual_dtype())):
         x, weight = (normal(*shape, seed=shape[0]).to(dtype) for shape in ((70, 256), (192, 256)))
         exact, there = x.double(), x.to(device)
         yield Case(
@@ -90,15 +90,20 @@ def basics(device: str) -> Cases:
         yield Case(f"silu_and_mul in {dtype}", activation, F.silu(exact[:, :128]) * exact[:, 128:])
 
 
-def plain_linear(device: str) -> Cases:
+def plain_linear(device: str, dtypes: Sequence[torch.dtype] = ()) -> Cases:
     product = vllm("model_executor.layers.utils").rocm_unquantized_gemm_impl
-    for dtype in DTYPES:
+    for dtype in dtypes or dict.fromkeys((HALF, usual_dtype())):
         for tokens, outputs in ((1, 8), (1, 96), (2, 96), (4, 96), (7, 96), (16, 96), (32, 96)):
             x, weight = (normal(rows, 1024, seed=rows).to(dtype) for rows in (tokens, outputs))
             run = partial(product, x.to(device), weight.to(device))
             yield Case(
                 f"{tokens} tokens by {outputs} outputs in {dtype}", run, x.double() @ weight.double().T
             )
+
+
+def emulated(device: str) -> Cases:
+    yield from basics(device, [BFLOAT16])
+    yield from plain_linear(device, [BFLOAT16])
 
 
 def linear(form: Format, dtype: torch.dtype, counts: tuple[int, ...], device: str, limit: float = 0) -> Cases:
@@ -216,6 +221,7 @@ def mamba_layers(device: str) -> Cases:
 PROBES: dict[str, Callable[[str], Cases]] = {
     "matrix products, norms and activations": basics,
     "16-bit linear layers": plain_linear,
+    "emulated bfloat16": emulated,
     "integer linear layers": integer_linear,
     "FP8 linear layers": fp8_linear,
     "16-bit experts": plain_experts,

@@ -62,7 +62,9 @@ def errors_in_dispatch(target):
     with gpu.running(), torch.inference_mode(), probes.as_a_worker("cuda"):
         for part in (part for part in parts.PARTS if part.is_for(targets.table()[target])):
             try:
-                assert all(case.run().shape == case.expected.shape for case in probes.PROBES[part.name]("cuda"))
+                assert all(
+                    case.run().shape == case.expected.shape for case in probes.PROBES[part.name]("cuda")
+                )
             except Exception:
                 errors[part.name] = traceback.format_exc(limit=-4)[:1500]
     return errors

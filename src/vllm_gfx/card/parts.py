@@ -20,6 +20,14 @@ class Layers:
     model: Model
     format: str
     """As `formats.quantization` names it."""
+    dtype: str = "auto"
+    """The value of --dtype."""
+
+    @property
+    def may_be_bfloat16(self) -> bool:
+        """On a GPU that emulates it."""
+        is_safe = self.model.family is not None and self.model.family.float16
+        return self.dtype == "bfloat16" or (self.dtype == "auto" and not is_safe)
 
     @property
     def weights(self) -> str:
@@ -76,6 +84,12 @@ PARTS = (
         {"TORCH_BLAS_PREFER_HIPBLASLT=0": lambda gpu: gpu.hipblaslt},
     ),
     Part("16-bit linear layers", lambda _: True, stock(choice.GEMM) | SKINNY),
+    Part(
+        "emulated bfloat16",
+        lambda layers: layers.may_be_bfloat16,
+        stock(choice.GEMM),
+        lambda gpu: gpu.bf16 == "no",
+    ),
     Part(
         "integer linear layers",
         lambda layers: layers.weights == "integer",

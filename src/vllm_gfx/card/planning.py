@@ -70,7 +70,9 @@ class Cards:
         request = self.made.request
         found = checkpoint.read(request, self.find, self.environ)
         name = formats.quantization(found.config, request.text("--quantization")).name
-        return Layers(Model(found.config), formats.GGUF if found.gguf else name)
+        return Layers(
+            Model(found.config), formats.GGUF if found.gguf else name, request.text("--dtype") or "auto"
+        )
 
     @property
     def shapes(self) -> str:

@@ -70,6 +70,12 @@ def test_with_no_path_only_a_model_that_needs_the_kernel_is_refused(card, folder
     assert card.serve(folder(AWQ), "--skip-card-check").status == 0
 
 
+def test_a_card_with_no_working_bfloat16_still_serves_in_float16(card, folder):
+    card.does(fails=[["emulated bfloat16", None, "wrong"]])
+    statuses = [card.serve(folder(DENSE), *flags).status for flags in ([], ["--dtype=bfloat16"])]
+    assert [*statuses, card.serve(folder({"model_type": "gemma3"})).status] == [0, 1, 1]
+
+
 def test_an_error_on_every_path_refuses_nothing(card):
     card.does(fails=[[PLAIN, None, "error"]])
     assert ((done := card.serve()).status, done.ids("warning")) == (0, ["card-check-error"])
