@@ -54,6 +54,24 @@ TINY: dict[str, dict[str, Any]] = {
         **{"layer_types": ["linear_attention", "full_attention"], "shared_expert_intermediate_size": 128},
         **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
     },
+    # Every token takes all of its experts. Its vocabulary is large enough for lm_head's two passes.
+    "qwen3.5": {
+        **{
+            "model_type": "qwen3_5_moe_text",
+            **SHAPE,
+            "vocab_size": 4352,
+            "hidden_size": 128,
+            "head_dim": 256,
+        },
+        **{"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.1},
+        **{"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
+        **{"layer_types": ["linear_attention", "full_attention"], "shared_expert_intermediate_size": 128},
+        **{"linear_num_key_heads": 1, "linear_num_value_heads": 2, "mtp_num_hidden_layers": 1},
+        "rope_parameters": {
+            **{"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+            **{"mrope_section": [11, 11, 10], "mrope_interleaved": True},
+        },
+    },
     "shared-expert": {
         **{"model_type": "qwen3_next", **SHAPE, **EXPERTS, "num_hidden_layers": 1, "hidden_size": 64},
         **{"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "initializer_range": 0.12},
@@ -134,6 +152,19 @@ def save_random(settings: Mapping[str, Any], folder: Path, dtype: torch.dtype = 
     return folder
 
 
+def add_draft(folder: Path) -> None:
+    """Gives a Qwen3.5 the MTP layer that transformers lacks, as a copy of its last layer."""
+    file, settings = folder / "model.safetensors", json.loads((folder / "config.json").read_text())
+    tensors = {name: each.clone() for name, each in transformers.modeling_utils.load_state_dict(file).items()}
+    last = f".layers.{settings['num_hidden_layers'] - 1}."
+    draft = {f"layers.0.{name.partition(last)[2]}": each for name, each in tensors.items() if last in name}
+    norm = draft["layers.0.input_layernorm.weight"]
+    draft |= {f"{name}.weight": norm for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
+    draft["fc.weight"] = torch.eye(len(norm), dtype=norm.dtype).repeat(1, 2)
+    file.unlink()  # A reference may still map it.
+    save_file(tensors | {f"mtp.{name}": each.clone() for name, each in draft.items()}, file, {"format": "pt"})
+
+
 def reference(model: str | Path) -> Any:
     loaded = auto_class(transformers.AutoConfig.from_pretrained(model)).from_pretrained(
         model, dtype=torch.float32
@@ -177,13 +208,14 @@ def rounded(weight: torch.Tensor, form: Format, dtype: torch.dtype) -> Matrix:
 def save_quantised(model: Any, folder: Path, form: Format, dtype: torch.dtype = torch.float16) -> Any:
     """Write `model` with its projections rounded, and return the reference for that checkpoint.
 
-    MXFP4 is for gpt-oss's experts alone, which are stacked with their inputs first. AWQ leaves a shared expert.
+    MXFP4 is for gpt-oss's experts alone, which are stacked with their inputs first. AWQ leaves a shared expert
+    and a delta net.
     """
     model.save_pretrained(folder, max_shard_size="1000GB")
     file, settings = folder / "model.safetensors", folder / "config.json"
     exact: dict[str, torch.Tensor] = {}
     packed: dict[str, torch.Tensor] = {}
-    left = ["shared_expert"] if form.method == "awq" else []
+    left = ["shared_expert", "linear_attn"] if form.method == "awq" else []
     for name, weight in transformers.modeling_utils.load_state_dict(file).items():
         if form == MXFP4 and name.endswith("_proj"):
             matrix, stack = rounded(weight.mT.flatten(0, 1), form, dtype), (len(weight), -1)

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vllm_gfx_card import delta_net, latent, mamba, paged, reference
+from vllm_gfx_card import decoder, delta_decode, delta_net, latent, mamba, paged, reference, sampling
 from vllm_gfx_card.quantized_models import (
     Checkpoint,
     GptOss,
@@ -218,6 +219,28 @@ def mamba_layers(device: str) -> Cases:
     yield Case("a prefill", scan.prepare(device), scan.expected())
 
 
+def switched(kernel: choice.Tuned, name: str, case: Any, device: str) -> Case:
+    """vLLM reaches these kernels only from a whole model, so the case itself has ours and vLLM's."""
+    run = case.prepare(device, is_stock=not gpu_is(kernel))
+    return Case(name, run, case.expected(), 2 * reference.limit(case.dtype))
+
+
+def delta_decodes(device: str) -> Cases:
+    decode = delta_decode.Decode(key_heads=2, heads=4, hidden=320, dtype=usual_dtype())
+    yield switched(choice.DELTA_NET, "two steps with drafts", decode, device)
+
+
+def decoder_layers(device: str) -> Cases:
+    yield switched(choice.DECODER, "routing", decoder.Routing(hidden=256, dtype=usual_dtype()), device)
+    if gpu_is(choice.DECODER):
+        rotation = decoder.Rotation(heads=2, dtype=usual_dtype())
+        yield Case("a rotation into the cache", rotation.prepare(device), rotation.expected())
+
+
+def truncations(device: str) -> Cases:
+    yield switched(choice.SAMPLING, "five requests", sampling.Truncation(8192, usual_dtype()), device)
+
+
 PROBES: dict[str, Callable[[str], Cases]] = {
     "matrix products, norms and activations": basics,
     "16-bit linear layers": plain_linear,
@@ -234,4 +257,7 @@ PROBES: dict[str, Callable[[str], Cases]] = {
     "attention in vision towers": tower_attention,
     "delta nets": delta_nets,
     "Mamba 2 layers": mamba_layers,
+    "a delta net's decode": delta_decodes,
+    "Qwen3.5's norms, router and rotation": decoder_layers,
+    "top-k and top-p": truncations,
 }

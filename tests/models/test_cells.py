@@ -29,6 +29,7 @@ RAN = {
             "wvSplitK_dot",
             "gfx_attention",
             "gfx_attention_merge",
+            *("gfx_logits_cut", "gfx_logits_keep", "gfx_logits_maxima"),
         ],
     ],
     "all-MiniLM-L6-v2": ["float16", ["prefill"], []],

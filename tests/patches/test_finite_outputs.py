@@ -94,7 +94,7 @@ def test_a_pooled_output_must_be_finite_throughout():
 @pytest.mark.parametrize("build", ["cpu", "gfx942"])
 def test_every_model_runner_that_samples_has_the_check(build):
     runners = {
-        file.name if file.parent.name == "worker" else file.parent.name: "finite.screen(" in ast.unparse(node)
+        file.name if file.parent.name == "worker" else file.parent.name: "finite.screen" in ast.unparse(node)
         for file in source.patched([build]).glob("vllm/v1/worker/**/*model_runner.py")
         for node in ast.parse(file.read_text()).body
         if isinstance(node, ast.ClassDef)

@@ -65,6 +65,14 @@ def without(names: str, rule: Rule = lambda gpu: True) -> dict[str, Rule]:
     return {f"{choice.DISABLED}={names}": rule}
 
 
+def ours(name: str, kernel: choice.Tuned, is_in: Callable[[Layers], bool]) -> Part:
+    return Part(name, is_in, stock(kernel), kernel.is_for)
+
+
+def is_qwen_3_5(layers: Layers) -> bool:
+    return str(layers.model.text.get("model_type")).startswith("qwen3_5")
+
+
 def is_rdna_3(gpu: Target) -> bool:
     return gpu.matrix == "wmma" and gpu.fp8 == "none"
 
@@ -125,6 +133,9 @@ PARTS = (
         stock(choice.TILES),
         lambda gpu: gpu.family != "cdna",
     ),
+    ours("a delta net's decode", choice.DELTA_NET, is_qwen_3_5),
+    ours("Qwen3.5's norms, router and rotation", choice.DECODER, is_qwen_3_5),
+    ours("top-k and top-p", choice.SAMPLING, lambda _: True),
 )
 SWITCHES = {switch for part in PARTS for switch in part.switches}
 

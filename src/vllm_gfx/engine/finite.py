@@ -24,6 +24,13 @@ def screen(logits: Tensor) -> Tensor:
     return spoiled.int()
 
 
+def screen_step(runner: Any, logits: Tensor, batch: Any, is_masked: bool) -> Tensor:
+    """The same for a GPU runner. Our sampler does it in its own kernels."""
+    ours = getattr(runner.sampler, "screen", None)
+    spoiled = ours and ours(logits, batch, is_masked, runner.rejection_sampler)
+    return screen(logits) if spoiled is None else spoiled
+
+
 def by_request(spoiled: Tensor, starts: Tensor, counts: Tensor) -> Tensor:
     """How many of each request's first `counts` rows are spoiled. The rest follow a rejected draft."""
     before = spoiled.new_zeros(len(spoiled) + 1)
@@ -38,7 +45,7 @@ def mark(runner: Any, sampled: Any, spoiled: Tensor, batch: Any, shards: object)
     if batch.num_draft_tokens and shards is None:
         uses_every_row = runner.rejection_sampler is None  # A diffusion model does.
         counts = batch.cu_num_logits.diff() if uses_every_row else sampled.num_sampled
-        spoiled = by_request(spoiled, batch.cu_num_logits[:-1], counts)
+        spoiled = getattr(runner.sampler, "by_request", by_request)(spoiled, batch.cu_num_logits[:-1], counts)
     sampled.num_nans = spoiled
 
 

@@ -58,7 +58,7 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
 
     @classmethod
     def register_triton_kernel_overrides(cls) -> None:
-        """Each worker calls this before it builds the model, so it registers our MoE runner too."""
+        """Each worker calls this before it builds the model, so it registers our layers too."""
         from vllm_gfx_kernels.tiles import adapter as tiles
 
         super().register_triton_kernel_overrides()
@@ -67,6 +67,10 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
             from vllm_gfx_kernels.quantized.adapter import runner
 
             runner.register()
+        if choice.DELTA_NET.is_for(GPU):
+            from vllm_gfx_kernels.delta_net import adapter as delta_net
+
+            delta_net.register()
 
     @classmethod
     def get_moe_backends(cls) -> dict[str, type]:

@@ -8,3 +8,13 @@ CASES    by name, a function that sets a workload up on the GPU and returns the 
 
 It imports vLLM only inside its functions.
 """
+
+from collections.abc import Callable
+from typing import Any
+
+from vllm_gfx_hardware.choice import Tuned
+
+
+def as_switched(tuned: Tuned, case: Any) -> Callable[[], Callable[[], object]]:
+    """For a kernel that vLLM reaches only from a whole model. `case.prepare` has both sides."""
+    return lambda: case.prepare("cuda", is_stock=tuned.is_switched_off())

@@ -1,0 +1,1 @@
+"""What vLLM's Qwen3.5 calls."""

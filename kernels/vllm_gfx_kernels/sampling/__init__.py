@@ -1,0 +1,1 @@
+"""Top-k and top-p with no sort. README.md describes the kernels."""
