@@ -45,12 +45,9 @@ class Trial:
             yield
         except Exception as error:
             traceback.print_exc()
-            is_our_doing = self.lacks_tokenizer and "tokenizer" in str(error).lower()
-            if (
-                may_refuse
-                and not is_our_doing
-                and faults.is_refusal(error, self.gpu.memory.readers if self.gpu else ())
-            ):
+            if self.lacks_tokenizer and "tokenizer" in f"{error} {error.__cause__}".lower():
+                self.verdict.unchecked.append(f"{self.doing}, since vLLM needs the tokenizer for that")
+            elif may_refuse and faults.is_refusal(error, self.gpu.memory.readers if self.gpu else ()):
                 self.verdict.refusal, self.verdict.support = faults.reason(error), "refused"
                 self.verdict.is_draft_refused = faults.is_in_draft(error)
             else:
