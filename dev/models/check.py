@@ -73,7 +73,10 @@ def written(target: str, settings: Mapping[str, Any], flags: Sequence[str]) -> I
         image_prompt = checkpoints.write(model := Path(folder), settings)
         if formats.quantization(settings).format == formats.GGUF:
             model, image_prompt, flags = checkpoints.write_gguf(model), None, [*flags, "--tokenizer", folder]
-        elif settings["model_type"] in (*OWN_LAYOUTS, *(OWN_HEADS if MTP in flags else ())):
+        elif settings["model_type"] in OWN_LAYOUTS:
+            flags = [*flags, "--load-format=dummy"]
+        elif settings["model_type"] in OWN_HEADS and MTP in flags:
+            weights.write(model, settings, has_head=False)  # It also names the layers that stay in 16 bits.
             flags = [*flags, "--load-format=dummy"]
         elif "--load-format=dummy" not in flags:
             weights.write(model, settings, has_head=MTP in flags)
