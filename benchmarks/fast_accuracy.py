@@ -55,7 +55,7 @@ def in_4_bits(values: Tensor, group: int) -> Tensor:
 def in_8_bits(values: Tensor, group: int) -> Tensor:
     groups = values.float().unflatten(-1, (-1, group))
     scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
-    return (groups / scales).round_().mul_(scales).flatten(-2)
+    return torch.round(groups / scales).mul_(scales).flatten(-2)
 
 
 def projection(weight: Tensor, group: int | None, is_fast: bool, x: Tensor) -> Tensor:
@@ -63,7 +63,8 @@ def projection(weight: Tensor, group: int | None, is_fast: bool, x: Tensor) -> T
     if is_fast:
         x = in_8_bits(x, SMALL_GROUP if group and group % GROUP else GROUP)
     values = in_4_bits(weight, group) if group else in_8_bits(weight, GROUP) if is_fast else weight.float()
-    return torch.nn.functional.linear(x.to_mkldnn(), values.to_mkldnn()).to_dense()  # Twice as fast as `@`.
+    product = torch.nn.functional.linear(x.to_mkldnn(), values.to_mkldnn())  # Twice as fast as `@`.
+    return torch.Tensor.to_dense(product)
 
 
 def head(weight: Tensor, x: Tensor, is_fast: bool) -> tuple[Tensor, float]:
@@ -109,10 +110,13 @@ def main(name: str) -> None:
     for checkpoint in CHECKPOINTS:
         stored, (fast, found) = run(model, tokens, checkpoint, False)[0], run(model, tokens, checkpoint, True)
         before, after = divergence(exact, stored), divergence(exact, fast)
-        shares.append(after / before - 1)
-        figures = f"{before:.4f}", f"{after:.4f}", f"{shares[-1]:+.1%}", f"{divergence(stored, fast):.4f}"
-        rows.append([checkpoint.name, *figures, f"{found:.3%}"])
-    header = ["4-bit weights", "exact", "--fast", "added", "--fast against exact", f"top {TOP_K} found"]
+        # Two errors can cancel by chance. Were they independent, their divergences would add up.
+        own = divergence(stored, fast)
+        shares.append(max(after - before, own) / before)
+        figures = (f"{each:.4f}" for each in (before, after, own))
+        rows.append([checkpoint.name, *figures, f"{shares[-1]:.1%}", f"{found:.3%}"])
+    header = ["4-bit weights", "their divergence", "with --fast", "of --fast from them", "its share"]
+    header.append(f"top {TOP_K} found")
     print(f"{name}, {tokens.numel():,} tokens\n\n{markdown.table(header, rows)}")
     if max(shares) > MOST_ADDED:
         sys.exit(f"--fast adds more than {MOST_ADDED:.0%}")

@@ -18,6 +18,7 @@ from dev.setup.workspace import ROOT
 PAGE = ROOT / "docs/performance.md"
 ON_THE_PAGE = ("peer",)
 SECTIONS = {
+    "steps": "Tokens a second of whole models, on each card.",
     "peer": "Our kernels beside llama.cpp's.",
     "published": "The time model beside llama.cpp's published speeds.",
     "gemm": "Linear layers in 16 bits.",
