@@ -45,15 +45,15 @@ CHECKPOINTS = (
 
 def in_4_bits(values: Tensor, group: int) -> Tensor:
     """With a zero point."""
-    groups = values.float().unflatten(-1, (-1, group))
+    groups = torch.unflatten(values.float(), -1, (-1, group))
     low, high = groups.amin(-1, keepdim=True).clamp(max=0), groups.amax(-1, keepdim=True).clamp(min=0)
     scales = (high - low).clamp(min=1e-12) / 15
     zeros = (-low / scales).round()
-    return (groups / scales).round_().add_(zeros).clamp_(0, 15).sub_(zeros).mul_(scales).flatten(-2)
+    return torch.round(groups / scales).add_(zeros).clamp_(0, 15).sub_(zeros).mul_(scales).flatten(-2)
 
 
 def in_8_bits(values: Tensor, group: int) -> Tensor:
-    groups = values.float().unflatten(-1, (-1, group))
+    groups = torch.unflatten(values.float(), -1, (-1, group))
     scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
     return torch.round(groups / scales).mul_(scales).flatten(-2)
 
