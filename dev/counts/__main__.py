@@ -23,8 +23,7 @@ SECTIONS = {
     "published": "The time model beside llama.cpp's published speeds.",
     "gemm": "Linear layers in 16 bits.",
     "attention": "Attention, vLLM's beside ours.",
-    "int4_dense": "Linear layers in 4 bits.",
-    "int4_moe": "Experts in 4 bits.",
+    "weights": "Linear layers and experts in 4 bits.",
 }
 """Each is a module of this package."""
 

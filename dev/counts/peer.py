@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from dev.counts import attention, int4_launches
+from dev.counts import attention, weights
 from dev.counts.llama_cpp import binary, formats, kernels
 from dev.fake_gpu import hip_host, rocm_platform, triton_offline
 from dev.setup import source
 from vllm_gfx import markdown
 from vllm_gfx_card.unified import Batch
 from vllm_gfx_hardware import choice, targets
-from vllm_gfx_kernels.quantized import launch
 
 TARGETS = ("gfx906", "gfx1030")
 ROWS, GROUP = 4096, 128
@@ -38,21 +37,10 @@ def whole(call: hip_host.Call) -> float:
     return float(call.counts.vector_instructions * call.result.nbytes / call.traffic(call.result).written)
 
 
-def four_bits(target: str, tokens: int, columns: int, *, tiled: bool) -> tuple[float, int]:
+def four_bits(target: str, tokens: int, columns: int, *, rounds: bool = False) -> tuple[float, int]:
     """Our instructions, and the bytes of the matrix."""
-    stored = int4_launches.unfilled(ROWS, columns, group=GROUP, zeros=True)
-    call = int4_launches.first(target, "quantized_gemm", torch.zeros(tokens, columns).half(), stored, tiled)
-    return whole(call), int4_launches.bytes_of_a_matrix(stored)
-
-
-def four_bits_by_bytes(target: str, tokens: int, columns: int) -> float:
-    """Our instructions for one expert that every token chooses, with VLLM_GFX_INT8_PREFILL."""
-    x = torch.zeros(tokens, columns, dtype=torch.int8), torch.zeros(tokens, columns // launch.CHUNK)
-    matrix = *int4_launches.unfilled(1, ROWS, columns, group=GROUP, zeros=True), 0, 1, GROUP
-    choices, slots = torch.zeros(tokens, 1).int(), torch.arange(tokens).int()
-    tiles = slots, torch.zeros(tokens // launch.TILE_TOKENS).int(), torch.tensor([tokens]).int()
-    operands = *x, *matrix, None, choices, None, *tiles
-    return whole(hip_host.call("quantized_grouped_byte_gemm", *operands, target=target, groups=slice(1)))
+    matrix = weights.unfilled(ROWS, columns, group=GROUP)
+    return weights.linear(target, matrix, tokens, rounds).instructions, matrix.nbytes
 
 
 def few_tokens(target: str) -> Rows:
@@ -63,7 +51,7 @@ def few_tokens(target: str) -> Rows:
             str(tokens),
             f"{columns:,}",
             *peers,
-            per_kib(*four_bits(target, tokens, columns, tiled=False)),
+            per_kib(*four_bits(target, tokens, columns)),
         )
 
 
@@ -80,8 +68,8 @@ def prefill(target: str) -> Rows:
     for columns in PREFILLS:
         runs = [kernels.prefill(target, format, columns) for format in formats.FORMATS]
         rates = [run.multiply_adds / run.counts.vector_instructions for run in runs]
-        rates.append(tokens * ROWS * columns / four_bits(target, tokens, columns, tiled=True)[0])
-        rates.append(tokens * ROWS * columns / four_bits_by_bytes(target, tokens, columns))
+        rates.append(tokens * ROWS * columns / four_bits(target, tokens, columns)[0])
+        rates.append(tokens * ROWS * columns / four_bits(target, tokens, columns, rounds=True)[0])
         yield target, f"{columns:,}", *(f"{rate / lanes:.2f}" for rate in rates)
 
 

@@ -29,8 +29,9 @@ def products() -> Rows:
         "16-bit decode": choice.GEMM,
         "integer layers": choice.INTEGER_LINEAR,
         "integer experts": choice.INTEGER_EXPERTS,
+        "16-bit experts": choice.PLAIN_EXPERTS,
         "FP8": choice.FP8,
-        "MXFP4": choice.MXFP4,
+        "MXFP4 and NVFP4": choice.MXFP4,
         "attention": choice.ATTENTION,
         "latent attention": choice.LATENT_ATTENTION,
     }

@@ -3,10 +3,12 @@
 import ctypes
 import importlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -15,7 +17,10 @@ from dev.fake_gpu import hip_runtime, our_hip
 from dev.fake_gpu.tensors import buffer
 from dev.interpreter.memory import Traffic
 from dev.setup import hip
+from vllm_gfx_hardware import targets
 from vllm_gfx_kernels import build, extension
+
+POINTER_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Launch:
     @property
     def function(self) -> str:
         """The kernel's name in its source."""
-        return str(re.findall(r"\d(gfx_[a-z_]+(?:16)?|wvSplitK_dot)", self.name)[-1])
+        return str(re.findall(r"\d(gfx_[a-z_]+|wvSplitK_dot)", self.name)[-1])
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,7 @@ def program(kernel: str, target: str) -> interpreter.Program:
     return interpreter.Program(our_hip.code_object(kernel, target).read_bytes(), hip.toolchain().objdump)
 
 
-def plan(operator: str, *arguments: object, target: str = "gfx906") -> tuple[Any, Launch]:
-    """Run the host code alone: its result, still empty, and its launch."""
+def planned(operator: str, arguments: Sequence[object], target: str) -> tuple[Any, list[Launch]]:
     kernel, launches = operators()[operator], []
 
     def record(mangled: bytes, grid: Any, block: Any, lds: int, values: Any) -> int:
@@ -75,19 +79,30 @@ def plan(operator: str, *arguments: object, target: str = "gfx906") -> tuple[Any
 
     hip_runtime.listen(our_hip.host_library(kernel), record)
     on_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
-    result = getattr(torch.ops.vllm_gfx, operator).default.redispatch(on_gpu, *arguments)
-    (launch,) = launches
+    return getattr(torch.ops.vllm_gfx, operator).default.redispatch(on_gpu, *arguments), launches
+
+
+def plan(operator: str, *arguments: object, target: str = "gfx906") -> tuple[Any, Launch]:
+    """Run the host code alone: its result, still empty, and its launch."""
+    result, (launch,) = planned(operator, arguments, target)
     return result, launch
 
 
 def call(operator: str, *arguments: object, target: str = "gfx906", groups: slice = slice(None)) -> Call:
     result, launch = plan(operator, *arguments, target=target)
+    return execute(operator, result, launch, arguments, target, groups)
+
+
+def execute(
+    operator: str, result: Any, launch: Launch, arguments: Sequence[object], target: str, groups: slice
+) -> Call:
     results = [each for each in (result if isinstance(result, tuple) else [result]) if each is not None]
     for each in results:
         each.fill_(torch.nan if each.is_floating_point() else -128)
     buffers = {
         pointer(each): buffer(each) for each in (*arguments, *results) if isinstance(each, torch.Tensor)
     }
+    structs = b"".join(value for value in launch.arguments if len(value) > POINTER_BYTES)
     counts = interpreter.launch(
         program(operators()[operator], target),
         launch.name,
@@ -96,16 +111,33 @@ def call(operator: str, *arguments: object, target: str = "gfx906", groups: slic
         arguments=[buffers.get(value, value) for value in launch.arguments],
         dynamic_lds=launch.dynamic_lds,
         groups=groups,
+        reachable=[array for address, array in buffers.items() if address in structs and array.size],
     )
     return Call(result, launch, counts)
 
 
-def install(target: str, on_call: Callable[[Call], object]) -> None:
+def install(
+    target: str, on_call: Callable[[Call], object], library: torch.library.Library = extension.operators
+) -> None:
     """From now on, this process runs our operators on CPU tensors, as the target's machine code."""
 
     def run(operator: str, *arguments: object) -> Any:
-        on_call(made := call(operator, *arguments, target=target))
-        return made.result
+        result, launches = planned(operator, arguments, target)
+        for launch in launches:  # An empty batch has none.
+            on_call(execute(operator, result, launch, arguments, target, slice(None)))
+        return result
 
     for operator in operators():
-        extension.operators.impl(operator, partial(run, operator), "CPU")
+        library.impl(operator, partial(run, operator), "CPU")
+
+
+@contextmanager
+def running(target: str) -> Iterator[list[Call]]:
+    """The same within a block, with launches shaped for the target. The list gets each call."""
+    calls: list[Call] = []
+    with (
+        torch.library._scoped_library("vllm_gfx", "FRAGMENT") as library,
+        mock.patch.object(extension, "gpu", targets.table()[target]),
+    ):
+        install(target, calls.append, library)
+        yield calls

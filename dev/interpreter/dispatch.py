@@ -30,7 +30,7 @@ class Counts:
 
     opcodes: Counter[str] = field(default_factory=Counter)
     buffers: dict[str, Traffic] = field(default_factory=dict)
-    """For each array that was passed, as "argument 0" and so on."""
+    """For each array that was passed, as "argument 0" or "reachable 0" and so on."""
     lds: Traffic = field(default_factory=Traffic)
     scratch: Traffic = field(default_factory=Traffic)
 
@@ -80,8 +80,9 @@ class Dispatch:
             "scratch_offset": SCRATCH_WAVE_OFFSET,
             "scratch_size": kernel.descriptor.scratch_bytes,
         }
-        for array in reachable:
-            region = Region.shared("an array that is reached by a pointer", bytes_of(array), Traffic())
+        for index, array in enumerate(reachable):
+            traffic = self.counts.buffers[f"reachable {index}"] = Traffic()
+            region = Region.shared("an array that is reached by a pointer", bytes_of(array), traffic)
             self.memory.at_host_addresses[array.ctypes.data] = self.mapped(region)
 
     def mapped(self, region: Region) -> Region:

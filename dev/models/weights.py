@@ -12,7 +12,7 @@ from torch import Tensor
 from dev.models.checkpoints import PATTERNS
 from vllm_gfx.models.config import Model
 from vllm_gfx_card.quantized_weights import Format, Matrix
-from vllm_gfx_kernels.quantized.launch import Format as Kind
+from vllm_gfx_kernels.quantized.layout import Format as Kind
 
 Tensors = Iterator[tuple[str, Tensor]]
 TYPE_NAMES = {

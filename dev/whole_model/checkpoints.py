@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from dev.whole_model import gguf_files
 from vllm_gfx_card.quantized_weights import E2M1, FP8_BLOCKS, FP8_CHANNELS, MXFP4, W8A16, Format, Matrix
-from vllm_gfx_kernels.quantized.launch import Format as Kind
+from vllm_gfx_kernels.quantized.layout import Format as Kind
 
 FORMATS = {
     "int4": Format("awq", group=32, zeros=True),

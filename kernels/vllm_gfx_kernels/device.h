@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //
-// What the device code of every kernel uses. Nothing here depends on the wave
-// size.
+// What the device code of every kernel uses.
 #pragma once
 
 #include <hip/hip_runtime.h>
@@ -12,7 +11,24 @@ namespace vllm_gfx {
 
 using Half2 = _Float16 __attribute__((ext_vector_type(2)));
 using Half8 = _Float16 __attribute__((ext_vector_type(8)));
+using Word2 = uint32_t __attribute__((ext_vector_type(2)));
 using Words = uint32_t __attribute__((ext_vector_type(4)));
+
+#ifdef __GFX9__
+constexpr uint32_t kWaveLanes = 64;
+#else
+constexpr uint32_t kWaveLanes = 32;
+#endif
+
+// Memory that no kernel writes while this one runs. A wave reads it into scalar
+// registers wherever all its lanes have the same address.
+#ifdef __AMDGCN__
+template <typename T>
+using Constant = const __attribute__((address_space(4))) T*;
+#else
+template <typename T>
+using Constant = const T*;
+#endif
 
 // Not every compiler has a bfloat16 that it can convert on every chip.
 struct BFloat16 {
@@ -74,12 +90,34 @@ class Base {
     __builtin_memcpy(&value, address + index * uint32_t{sizeof(T)}, sizeof(T));
     return value;
   }
+
+  __device__ Base plus(uint32_t bytes) const {
+    Base moved = *this;
+    moved.address += bytes;
+    return moved;
+  }
+
+  // A number or a vector, whose address is a multiple of its size.
+  template <typename T>
+  __device__ T at(uint32_t byte) const {
+    return *(const __attribute__((address_space(1))) T*)(address + byte);
+  }
 };
 
 // Hides a value from the compiler, which then keeps it whole in a register.
 template <typename T>
 __device__ __forceinline__ T in_register(T value) {
   asm("" : "+v"(value));
+  return value;
+}
+
+// The same, and the value is made here: the compiler moves what makes it no
+// later, and what uses it no earlier. Either could take many more registers.
+template <typename T>
+__device__ __forceinline__ T pinned(T value) {
+#ifdef __AMDGCN__
+  asm volatile("" : "+v"(value));
+#endif
   return value;
 }
 

@@ -18,12 +18,23 @@ from vllm_gfx_card import decoder, delta_decode, delta_net, latent, mamba, paged
 from vllm_gfx_card.quantized_models import (
     Checkpoint,
     GptOss,
+    Unquantised,
     WithSharedExpert,
     load,
     start_as_one_worker,
     vllm,
 )
-from vllm_gfx_card.quantized_weights import AWQ, FP8_BLOCKS, FP8_CHANNELS, GPTQ, MXFP4, W8A16, Format
+from vllm_gfx_card.quantized_weights import (
+    AWQ,
+    DENSE_MXFP4,
+    FP8_BLOCKS,
+    FP8_CHANNELS,
+    GPTQ,
+    MXFP4,
+    NVFP4,
+    W8A16,
+    Format,
+)
 from vllm_gfx_card.reference import DTYPES, normal
 from vllm_gfx_hardware import choice
 
@@ -147,17 +158,7 @@ def experts(checkpoint: Checkpoint, counts: tuple[int, ...], device: str) -> Cas
 
 
 def plain_experts(device: str) -> Cases:
-    dtype, choices = usual_dtype(), torch.tensor([[2, 0], [1, 2], [0, 1]], dtype=torch.int32)
-    up, down = (
-        (normal(3, rows, size, seed=rows) / size**0.5).to(dtype) for rows, size in ((256, 128), (128, 128))
-    )
-    x, shares = normal(3, 128, seed=0).to(dtype), normal(3, 2, seed=1).softmax(-1)
-    gate, value = torch.einsum("tk,tcnk->tcn", x.double(), up.double()[choices]).chunk(2, dim=-1)
-    expected = torch.einsum("tc,tck,tcnk->tn", shares.double(), F.silu(gate) * value, down.double()[choices])
-    fused = vllm("model_executor.layers.fused_moe.fused_moe").fused_experts
-    yield Case(
-        "3 tokens", partial(fused, *(each.to(device) for each in (x, up, down, shares, choices))), expected
-    )
+    return experts(Unquantised(AWQ, head_size=128, experts=4, dtype=usual_dtype()), (3, 9), device)
 
 
 def integer_experts(device: str) -> Cases:
@@ -169,6 +170,13 @@ def integer_experts(device: str) -> Cases:
 
 def fp8_experts(device: str) -> Cases:
     return experts(Checkpoint(FP8_BLOCKS, head_size=128, experts=4, dtype=usual_dtype()), (1, 40), device)
+
+
+def fp4_layers(device: str) -> Cases:
+    """vLLM has no other kernel for most of these, so with ours off the trial refuses their models."""
+    if gpu_is(choice.MXFP4):
+        for form in (DENSE_MXFP4, NVFP4):
+            yield from linear(form, usual_dtype(), (1, 20), device)
 
 
 def mxfp4_experts(device: str) -> Cases:
@@ -247,6 +255,7 @@ PROBES: dict[str, Callable[[str], Cases]] = {
     "emulated bfloat16": emulated,
     "integer linear layers": integer_linear,
     "FP8 linear layers": fp8_linear,
+    "MXFP4 and NVFP4 layers": fp4_layers,
     "16-bit experts": plain_experts,
     "integer experts": integer_experts,
     "FP8 experts": fp8_experts,

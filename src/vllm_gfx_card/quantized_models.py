@@ -174,6 +174,19 @@ class WithSharedExpert(Checkpoint):
         return super().moe(x) + self.shared_expert(x)
 
 
+class Unquantised(WithSharedExpert):
+    """The same values, all in 16 bits."""
+
+    def config(self) -> dict[str, Any]:
+        return {key: value for key, value in super().config().items() if key != "quantization_config"}
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        own = {f"{LAYER}.{name}.weight": each.exact().to(self.dtype) for name, each in self.matrices.items()}
+        return own | {
+            name: each for name, each in super().tensors().items() if name.endswith((".weight", ".bias"))
+        }
+
+
 @dataclass(frozen=True)
 class GptOss(Checkpoint):
     """Its experts alone are quantised. They have biases, and their gates and values alternate."""

@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 import torch
 
-from vllm_gfx_kernels.quantized import launch
-from vllm_gfx_kernels.quantized.launch import Format as Kind
+from vllm_gfx_kernels.quantized import layout
+from vllm_gfx_kernels.quantized.layout import Format as Kind
 
 AWQ_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)  # The output that each nibble of a word belongs to, from the lowest.
 E2M1 = torch.tensor([sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)])
-TYPICAL_SIZE = {Kind.INT4: 6, Kind.INT8: 80, Kind.FP8: 100, Kind.MXFP4: 3}
+TYPICAL_SIZE = {Kind.INT4: 6, Kind.INT8: 80, Kind.FP8: 100, Kind.MXFP4: 3, Kind.NVFP4: 3}
+NVFP4_DIVISOR = 3000.0
+"""Of a whole matrix. compressed-tensors stores it so, and fused matrices have the same."""
 
 
 def packed(values: torch.Tensor, bits: int, order: tuple[int, ...] | None = None) -> torch.Tensor:
@@ -42,17 +44,18 @@ class Matrix:
             return self.values.view(torch.float8_e4m3fn).double() * scales
         if self.kind == Kind.MXFP4:
             return E2M1.double()[self.values.long()] * torch.exp2(scales - 127)
+        if self.kind == Kind.NVFP4:
+            return E2M1.double()[self.values.long()] * scales / NVFP4_DIVISOR
         return (self.values - self.all_zeros.double()[..., self.group_of_input]) * scales
 
-    def on(self, device: str = "cpu") -> launch.Matrix:
-        weights = packed(self.values, self.kind.bits).view(torch.uint8).to(device)
-        zeros = (
-            None
-            if self.zeros is None
-            else (self.zeros[..., 0::2, :] | self.zeros[..., 1::2, :] << 4).to(device)
-        )
-        group = int((self.group_of_input == 0).sum())
-        return launch.Matrix(weights, self.scales.to(device), zeros, self.kind, self.group_rows, group)
+    def on(self, device: str = "cpu") -> layout.Matrix:
+        codes, scales = self.values.to(device), self.scales.to(device)
+        zeros = None if self.zeros is None else self.zeros.to(device)
+        if self.kind == Kind.NVFP4:
+            by_row = torch.full((*codes.shape[:-1], 1), 1 / NVFP4_DIVISOR, device=device)
+            return layout.pack(self.kind, codes, by_row, scales.view(torch.uint8))
+        group = self.group_rows, int((self.group_of_input == 0).sum())
+        return layout.pack(self.kind, codes, scales, zeros, group=group)
 
 
 def matrix(
@@ -79,6 +82,8 @@ def matrix(
     scales = (0.5 + torch.rand(by_group, generator=generator)) / (TYPICAL_SIZE[kind] * inputs**0.5)
     if kind == Kind.FP8:
         values[values & 127 == 127] -= 1  # Those are NaN.
+    elif kind == Kind.NVFP4:
+        scales = (scales * NVFP4_DIVISOR).to(torch.float8_e4m3fn)
     else:
         scales = (scales.log2().round() + 127).byte() if kind == Kind.MXFP4 else scales.to(dtype)
     points = torch.randint(16, by_group, generator=generator, dtype=torch.uint8) if zeros else None
@@ -118,17 +123,21 @@ class Format:
             "symmetric": not self.zeros,
             "strategy": "channel",
         }
-        scheme, layout = {"targets": ["Linear"], "weights": weights}, "pack-quantized"
+        scheme, packing = {"targets": ["Linear"], "weights": weights}, "pack-quantized"
         if self.kind == Kind.FP8:
-            weights["type"], layout = "float", "float-quantized"
+            weights["type"], packing = "float", "float-quantized"
             scheme["input_activations"] = weights | {"strategy": "token", "dynamic": True}
+        elif self.kind in (Kind.MXFP4, Kind.NVFP4):
+            strategy = "group" if self.kind == Kind.MXFP4 else "tensor_group"
+            weights |= {"type": "float", "strategy": strategy, "group_size": self.group}
+            packing = f"{self.kind.name.lower()}-pack-quantized"
         elif self.group != -1:
             weights |= {"strategy": "group", "group_size": self.group}
         if self.act_order:
             weights["actorder"] = "weight"
         return {
             "quant_method": self.method,
-            "format": layout,
+            "format": packing,
             "config_groups": {"group_0": scheme},
             "ignore": ["lm_head", "re:.*mlp.gate$"],
         }
@@ -139,7 +148,14 @@ class Format:
             name = "weight_scale_inv" if self.method == "fp8" else "weight_scale"
             stored = {"weight": values.view(torch.float8_e4m3fn), name: scales}
         elif self.method == "mxfp4":
-            stored = {"blocks": matrix.on().weights.unflatten(-1, (-1, 16)), "scales": scales}
+            stored = {
+                "blocks": packed(values, bits).view(torch.uint8).unflatten(-1, (-1, 16)),
+                "scales": scales,
+            }
+        elif self.kind in (Kind.MXFP4, Kind.NVFP4):
+            stored = {"weight_packed": packed(values, bits).view(torch.uint8), "weight_scale": scales}
+            if self.kind == Kind.NVFP4:
+                stored["weight_global_scale"] = torch.tensor([NVFP4_DIVISOR])
         elif self.method == "gptq":  # It stores each zero point less one.
             stored = {"qweight": packed(values, bits).T, "qzeros": packed((zeros.T - 1) % 2**bits, bits)}
             stored |= {"scales": scales.T, "g_idx": matrix.group_of_input.int()}
@@ -161,3 +177,5 @@ GPTQ, AWQ = Format("gptq", 128), Format("awq", 128, zeros=True)
 W8A16 = Format("compressed-tensors", 128, kind=Kind.INT8)
 FP8_BLOCKS, FP8_CHANNELS = Format("fp8", 128, kind=Kind.FP8), Format("compressed-tensors", -1, kind=Kind.FP8)
 MXFP4 = Format("mxfp4", 32, kind=Kind.MXFP4)
+DENSE_MXFP4 = Format("compressed-tensors", 32, kind=Kind.MXFP4)
+NVFP4 = Format("compressed-tensors", 16, kind=Kind.NVFP4)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from vllm_gfx_card import reference
+from vllm_gfx_card.block_weights import BLOCKS, blocks
 from vllm_gfx_card.quantized_models import FUSED, Checkpoint, GptOss, WithSharedExpert, load, vllm
 from vllm_gfx_card.quantized_weights import (
     AWQ,
@@ -28,9 +29,18 @@ FORMATS += [W8A16, FP8_BLOCKS, FP8_CHANNELS]
 DENSE_ONLY = [Format("gptq", 128, act_order=True), Format("gptq", -1)]
 KINDS = [(Kind.INT4, group, zeros) for group in (32, 128) for zeros in (False, True)]
 KINDS += [(Kind.INT8, 32, False), (Kind.INT8, 128, False), (Kind.FP8, 128, False), (Kind.MXFP4, 32, False)]
+KINDS += [(Kind.INT4, 16, True), (Kind.FP8, 32, False), (Kind.NVFP4, 16, False)]
+KINDS += [(kind, 0, False) for kind in BLOCKS]
 dense = partial(Checkpoint, hidden=1024, intermediate=2432, head_size=128)
 sparse = partial(Checkpoint, hidden=2048, intermediate=768, head_size=128, experts=8, top_k=4)
 each_dtype = pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)
+
+
+def whole_steps(tokens, inputs):
+    """Large activations that rounding to 8 bits leaves as they are, in groups of 32 or of 128."""
+    steps = (reference.normal(tokens, inputs, seed=1) * 40).round().clamp(-127, 127)
+    steps[:, 5::32] = 127
+    return steps * 32
 
 
 @pytest.fixture
@@ -49,20 +59,25 @@ def needs(card):
 
 
 @each_dtype
+@pytest.mark.parametrize("rounds", [False, True], ids=["a16", "a8"])
 @pytest.mark.parametrize(("kind", "group", "zeros"), KINDS)
-@pytest.mark.parametrize(("outputs", "inputs"), [(4, 128), (1004, 768), (72, 9728)])
-def test_every_dense_kernel(outputs, inputs, kind, group, zeros, dtype, card, needs, compare):
-    needs({Kind.FP8: choice.FP8, Kind.MXFP4: choice.MXFP4}.get(kind, choice.INTEGER_EXPERTS))
+@pytest.mark.parametrize(("outputs", "inputs"), [(4, 256), (1004, 768), (72, 9728)])
+def test_every_dense_kernel(outputs, inputs, kind, group, zeros, rounds, dtype, card, needs, compare):
+    needs(choice.FP8 if kind == Kind.FP8 else choice.INTEGER_LINEAR if "INT" in kind.name else choice.MXFP4)
     extension.load_for(card.name)
-    weights = matrix(outputs, inputs, group=group, zeros=zeros, kind=kind, dtype=dtype)
-    operands, x = weights.on(DEVICE).operands(), reference.normal(40, inputs, seed=1).to(dtype) * 4000
+    weights = (
+        blocks(outputs, inputs, kind=kind)
+        if kind in BLOCKS
+        else matrix(outputs, inputs, group=group, zeros=zeros, kind=kind, dtype=dtype)
+    )
+    packed, x = weights.on(DEVICE), whole_steps(75, inputs).to(dtype)
+    product = launch.Product(packed, rounds=rounds)
     parts = [
-        torch.ops.vllm_gfx.quantized_gemm(*launch.in_float16(part), *operands, None, len(part) > 16)
-        for part in x.to(DEVICE).split([1, 2, 3, 4, 7, 23])
+        (launch.few if len(part) < 8 else launch.many)(part, product)
+        for part in x.to(DEVICE).split([1, 2, 3, 4, 7, 9, 49])
     ]
     compare(torch.cat(parts), x.double() @ weights.exact().T)
-    expanded = torch.ops.vllm_gfx.dequantize(*operands, dtype == torch.bfloat16)
-    compare(expanded, weights.exact(), torch.finfo(dtype).eps)
+    compare(launch.expand(packed, dtype), weights.exact(), torch.finfo(dtype).eps)
 
 
 @each_dtype
@@ -111,23 +126,24 @@ def test_a_shared_expert(experts, top_k, is_rounded, needs, compare, monkeypatch
 
 
 @each_dtype
+@pytest.mark.parametrize("rounds", [False, True], ids=["a16", "a8"])
 @pytest.mark.parametrize(("inputs", "group", "zeros"), [(352, 32, False), (2048, 128, True)])
-def test_a_prefill_in_int8(inputs, group, zeros, dtype, card, needs, compare):
-    """Each chunk's values are whole steps already, so that rounding them changes nothing."""
-    needs(choice.INTEGER_LINEAR)
+def test_experts_in_tiles(inputs, group, zeros, rounds, dtype, card, needs, compare):
+    needs(choice.INTEGER_EXPERTS)
     extension.load_for(card.name)
-    weights = matrix(3, 260, inputs, group=group, zeros=zeros, dtype=dtype)
-    steps = (reference.normal(40, inputs // 32, 32, seed=1) * 40).round().clamp(-127, 127)
-    steps[..., 5] = 127
-    x = (steps * reference.normal(40, inputs // 32, 1, seed=2).round().exp2()).flatten(1).to(dtype)
-    choices = (torch.arange(80, dtype=torch.int32, device=DEVICE) % 3).view(40, 2)
-    align = vllm("model_executor.layers.fused_moe.moe_align_block_size").moe_align_block_size
-    result = torch.ops.vllm_gfx.quantized_grouped_byte_gemm(
-        *(*launch.in_bytes(x.to(DEVICE)), *weights.on(DEVICE).operands(), None),
-        *(choices, None, *align(choices, launch.TILE_TOKENS, 3)),
+    weights, x = (
+        matrix(3, 260, inputs, group=group, zeros=zeros, dtype=dtype),
+        whole_steps(60, inputs).to(dtype),
     )
+    choices, tile = (
+        (torch.arange(120, dtype=torch.int32, device=DEVICE) % 3).view(60, 2),
+        launch.tile_tokens(),
+    )
+    align = vllm("model_executor.layers.fused_moe.moe_align_block_size").moe_align_block_size
+    listed = launch.Listed(choices.numel(), tile, *align(choices, tile, 3))
+    result = launch.many(x.to(DEVICE), launch.Product(weights.on(DEVICE), rounds=rounds), listed)
     every = torch.einsum("tk,enk->ten", x.double(), weights.exact())
-    compare(result, every[torch.arange(40)[:, None], choices.cpu()])
+    compare(result, every[torch.arange(60)[:, None], choices.cpu()].flatten(0, 1))
 
 
 @pytest.mark.parametrize(("layer", "count"), [("moe", 3), ("moe", 40), ("linear", 3), ("linear", 300)])

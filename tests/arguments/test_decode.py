@@ -2,7 +2,8 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from itertools import pairwise
 from unittest import mock
 
 import pytest
@@ -13,16 +14,45 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dev.counts.step.tally import Tally
 from dev.fake_gpu.layers import run_cases
 from vllm_gfx_card import reference
-from vllm_gfx_card.quantized_models import Checkpoint, GptOss, WithSharedExpert, load, vllm
+from vllm_gfx_card.quantized_models import Checkpoint, GptOss, Unquantised, WithSharedExpert, load, vllm
 from vllm_gfx_card.quantized_weights import AWQ, MXFP4
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.quantized import mixture
 
 SIZE, EXPERTS = 128, 4
-QWEN = WithSharedExpert(AWQ, hidden=SIZE, head_size=128, experts=EXPERTS)
-PLAIN = Checkpoint(AWQ, hidden=SIZE, head_size=128, experts=EXPERTS)
-UP, DOWN = "quantized_moe_up", "quantized_moe_down"
+SHAPE = {"hidden": SIZE, "head_size": 128, "experts": EXPERTS}
+QWEN, PLAIN = WithSharedExpert(AWQ, **SHAPE), Checkpoint(AWQ, **SHAPE)
+UP = DOWN = "quantized_few"
 FUSED = ["mm", "topk_softmax", UP, DOWN, "add"]  # On CPU tensors, vLLM leaves the router's product to torch.
+
+
+class AllQuantised(WithSharedExpert):
+    """The shared expert is in 4 bits too, and only its gate is not."""
+
+    def config(self):
+        config = super().config()
+        config["quantization_config"]["modules_to_not_convert"] = ["shared_expert_gate", "mlp.gate"]
+        return config
+
+    @cached_property
+    def matrices(self):
+        own = {
+            f"mlp.{name}": self.matrix(*each.shape, seed=len(name))
+            for name, each in WithSharedExpert.plain.func(self).items()
+            if "proj" in name
+        }
+        return Checkpoint.matrices.func(self) | own
+
+    @cached_property
+    def plain(self):
+        own = WithSharedExpert.plain.func(self)
+        return {
+            name: self.matrices[f"mlp.{name}"].exact() if "proj" in name else each
+            for name, each in own.items()
+        }
+
+    def tensors(self):
+        return {name: each for name, each in super().tensors().items() if not name.endswith("proj.weight")}
 
 
 class Launches(TorchDispatchMode):
@@ -30,7 +60,7 @@ class Launches(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.names = []
+        self.names, self.rounded = [], 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         name, named = func.overloadpacket.__name__, kwargs or {}
@@ -42,6 +72,8 @@ class Launches(TorchDispatchMode):
                 return func.decompose(*args, **named)
         if func.namespace != "aten" or Tally.launches(func, name):
             self.names.append(name)
+        if name in (UP, "quantized_many"):
+            self.rounded += args[[each.name for each in func._schema.arguments].index("rounds")]
         return func(*args, **named)
 
 
@@ -55,7 +87,8 @@ def outcome(checkpoint=QWEN, tokens=3, exact=None, change=None):
     with change(model.layer.mlp.experts) if change else nullcontext(), Launches() as launches:
         result = model.moe(x)
     error = reference.error(result, (exact or checkpoint.moe)(x))
-    return {"launches": launches.names, "share of the limit": error / reference.limit(checkpoint.dtype)}
+    share = error / reference.limit(checkpoint.dtype)
+    return {"launches": launches.names, "rounded": launches.rounded, "share of the limit": share}
 
 
 def setting(path, value):
@@ -165,10 +198,13 @@ def a_clamp():
     return outcome(exact=exact, change=change)
 
 
-def another_activation():
+def another_activation(checkpoint=QWEN):
     change = setting("routed_experts.activation", lambda old: type(old).GELU_TANH)
+    exact = with_shared if checkpoint is QWEN else lambda **changes: partial(routed, **changes)
     return outcome(
-        exact=with_shared(activation=lambda gate, up: gelu(gate, approximate="tanh") * up), change=change
+        checkpoint,
+        exact=exact(activation=lambda gate, up: gelu(gate, approximate="tanh") * up),
+        change=change,
     )
 
 
@@ -192,10 +228,13 @@ SHARED, EXPERTS_KERNEL = "shared_experts._layer", "routed_experts.quant_method.m
 LAYERS = {
     "a shared expert": (outcome, FUSED),
     "a shared expert and one token": (partial(outcome, tokens=1), FUSED),
+    "bfloat16": (partial(outcome, replace(QWEN, dtype=torch.bfloat16)), FUSED),
+    "a shared expert in 4 bits": (partial(outcome, AllQuantised(AWQ, **SHAPE, shared=128)), FUSED),
+    "experts in 16 bits": (partial(outcome, Unquantised(AWQ, **SHAPE)), FUSED),
     "no shared expert": (partial(outcome, PLAIN), FUSED[:-1]),
     "gpt-oss": (
         partial(outcome, GptOss(MXFP4, hidden=SIZE, experts=EXPERTS, dtype=torch.bfloat16)),
-        ["addmm", "topk_softmax", "to_float16", UP, DOWN],
+        ["addmm", "topk_softmax", UP, DOWN],
     ),
 }
 # How much of the layer the two launches take, and each case.
@@ -214,17 +253,17 @@ ARGUMENTS = {
         "a capture of the routing": a_capture_of_the_routing,
         "a reduction": a_reduction,
         "an expert map": an_expert_map,
+        "GELU with no shared expert": partial(another_activation, PLAIN),
     },
     "routed": {
+        "GELU beside a shared expert's SiLU": another_activation,
         "a bias in the shared expert": a_bias_in_the_shared_expert,
         "an adapter on the shared expert": an_adapter_on_the_shared_expert,
         "a shared expert of another class": a_shared_expert_of_another_class,
-        "a shared expert in bfloat16": partial(outcome, replace(QWEN, dtype=torch.bfloat16)),
         "more tokens than a shared expert joins": more_tokens_than_a_shared_expert_joins,
     },
     "none": {
         "a clamp": a_clamp,
-        "another activation": another_activation,
         "the router's weight on the input": the_routers_weight_on_the_input,
         "a prefill": partial(outcome, tokens=9),
     },
@@ -239,10 +278,11 @@ def with_variable(name, case, limits=1):
 
 
 VARIABLES = {
-    choice.GEMM.switch: outcome,
+    choice.PLAIN_EXPERTS.switch: partial(outcome, Unquantised(AWQ, **SHAPE)),
     choice.INTEGER_EXPERTS.switch: partial(outcome, replace(QWEN, shared=96)),
     choice.ROUNDING: partial(outcome, replace(QWEN, shared=128)),
     choice.INT8_PREFILL: partial(outcome, tokens=9),
+    choice.FAST: partial(outcome, replace(QWEN, shared=256)),
 }
 
 
@@ -265,7 +305,8 @@ def launches(name):
 
 
 def fused_part(names):
-    return "none" if DOWN not in names else "routed" if "sigmoid" in names else "all"
+    is_fused = [UP, DOWN] in map(list, pairwise(names))
+    return "none" if not is_fused else "routed" if "sigmoid" in names else "all"
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -282,14 +323,24 @@ def test_an_argument_is_applied(part, argument):
 
 
 def test_each_switch_gives_its_part_back_to_vllm():
-    assert fused_part(launches(choice.GEMM.switch)) == "routed"
+    assert fused_part(launches(choice.PLAIN_EXPERTS.switch)) == "none"
     assert not [name for name in launches(choice.INTEGER_EXPERTS.switch) if "quantized" in name]
 
 
 def test_a_shared_expert_that_was_rounded_at_load_still_joins():
-    assert launches(choice.ROUNDING) == FUSED
+    assert launches(choice.ROUNDING) == launches(choice.FAST) == FUSED
 
 
-def test_a_prefill_has_its_activations_in_bytes_only_if_asked():
-    assert launches(choice.INT8_PREFILL).count("quantized_grouped_byte_gemm") == 2
-    assert launches("a prefill").count("quantized_grouped_gemm") == 2
+def test_a_prefill_is_listed_by_expert():
+    assert (
+        launches(choice.INT8_PREFILL).count("quantized_many")
+        == launches("a prefill").count("quantized_many")
+        == 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "rounded"), [("a prefill", 0), (choice.ROUNDING, 0), (choice.INT8_PREFILL, 2), (choice.FAST, 2)]
+)
+def test_activations_are_rounded_only_if_asked(case, rounded):
+    assert results()[case]["rounded"] == rounded

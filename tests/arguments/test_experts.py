@@ -14,8 +14,7 @@ from vllm_gfx_card.quantized_weights import FP8_BLOCKS, GPTQ, Format
 
 SIZE, EXPERTS, RANK = 128, 3, 8
 TENSORS = Format("compressed-tensors", 32)
-DECODE, TILES, TRITON = "gfx_quantized_moe", "gfx_quantized_tiles", "fused_moe_kernel_gptq_awq"
-DOWN = "gfx_quantized_down"
+DECODE, TILES, TRITON = "gfx_quantized_few", "gfx_quantized_many", "fused_moe_kernel_gptq_awq"
 TOKENS = {DECODE: 2, TILES: 7, TRITON: 7}
 PROJECTIONS = ("gate", "down", "up")  # As set_lora takes them.
 
@@ -193,7 +192,9 @@ def prefills_on_gfx1100():
 def results(kernel):
     cases = {name: partial(case, TOKENS[kernel]) for name, case in CASES.items()}
     if kernel == DECODE:
-        cases |= {"fp8": partial(an_adapter, 2, form=FP8_BLOCKS), "refusals": refusals, "gfx1100": on_gfx1100}
+        cases |= {"fp8": partial(an_adapter, 2, form=FP8_BLOCKS), "refusals": refusals}
+    if kernel == TRITON:
+        cases["gfx1100"] = on_gfx1100
     told = {name: lambda ran, case=case: (case(), list(ran)) for name, case in cases.items()}
     return run_cases("gfx906", told, {"VLLM_GFX_STOCK_INT4": str(int(kernel == TRITON))})
 
@@ -209,8 +210,7 @@ def result(name, kernel=DECODE):
 @pytest.mark.parametrize("kernel", TOKENS)
 def test_an_argument_is_applied(kernel, case):
     error, ran = result(case, kernel)
-    second = DOWN if (kernel, case) == (DECODE, "biases") else kernel  # That case alone is a plain layer.
-    assert [name for name in ran if name in (*TOKENS, DOWN)] == [kernel, second]
+    assert [name for name in ran if name in TOKENS] == [kernel] * 2
     assert error < reference.limit(torch.float16)
 
 
@@ -226,10 +226,10 @@ def test_a_bias_that_a_format_cannot_load_is_refused_unless_it_is_zero():
 
 
 def test_gfx1100s_kernel_gets_no_biases_and_no_second_router_weight():
-    found, _ = result("gfx1100")
-    assert found == {"chosen": ["Rdna3WNA16Experts", "GfxIntegerExperts"], "weighted": [False, False]}
+    found, _ = result("gfx1100", TRITON)
+    assert found == {"chosen": ["Rdna3WNA16Experts", "TritonWNA16Experts"], "weighted": [False, False]}
 
 
 def test_gfx1100s_prefill_kernel_gets_no_clamped_activation():
-    found = run_cases("gfx1100", {"prefills": lambda ran: prefills_on_gfx1100()})["prefills"]
+    found = run_cases("gfx1100", {"": lambda ran: prefills_on_gfx1100()}, {"VLLM_GFX_STOCK_INT4": "1"})[""]
     assert found == [[True, False], [False, True]]

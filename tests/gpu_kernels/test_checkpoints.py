@@ -9,8 +9,19 @@ import torch
 from dev.fake_gpu.layers import run_cases
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import FUSED, LAYER, Checkpoint, GptOss, load, vllm
-from vllm_gfx_card.quantized_weights import AWQ, FP8_BLOCKS, FP8_CHANNELS, GPTQ, MXFP4, W8A16, Format, Kind
-from vllm_gfx_kernels.quantized import launch
+from vllm_gfx_card.quantized_weights import (
+    AWQ,
+    DENSE_MXFP4,
+    FP8_BLOCKS,
+    FP8_CHANNELS,
+    GPTQ,
+    MXFP4,
+    NVFP4,
+    W8A16,
+    Format,
+    Kind,
+)
+from vllm_gfx_kernels.quantized import geometry, launch
 
 HALF, BF16 = torch.float16, torch.bfloat16
 ACT_ORDER, GPTQ8 = Format("gptq", 32, act_order=True), Format("gptq", 128, kind=Kind.INT8)
@@ -30,9 +41,11 @@ MOE = [
     *((form, HALF) for form in (GPTQ, AWQ, Format("compressed-tensors", 128, zeros=True), *EIGHT_BITS)),
     *((form, BF16) for form in (AWQ, Format("compressed-tensors", 32), FP8_BLOCKS, MXFP4)),
 ]
-SMALL_GROUPS = Format("compressed-tensors", 16)
-FEW, TILES, EXPANDED = ["gfx_quantized_dense"], ["gfx_quantized_tiles"], ["gfx_dequantize"]
-DECODE = ["gfx_quantized_moe", "gfx_quantized_down"]
+FP4 = [DENSE_MXFP4, NVFP4]
+DENSE += [(Format("compressed-tensors", 16), HALF), *((form, BF16) for form in FP4)]
+MOE += [(form, BF16) for form in FP4]
+FEW, EXPANDED = ["gfx_quantized_few"], ["gfx_quantized_expand"]
+TILES, DECODE = ["gfx_quantized_prepare", "gfx_quantized_many"], FEW * 2
 QKV = "self_attn.qkv_proj"
 small = partial(Checkpoint, head_size=128)
 
@@ -45,7 +58,7 @@ def outcome(ran, compute, exact):
     ran.clear()
     result = compute()
     share = reference.error(result, exact) / reference.limit(result.dtype)
-    return {"share of the limit": share, "ran": [name for name in ran if name != "gfx_to_float16"]}
+    return {"share of the limit": share, "ran": list(ran)}
 
 
 def linear_layers(form, dtype, ran):
@@ -61,11 +74,10 @@ def linear_layers(form, dtype, ran):
         return (x * most / max(x.abs().max(), checkpoint.linear(QKV, x).abs().max())).to(dtype)
 
     decode = [run(name, activations(1, checkpoint.inputs(name), dtype)) for name in FUSED]
+    steps = {"decode": [*decode, run(QKV, large(2))], "batch": [run(QKV, large(17))]}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "FEWEST_TILED_WAVES", 1)
-        steps = {"decode": [*decode, run(QKV, large(2))], "batch": [run(QKV, large(13))]}
-        patch.setattr(launch, "MOST_PACKED_TOKENS", {False: 12})
-        return steps | {"prefill": [run(QKV, large(13))]}
+        patch.setattr(geometry, "kernel", lambda *_: "expand")
+        return steps | {"prefill": [run(QKV, large(17))]}
 
 
 def moe_layer(form, dtype, ran):
@@ -246,10 +258,7 @@ def choices(_):
 @cache
 def on_gfx906():
     cases = {
-        **{
-            f"dense {form} {dtype}": partial(linear_layers, form, dtype)
-            for form, dtype in (*DENSE, (SMALL_GROUPS, HALF))
-        },
+        **{f"dense {form} {dtype}": partial(linear_layers, form, dtype) for form, dtype in DENSE},
         **{f"moe {form} {dtype}": partial(moe_layer, form, dtype) for form, dtype in MOE},
         **{f"parts {form}": partial(expanded_in_parts, form) for form in (AWQ, FP8_BLOCKS)},
         "compiled dense": partial(compiled_once, ACT_ORDER, 0),
@@ -281,12 +290,7 @@ def test_linear_layers_match_the_checkpoint(form, dtype):
     steps = result(f"dense {form} {dtype}")
     assert_right(steps["decode"], FEW)
     assert_right(steps["batch"], TILES)
-    assert_right(steps["prefill"], EXPANDED if dtype == HALF else TILES)
-
-
-def test_groups_too_small_for_the_kernel_are_expanded_rather_than_summed_in_fp16():
-    steps = result(f"dense {SMALL_GROUPS} {HALF}")
-    assert_right(steps["decode"] + steps["prefill"], EXPANDED)
+    assert_right(steps["prefill"], EXPANDED)
 
 
 @pytest.mark.parametrize("form", [AWQ, FP8_BLOCKS], ids=str)
@@ -358,12 +362,12 @@ def test_gfx906_has_every_kernel():
     ("gpu", "env", "expected"),
     [
         ("gfx906", OFF, {"cache key"}),
-        ("gfx1151", {}, {"awq IntegerExperts", *FLOATS}),
+        ("gfx1151", {}, INTEGERS | FLOATS),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 ("gfx1030", {"VLLM_GFX_STOCK_INT4": "0"}, INTEGERS | FLOATS),
-                ("gfx1201", {}, {"awq IntegerExperts", "mxfp4 Mxfp4Experts"}),
+                ("gfx1201", {}, {*INTEGERS, "mxfp4 Mxfp4Experts"}),
                 ("gfx908", {}, FLOATS),
                 ("gfx90a", {}, {"fp8 Fp8LinearKernel", "fp8 Fp8Experts"}),
                 ("gfx942", {}, set()),

@@ -1,6 +1,7 @@
 """VLLM_GFX_ROUND_TO_INT8, and what it costs."""
 
-from functools import cache
+from functools import cache, partial
+from unittest import mock
 
 import pytest
 import torch
@@ -15,8 +16,9 @@ from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.quantized import rounding
 
 
-def restored(matrix):
-    return (matrix.weights.double() - 128) * matrix.scales.double().repeat_interleave(matrix.group_columns, 1)
+def restored(weight):
+    codes, scales = rounding.to_int8(weight, group := rounding.group_of(weight))
+    return (codes.double() - 128) * scales.double().repeat_interleave(group, 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -25,15 +27,31 @@ def test_each_weight_is_within_half_a_step(columns, group, dtype, monkeypatch):
     monkeypatch.setattr(rounding, "ROWS_AT_ONCE", 8)
     weight = (reference.normal(20, columns, seed=0) * torch.logspace(-9, 2, 20)[:, None]).to(dtype)
     weight[3] = 0
-    matrix = rounding.to_int8(weight)
-    steps = matrix.scales.double().repeat_interleave(group, 1)
-    assert ((restored(matrix) - weight.double()).abs() <= 0.51 * steps).all()
+    steps = rounding.to_int8(weight, group)[1].double().repeat_interleave(group, 1)
+    assert ((restored(weight) - weight.double()).abs() <= 0.51 * steps).all()
     assert (steps.amax(1) <= weight.abs().amax(1) / 126 + (2**-23 if dtype == torch.float16 else 1e-30)).all()
-    assert matrix.can_multiply
+    assert rounding.group_of(weight) == group
 
 
 def test_a_shape_that_the_kernels_do_not_take_is_left():
-    assert [rounding.to_int8(torch.ones(shape).half()) for shape in ((6, 128), (8, 72))] == [None, None]
+    assert rounding.group_of(torch.ones(8, 72).half()) is None
+
+
+def load_all(checkpoint, **given):
+    """These layers are so small that they would keep their bits."""
+    with mock.patch("vllm_gfx_kernels.quantized.adapter.at_load.MOST_KEPT_ROWS", 0):
+        return load(checkpoint, "cpu", **given)
+
+
+def kept(variable, _):
+    """The layers that are rounded, and those that would be if they were large."""
+    checkpoint = GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16)
+    with mock.patch.dict("os.environ", {choice.ROUNDING: "0", variable: "1"}):
+        models = load(checkpoint, "cpu").whole, load_all(checkpoint).whole
+    return [
+        [name.rpartition(".")[2] for name, each in model.named_modules() if hasattr(each, "rounded")]
+        for model in models
+    ]
 
 
 def gpt_oss(ran):
@@ -44,25 +62,21 @@ def gpt_oss(ran):
     )
     given = {"lm_head.weight": weight[:64].clone(), f"{LAYER}.self_attn.o_proj.weight": weight}
     given[f"{LAYER}.self_attn.o_proj.bias"] = torch.ones(128).bfloat16()
-    model = load(checkpoint, "cpu", tensors=checkpoint.tensors() | given)
+    model = load_all(checkpoint, tensors=checkpoint.tensors() | given)
     exact = x.double() @ weight.double().T
     errors = (
         reference.error(model.layer.attn.o_proj(x)[0], exact + 1),
         reference.error(model.whole.compute_logits(x), exact[:, :64]),
     )
     rounded = [
-        name.rpartition(".")[2]
-        for name, each in model.whole.named_modules()
-        if hasattr(each, "rounded_weight")
+        name.rpartition(".")[2] for name, each in model.whole.named_modules() if hasattr(each, "rounded")
     ]
-    return {"rounded": sorted(rounded), "error": max(errors), "ran": ran.count("gfx_quantized_dense")}
+    return {"rounded": sorted(rounded), "error": max(errors), "ran": ran.count("gfx_quantized_few")}
 
 
 def readers(_):
     """What becomes of vLLM's other uses of a rounded layer."""
-    target, draft = (
-        load(GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16), "cpu").whole for _ in "td"
-    )
+    target, draft = (load_all(GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16)).whole for _ in "td")
     draft.has_own_lm_head = True
     share = vllm("v1.worker.gpu.spec_decode.eagle.utils").share_target_lm_head
     weight, failures = target.lm_head.weight, []
@@ -79,13 +93,18 @@ def readers(_):
 
 @cache
 def results():
-    return run_cases("gfx906", {"gpt-oss": gpt_oss, "readers": readers}, {choice.ROUNDING: " True"})
+    cases = {"gpt-oss": gpt_oss, "readers": readers, "fast": partial(kept, choice.FAST)}
+    return run_cases("gfx906", cases, {choice.ROUNDING: " True"})
 
 
 def result(name):
     found = results()[name]
     assert not isinstance(found, str), found
     return found
+
+
+def test_fast_leaves_the_head_and_small_layers_their_bits():
+    assert result("fast") == [["qkv_proj"], ["qkv_proj", "o_proj"]]
 
 
 def test_a_draft_keeps_its_own_head():
@@ -117,7 +136,7 @@ def test_smollm2s_perplexity_hardly_moves():
     before = float(model(tokens, labels=tokens).loss.exp())
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):
-            layer.weight = torch.nn.Parameter(restored(rounding.to_int8(layer.weight.half())).float(), False)
+            layer.weight = torch.nn.Parameter(restored(layer.weight.half()).float(), False)
     after = float(model(tokens, labels=tokens).loss.exp())
     print(f"perplexity {before:.3f}, and {after:.3f} when rounded")
     assert before != after < 1.01 * before

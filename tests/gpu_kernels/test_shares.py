@@ -161,7 +161,7 @@ def assert_right(found):
 
 def assert_ours(found):
     assert_right(found)
-    assert {name.startswith("gfx_") and name != "gfx_dequantize" for name in found["ran"]} == {True}
+    assert {name.startswith("gfx_") and name != "gfx_quantized_expand" for name in found["ran"]} == {True}
 
 
 @pytest.mark.parametrize("name", QUICK)

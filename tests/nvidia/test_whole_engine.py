@@ -16,19 +16,19 @@ BFLOAT16 = 8  # It has three bits fewer.
 MODELS = {
     "delta-net": ["gfx_attention", "wvSplitK_dot"],
     "dense": ["gfx_attention", "wvSplitK_dot"],
-    "dense,int4": ["gfx_attention", "gfx_quantized_dense"],
-    "moe,int4": ["gfx_attention", "gfx_quantized_moe", "gfx_quantized_down", "gfx_quantized_tiles"],
-    "shared-expert,int4": ["gfx_quantized_moe", "gfx_quantized_down", "gfx_quantized_tiles"],
+    "dense,int4": ["gfx_attention", "gfx_quantized_few"],
+    "moe,int4": ["gfx_attention", "gfx_quantized_few", "gfx_quantized_many"],
+    "shared-expert,int4": ["gfx_quantized_few", "gfx_quantized_many"],
 }
 OTHER_MODELS = {
     "flash-next,bf16": ["_qsa_mqa_paged_rows_kernel", "_qsa_sparse_paged_gqa_splitk_kernel"],
     "muse-glimmer,bf16": ["gfx_attention"],
     "qwen2": ["gfx_attention", "wvSplitK_dot"],
-    "gemma3,int4,bf16": ["gfx_attention", "gfx_to_float16"],
+    "gemma3,int4,bf16": ["gfx_attention", "gfx_quantized_few"],
     "gemma4,bf16": ["gfx_attention"],
-    "gpt-oss,mxfp4,bf16": ["gfx_attention", "gfx_quantized_moe", "gfx_quantized_tiles"],
+    "gpt-oss,mxfp4,bf16": ["gfx_attention", "gfx_quantized_few", "gfx_quantized_many"],
     "mla": ["gfx_attention", "wvSplitK_dot"],
-    "moe,fp8-blocks": ["gfx_quantized_dense", "gfx_quantized_moe"],
+    "moe,fp8-blocks": ["gfx_quantized_few"],
 }
 CASES = [
     *product(MODELS, ["gfx906", "gfx1030", "gfx1151"]),
@@ -39,7 +39,7 @@ CASES = [
 
 @pytest.mark.parametrize(("model", "target"), CASES)
 def test_a_model_matches_transformers(model, target, run_as, tmp_path, record_property):
-    file, ours = tmp_path / "report.json", (MODELS | OTHER_MODELS).get(model, ["gfx_quantized_dense"])
+    file, ours = tmp_path / "report.json", (MODELS | OTHER_MODELS).get(model, ["gfx_quantized_few"])
     done = run_as(target, sys.executable, "-m", "dev.whole_model.on_nvidia", model, file)
     assert file.exists(), done.stdout[-8000:]
     report = json.loads(file.read_text())

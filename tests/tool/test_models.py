@@ -108,7 +108,7 @@ def test_the_command_shows_each_cell_and_the_reasons():
     text = command("--targets", "GFX950, gfx906", "DeepSeek V4").stdout
     assert re.search(r"FP8 by block +refused +stock", text) and "why: No MXFP4 MoE backend" in text
     [family] = json.loads(command("--targets=gfx906", "--json", "gpt-oss").stdout)["families"]
-    assert [each["support"] for each in family["cells"]] == ["stock", "tuned", "refused"]
+    assert [each["support"] for each in family["cells"]] == ["tuned", "tuned", "refused"]
     assert family["cells"][1]["evidence"] == {"trial": "vllm-gfx try --target gfx906 MODEL"}
     assert family["cells"][2]["instead"].endswith("MXFP4")
 

@@ -16,18 +16,17 @@ from dev.fake_gpu import interpreted, rocm_platform
 from dev.setup import flash_attn, small_models
 from dev.setup.workspace import ROOT
 from dev.whole_model import checkpoints, comparison
-from vllm_gfx_kernels.quantized import launch as quantized
+from vllm_gfx_kernels.quantized import geometry
 
 TOLERANCE = 0.02
 S_NOP = struct.pack("<I", 0xBF800000)
 # Each kernel of ours, by a part of its name, and an instruction that it computes with.
 OURS = {
     "wvSplitK_dot": "v_dot2",
-    "gfx_quantized_dense": "v_dot2",
-    "gfx_quantized_moe": "v_dot2",
-    "gfx_quantized_down": "v_dot2",
-    "gfx_quantized_tiles": "v_dot2",
-    "gfx_dequantize": "v_pk_add_f16",
+    "gfx_quantized_few": "v_dot2",
+    "gfx_quantized_prepare": "global_store",
+    "gfx_quantized_many": "v_dot2",
+    "gfx_quantized_expand": "v_cvt_f32_u",
     "gfx_attention$": "v_dot2",
     "gfx_attention_merge": "v_exp_f32",
 }
@@ -56,7 +55,7 @@ def one_layer(tmp_path_factory):
 
     def runs():
         expected, tally = checkpoints.save_tiny("one-layer,int4", folder)[1], interpreted.Tally()
-        quantized.MOST_PACKED_TOKENS[False] = 32
+        geometry.MOST_PACKED_TOKENS["none"] = 32
         prompt, launch = torch.randint(checkpoints.VOCABULARY, [33]).tolist(), interpreter.launch
 
         def run(faulty):
@@ -86,10 +85,9 @@ def test_one_layer_matches_transformers(one_layer):
 
 
 def test_vllms_own_dispatch_reaches_each_kernel(one_layer):
-    expected = dict.fromkeys(("gfx_dequantize", "gfx_quantized_dense", "gfx_quantized_tiles"), 2)
+    expected = dict.fromkeys(("gfx_quantized_expand", "gfx_quantized_prepare", "gfx_quantized_many"), 2)
     expected |= {
-        "gfx_quantized_moe": 1,
-        "gfx_quantized_down": 1,
+        "gfx_quantized_few": 4,
         "wvSplitK_dot": 3,
         "gfx_attention": 4,
         "gfx_attention_merge": 2,
@@ -117,7 +115,7 @@ def test_a_moe_with_a_shared_expert_matches_transformers(target, tmp_path):
 
     launches, in_torch, errors = rocm_platform.forked(run)
     # In each step, the router and lm_head are the only products in 16 bits.
-    assert launches.items() >= {"gfx_quantized_moe": 2, "gfx_quantized_down": 2, "wvSplitK_dot": 4}.items()
+    assert launches.items() >= {"gfx_quantized_few": 8, "wvSplitK_dot": 4}.items()
     assert not in_torch.keys() & {"rocBLAS", "silu_and_mul", "moe_sum"}
     assert errors["compared"] >= 40 and errors["worst"] < TOLERANCE
 
@@ -152,10 +150,10 @@ def emulate(*arguments):
     ("flags", "kernel"),
     [
         ([], "wvSplitK_dot"),
-        (["--int4"], "gfx_quantized_dense"),
+        (["--int4"], "gfx_quantized_few"),
         (["--gguf"], "mul_mat_vec_q"),
         # After "is", " Paris" and " the" are close, and in FP8 transformers too prefers " the".
-        (["--fp8", "--prompt", "The capital of France is the city of"], "gfx_quantized_dense"),
+        (["--fp8", "--prompt", "The capital of France is the city of"], "gfx_quantized_few"),
     ],
 )
 @pytest.mark.parametrize("target", ["gfx906", "gfx1030"])

@@ -17,6 +17,7 @@ import torch
 from dev.fake_gpu import in_torch, rocm_platform
 from dev.fake_gpu.nvidia import kernels
 from vllm_gfx_kernels import tiles
+from vllm_gfx_kernels.quantized import geometry
 
 AMD_LAUNCH_OPTIONS = {"waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint"}
 # By name: the kernels that this process has launched, and the compiled operators that torch stood in for.
@@ -66,6 +67,7 @@ def install(tree: Path, libraries: Path, target: str) -> None:
     modules["vllm.third_party"] = ModuleType("vllm.third_party")
     modules["vllm.third_party"].__path__ = [str(tree / "vllm/third_party")]
     drop_amd_launch_options()
+    geometry.WMMA_TILE = geometry.RECORD_TOKENS  # The PTX has the dot product.
     for chip, (
         keys,
         waves,

@@ -1,151 +1,216 @@
-"""The operators of quantized.hip, and the choice among them. Nothing here reads a tensor's values."""
+"""The operators of quantized.hip, and a linear layer made of them. Nothing here reads a tensor's values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from vllm_gfx_kernels import extension
 from vllm_gfx_kernels.extension import operators
+from vllm_gfx_kernels.quantized import geometry
+from vllm_gfx_kernels.quantized.geometry import RECORD_TOKENS
+from vllm_gfx_kernels.quantized.layout import STEP, Decoder, Matrix
 
-CHUNK = 32
-TILE_TOKENS, ROWS_OF_A_TILED_WAVE = 16, 64
-MOST_ROWS, MOST_BYTES = 65535 * 16, 2**32
-# A tile costs as many instructions as three passes of four tokens, and should busy half of an MI50's SIMDs.
-MOST_UNTILED_TOKENS, FEWEST_TILED_WAVES = 12, 120
-# Expanding moves nine times the bytes of a 4-bit matrix. A matrix unit repays that soon, and a dot late.
-MOST_PACKED_TOKENS = {True: 32, False: 256}
 MOST_EXPANDED_BYTES = 128 * 2**20
-
-MATRIX = "Tensor weights, Tensor scales, Tensor? zeros, int format, int group_rows, int group_columns"
-PRODUCT = f"Tensor x, Tensor? x_scales, {MATRIX}, Tensor? bias"
-ROUTED = f"{PRODUCT}, Tensor choices, Tensor? factors"
-operators.define("to_float16(Tensor x) -> (Tensor, Tensor)")
-operators.define("to_bytes(Tensor x) -> (Tensor, Tensor)")
-operators.define(f"dequantize({MATRIX}, bool bfloat16) -> Tensor")
-operators.define(f"quantized_gemm({PRODUCT}, bool tiled) -> Tensor")
-operators.define(f"quantized_moe_gemm({ROUTED}, Tensor? expert_map) -> Tensor")
-SHARED = "Tensor? shared_weights, Tensor? shared_scales"
+MATRIX = "Tensor weights, Tensor? scales, Tensor? minors, int decoder"
 operators.define(
-    f"quantized_moe_up({PRODUCT}, Tensor choices, Tensor? expert_map, int activation, {SHARED}, "
-    "Tensor? gate_weights) -> (Tensor, Tensor?, Tensor?)"
+    f"quantized_few(Tensor(a!) out, Tensor x, {MATRIX}, bool rounds, int teams, Tensor? bias, Tensor? choices, "
+    "Tensor? factors, Tensor? expert_map, int activation, Tensor(b!)? shared_out, Tensor? shared_x, "
+    "Tensor? shared_weights, Tensor? shared_scales, Tensor? shared_minors, int shared_decoder, "
+    "Tensor(c!)? gates, Tensor? gate_weights) -> ()"
 )
 operators.define(
-    f"quantized_moe_down({PRODUCT}, Tensor choices, Tensor factors, Tensor? expert_map, bool bfloat16, "
-    f"{SHARED}, Tensor? shared_x, Tensor? gates) -> (Tensor, Tensor?)"
+    "quantized_prepare(Tensor(a!) records, Tensor x, int decoder, bool rounds, int count, Tensor? slots, "
+    "Tensor? used) -> ()"
 )
-GROUPED = f"{ROUTED}, Tensor slots, Tensor tile_experts, Tensor used"
-operators.define(f"quantized_grouped_gemm({GROUPED}) -> Tensor")
-operators.define(f"quantized_grouped_byte_gemm({GROUPED}) -> Tensor")
-operators.define(f"quantized_linear(Tensor x, {MATRIX}, Tensor? bias, bool has_matrix_unit) -> Tensor")
+operators.define(
+    f"quantized_many(Tensor(a!) out, Tensor records, int columns, {MATRIX}, bool rounds, int tile, int splits, "
+    "int blocks, Tensor? bias, Tensor? factors, int activation, Tensor? slots, Tensor? tile_experts, "
+    "Tensor? used) -> ()"
+)
+operators.define(f"quantized_expand(Tensor(a!) out, {MATRIX}, int rows, Tensor? chosen) -> ()")
+# These two choose among the others, so that one compiled graph can choose anew for each batch.
+operators.define(f"quantized_linear(Tensor x, {MATRIX}, int rows, Tensor? bias, bool rounds) -> Tensor")
+operators.define(
+    f"quantized_rows(Tensor? chosen, {MATRIX}, int rows, int columns, ScalarType dtype) -> Tensor"
+)
 
 
-class Format(IntEnum):
-    INT4 = 0
-    INT8 = 1
-    FP8 = 2
-    MXFP4 = 3
-
-    @property
-    def bits(self) -> int:
-        return 4 if self in (Format.INT4, Format.MXFP4) else 8
-
-
-def can_expand(rows: int, columns: int, group_columns: int) -> bool:
-    fits = 0 < rows <= MOST_ROWS and 0 < rows * columns < MOST_BYTES
-    return fits and rows % 4 == 0 and columns % 8 == 0 and group_columns % 8 == 0
-
-
-def can_multiply(rows: int, columns: int, group_columns: int) -> bool:
-    regular = group_columns >= columns or group_columns.bit_count() == 1
-    whole_chunks = columns % CHUNK == 0 and group_columns % CHUNK == 0
-    return can_expand(rows, columns, group_columns) and whole_chunks and regular
+class Activation(IntEnum):
+    NONE = 0
+    SILU = 1
+    GELU = 2
+    """By tanh."""
+    SWIGLU_OAI = 3
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """Packed weights, or a stack of them. A scale serves a group of so many rows by so many columns."""
+class Product:
+    """One matrix or a stack, with what follows it. An activation halves the rows."""
 
-    weights: Tensor
-    scales: Tensor
-    zeros: Tensor | None
-    format: Format
-    group_rows: int
-    group_columns: int
+    matrix: Matrix
+    bias: Tensor | None = None
+    rounds: bool = False
+    activation: Activation = Activation.NONE
 
-    @property
-    def rows(self) -> int:
-        return self.weights.size(-2)
+    def empty(self, x: Tensor, count: int) -> Tensor:
+        return x.new_empty(count, self.matrix.rows >> bool(self.activation))
 
-    @property
-    def columns(self) -> int:
-        return self.weights.size(-1) * 8 // self.format.bits
+    def operands(self) -> tuple[object, ...]:
+        return *self.matrix.operands(), self.matrix.decoder.rounds(self.rounds)
 
-    @property
-    def can_multiply(self) -> bool:
-        dense = all(each is None or each.is_contiguous() for each in (self.weights, self.scales, self.zeros))
-        return dense and can_multiply(self.rows, self.columns, self.group_columns)
-
-    def operands(self) -> tuple[Tensor, Tensor, Tensor | None, int, int, int]:
-        return self.weights, self.scales, self.zeros, int(self.format), self.group_rows, self.group_columns
-
-    def part(self, start: int, end: int) -> "Matrix":
-        """Some rows, from the start of a group."""
-        scales = self.scales[start // self.group_rows : -(-end // self.group_rows)]
-        zeros = None if self.zeros is None else self.zeros[start // 2 : end // 2]
-        return replace(self, weights=self.weights[start:end], scales=scales, zeros=zeros)
+    def shape(self) -> tuple[str, int, int]:
+        return self.matrix.decoder.name, self.matrix.rows, self.matrix.columns
 
 
-def in_float16(x: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Activations as the products take them: bfloat16 comes with a scale for each row."""
-    x = x.contiguous()
-    return (x, None) if x.dtype == torch.float16 else torch.ops.vllm_gfx.to_float16(x)
+@dataclass(frozen=True)
+class Choices:
+    """Each token's experts, as int32 [tokens, top_k]."""
+
+    experts: Tensor
+    expert_map: Tensor | None = None
 
 
-def in_bytes(x: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Activations rounded to 8-bit integers, with a scale for each chunk."""
-    rounded: tuple[Tensor, Tensor] = torch.ops.vllm_gfx.to_bytes(x.contiguous())
-    return rounded
+@dataclass(frozen=True)
+class Listed:
+    """Choices in tiles of one expert each, as vLLM's moe_align_block_size lists them."""
+
+    count: int
+    tile: int
+    slots: Tensor
+    tile_experts: Tensor
+    used: Tensor
 
 
-def expanded_product(x: Tensor, matrix: Matrix, bias: Tensor | None) -> Tensor:
-    out = x.new_empty(len(x), matrix.rows)
-    step = max(1, MOST_EXPANDED_BYTES // (matrix.columns * x.element_size() * 128)) * 128
-    for start in range(0, matrix.rows, step):
-        part = matrix.part(start, start + step)
-        expanded = torch.ops.vllm_gfx.dequantize(*part.operands(), x.dtype == torch.bfloat16)
-        torch.mm(x, expanded.T, out=out[:, start : start + step])
-        del expanded
-    return out if bias is None else out.add_(bias)
+@dataclass(frozen=True)
+class Beside:
+    """A shared expert's part of a launch. It fills `gates` where it has `gate_weights`, and else multiplies by them."""
+
+    out: Tensor
+    x: Tensor
+    matrix: Matrix
+    gates: Tensor
+    gate_weights: Tensor | None = None
 
 
-def linear(
+NOTHING_BESIDE = None, None, None, None, None, 0, None, None
+
+
+def few(
     x: Tensor,
-    weights: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None,
-    kind: int,
-    group_rows: int,
-    group_columns: int,
-    bias: Tensor | None,
-    has_matrix_unit: bool,
+    product: Product,
+    choices: Choices | None = None,
+    factors: Tensor | None = None,
+    *,
+    sums: bool = False,
+    beside: Beside | None = None,
 ) -> Tensor:
-    """It is an operator, so that one compiled graph can choose anew for each batch."""
-    matrix, tokens = Matrix(weights, scales, zeros, Format(kind), group_rows, group_columns), len(x)
-    blas_is_slower = x.dtype == torch.bfloat16 and not has_matrix_unit
-    if not (matrix.can_multiply and (blas_is_slower or tokens <= MOST_PACKED_TOKENS[has_matrix_unit])):
-        return expanded_product(x, matrix, bias)
-    waves = -(-tokens // TILE_TOKENS) * -(-matrix.rows // ROWS_OF_A_TILED_WAVE)
-    tiled = tokens > MOST_UNTILED_TOKENS and waves >= FEWEST_TILED_WAVES
-    out: Tensor = torch.ops.vllm_gfx.quantized_gemm(*in_float16(x), *matrix.operands(), bias, tiled)
+    """A row for each token or each choice, or with `sums` the sum of each token's choices. x has a row for either."""
+    tokens, top_k = choices.experts.shape if choices else (len(x), 0)
+    per_token, terms = (1, top_k) if sums else (top_k, 1)
+    out = product.empty(x, tokens * per_token or tokens)
+    teams = geometry.few_teams(max(tokens, 1), *product.shape(), per_token, terms)
+    experts, expert_map = (choices.experts.view(-1), choices.expert_map) if choices else (None, None)
+    shared = beside and (beside.out, beside.x, *beside.matrix.operands(), beside.gates, beside.gate_weights)
+    torch.ops.vllm_gfx.quantized_few(
+        *(out, x, *product.operands(), teams, product.bias, experts, factors, expert_map),
+        *(int(product.activation), *(shared or NOTHING_BESIDE)),
+    )
     return out
 
 
-operators.impl("quantized_linear", linear, "CompositeExplicitAutograd")
+def many(x: Tensor, product: Product, listed: Listed | None = None, factors: Tensor | None = None) -> Tensor:
+    """A row for each token or each choice."""
+    count, tile = (listed.count, listed.tile) if listed else (len(x), tile_tokens())
+    slots, tile_experts, used = (listed.slots, listed.tile_experts, listed.used) if listed else (None,) * 3
+    length, columns = count if slots is None else len(slots), x.size(1)
+    *matrix, decoder, rounds = product.operands()
+    words = RECORD_TOKENS * (STEP // (4 if rounds else 2) + 8)
+    records = x.new_empty(-(-length // RECORD_TOKENS), -(-columns // STEP), words, dtype=torch.int32)
+    torch.ops.vllm_gfx.quantized_prepare(records, x, decoder, rounds, count, slots, used)
+    out, teams = product.empty(x, count), geometry.many_teams(max(length, 1), *product.shape(), tile)
+    torch.ops.vllm_gfx.quantized_many(
+        *(out, records, columns, *matrix, decoder, rounds, tile, *teams, product.bias, factors),
+        *(int(product.activation), slots, tile_experts, used),
+    )
+    return out
 
 
-def shape_of_linear(x: Tensor, weights: Tensor, *_: object) -> Tensor:
-    return x.new_empty(x.size(0), weights.size(0))
+def tile_tokens() -> int:
+    return geometry.tile_tokens(extension.gpu.matrix)
 
 
-torch.library.register_fake("vllm_gfx::quantized_linear", shape_of_linear, lib=operators)
+def expanded(x: Tensor, product: Product) -> Tensor:
+    """For rocBLAS, a part of the matrix at a time."""
+    matrix, out = product.matrix, product.empty(x, len(x))
+    step = max(1, MOST_EXPANDED_BYTES // (matrix.columns * x.element_size() * 128)) * 128
+    for start in range(0, matrix.rows, step):
+        torch.mm(x, expand(matrix.part(start, start + step), x.dtype).T, out=out[:, start : start + step])
+    return out if product.bias is None else out.add_(product.bias)
+
+
+def linear(x: Tensor, matrix: Matrix, bias: Tensor | None = None, rounds: bool = False) -> Tensor:
+    """x @ matrix.T + bias. `rounds` asks for activations in 8 bits."""
+    out: Tensor = torch.ops.vllm_gfx.quantized_linear(
+        x.reshape(-1, matrix.columns), *matrix.operands(), matrix.rows, bias, rounds
+    )
+    return out.reshape(*x.shape[:-1], matrix.rows)
+
+
+def expand(matrix: Matrix, dtype: torch.dtype, rows: Tensor | None = None) -> Tensor:
+    """The matrix in 16 bits, or its rows of these numbers."""
+    chosen = None if rows is None else rows.reshape(-1).long()
+    out: Tensor = torch.ops.vllm_gfx.quantized_rows(
+        chosen, *matrix.operands(), matrix.rows, matrix.columns, dtype
+    )
+    return out if rows is None else out.reshape(*rows.shape, matrix.columns)
+
+
+def choose_linear(
+    x: Tensor,
+    weights: Tensor,
+    scales: Tensor | None,
+    minors: Tensor | None,
+    decoder: int,
+    rows: int,
+    bias: Tensor | None,
+    rounds: bool,
+) -> Tensor:
+    matrix = Matrix(weights, scales, minors, Decoder(decoder), rows, x.size(1))
+    product = Product(matrix, None if bias is None else bias.to(x.dtype), rounds)
+    activations = "int8" if matrix.decoder.rounds(rounds) else str(x.dtype).removeprefix("torch.")
+    name = geometry.kernel(len(x), *product.shape(), activations, extension.gpu.matrix)
+    return (few if name == "few" else many if name == "many" else expanded)(x.contiguous(), product)
+
+
+def empty_linear(
+    x: Tensor, weights: Tensor, _s: object, _m: object, _d: int, rows: int, *_: object
+) -> Tensor:
+    return x.new_empty(x.size(0), rows)
+
+
+def empty_rows(
+    chosen: Tensor | None,
+    weights: Tensor,
+    _s: object,
+    _m: object,
+    _d: int,
+    rows: int,
+    columns: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    return weights.new_empty(rows if chosen is None else chosen.size(0), columns, dtype=dtype)
+
+
+def fill_rows(chosen: Tensor | None, *given: Any) -> Tensor:
+    out = empty_rows(chosen, *given)
+    torch.ops.vllm_gfx.quantized_expand(out, *given[:-2], None if chosen is None else chosen.contiguous())
+    return out
+
+
+operators.impl("quantized_linear", choose_linear, "CompositeExplicitAutograd")
+operators.impl("quantized_rows", fill_rows, "CompositeExplicitAutograd")
+torch.library.register_fake("vllm_gfx::quantized_linear", empty_linear, lib=operators)
+torch.library.register_fake("vllm_gfx::quantized_rows", empty_rows, lib=operators)

@@ -73,6 +73,11 @@ class Decoder(IntEnum):
         never = self in (Decoder.PLAIN, Decoder.INT4_16, Decoder.FP8_128, Decoder.FP8_32)
         return self >= Decoder.Q4_1 or (is_asked and not never)
 
+    def can_join(self, routed: "Decoder") -> bool:
+        """Whether a shared expert in this format fits in the launch of those experts."""
+        bytes_ = Decoder.INT8_32 if routed >= Decoder.Q4_1 else Decoder.INT8_128
+        return self in (Decoder.PLAIN, routed) or (self == bytes_ and routed != Decoder.PLAIN)
+
 
 SPANS = {Format.INT4: (128, 32, 16), Format.INT8: (128, 32), Format.FP8: (128, 32)}
 """The formats whose groups have any size. Each scale is repeated for the spans of its group."""
@@ -177,7 +182,7 @@ def weights_of(codes: Tensor, format: Format, is_paired: bool) -> Tensor:
     count = max(1, WEIGHTS_AT_ONCE // (columns * (rows if stack else TILE_ROWS)))
     for part, given in zip(out.split(count), codes.split(count if stack else count * TILE_ROWS), strict=True):
         part.copy_(laid_out(nibbles(given) if is_paired else given, format))
-    return out
+    return out.view(torch.int32)  # So that code which takes FP8 weights for what they were fails.
 
 
 def by_span(values: Tensor, columns: int, group: int, span: int) -> Tensor:

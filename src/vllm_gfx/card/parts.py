@@ -104,7 +104,10 @@ PARTS = (
         stock(choice.INTEGER_LINEAR) | without(RDNA_LINEAR, lambda gpu: gpu.matrix == "wmma"),
     ),
     Part("FP8 linear layers", lambda layers: layers.weights == "fp8", stock(choice.FP8) | SKINNY),
-    Part("16-bit experts", lambda layers: layers.experts == "16-bit", stock(choice.TILES)),
+    ours("MXFP4 and NVFP4 layers", choice.MXFP4, lambda layers: layers.weights in ("mxfp4", "nvfp4")),
+    Part(
+        "16-bit experts", lambda layers: layers.experts == "16-bit", stock(choice.PLAIN_EXPERTS, choice.TILES)
+    ),
     Part(
         "integer experts",
         lambda layers: layers.experts == "integer",

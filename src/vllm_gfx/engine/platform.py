@@ -44,6 +44,7 @@ def asking_amdsmi() -> Iterator[None]:
 class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
+        extension.gpu = GPU
         if GPU.fp8 == "none":
             register_backend(Backend.TRITON_ATTN, f"{BACKENDS}.TritonBackend")
             register_backend(Backend.TRITON_ATTN_DIFFKV, f"{BACKENDS}.TritonDiffKVBackend")

@@ -55,7 +55,7 @@ def shape(name: str, is_cut: bool = False) -> Model:
 def kernel_for(format: str, has_experts: bool) -> choice.Tuned | None:
     """Which of our kernels would multiply by most of such a model's weights."""
     if format == formats.PLAIN:
-        return None if has_experts else choice.GEMM
+        return choice.PLAIN_EXPERTS if has_experts else choice.GEMM
     integers = choice.INTEGER_EXPERTS if has_experts else choice.INTEGER_LINEAR
     floats = {"fp8-channel": choice.FP8, "fp8-block": choice.FP8, "mxfp4": choice.MXFP4}
     return None if format == formats.GGUF else floats.get(format, integers)

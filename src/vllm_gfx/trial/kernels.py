@@ -13,8 +13,8 @@ from vllm_gfx.trial.verdict import is_emulated
 LAYERS = {"linear": "linear layers", "moe": "experts"}
 PLAIN = "unquantized"
 OURS_FOR = {
-    "moe": ("quantized_moe_gemm", "quantized_moe_up"),
-    "linear": ("quantized_gemm",),
+    "moe": ("quantized_few",),
+    "linear": ("quantized_few",),
     PLAIN: ("wvSplitK_dot",),
 }
 """The operators of a decode that show that such layers run on our kernels."""

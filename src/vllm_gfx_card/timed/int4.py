@@ -29,10 +29,10 @@ def moe(form: Format, batch: int) -> Callable[[], object]:
     return partial(loaded(checkpoint).moe, checkpoint.tokens(batch).cuda())
 
 
-# Tiles take over after 12 tokens, and rocBLAS after 256.
+# A second launch prepares the activations after 4 tokens, and rocBLAS after 256.
 CASES = {
     f"{form} {name}, batch {batch}": partial(linear, form, name, batch)
     for form in (GPTQ, AWQ, W8A16)
-    for name, batches in {"gate_up": (1, 4, 12, 13, 256, 257), "down": (1, 32)}.items()
+    for name, batches in {"gate_up": (1, 4, 5, 16, 256, 257), "down": (1, 32)}.items()
     for batch in batches
 }

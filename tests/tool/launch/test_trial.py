@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dev.fake_gpu.mock_host import GIB, MI50, RX_9070
+from dev.fake_gpu.mock_host import GIB, MI50, MI300_PARTITION, RX_9070
 from dev.models import checkpoints
 from dev.setup.workspace import ROOT, run
 from tool.launch import mock_tokenizer
@@ -172,16 +172,16 @@ def test_the_type_is_the_one_that_a_draft_makes_vllm_choose(host, serve, folder)
 
 def test_what_is_emulated_is_slow(host, serve, folder):
     quantization = checkpoints.compressed("nvfp4-pack-quantized", FP4, {**FP4, "dynamic": "local"})
-    made = serve(host(MI50), "gfx906", folder(QWEN | {"quantization_config": quantization}))
+    made = serve(host(MI300_PARTITION), "gfx942", folder(QWEN | {"quantization_config": quantization}))
     assert (made.status, made["fit"]["support"]) == (0, "slow") and "nvfp4" in made["fit"]["format"]
     assert "EmulationNvFp4LinearKernel" in made.finding("model-slow")["message"]
 
 
 @pytest.mark.slow
-def test_nvfp4_is_emulated_on_rdna4_too(host, serve, folder):
+def test_nvfp4_runs_on_our_kernel_on_rdna4(host, serve, folder):
     quantization = checkpoints.compressed("nvfp4-pack-quantized", FP4, {**FP4, "dynamic": "local"})
     made = serve(host(RX_9070), "gfx1201", folder(QWEN | {"quantization_config": quantization}))
-    assert made["fit"]["support"] == "slow"
+    assert made["fit"]["support"] == "tuned" and "GfxNvfp4LinearKernel" in made["fit"]["kernels"]
 
 
 @pytest.mark.slow
@@ -192,8 +192,7 @@ def test_nvfp4_with_16_bit_activations_gets_a_verdict(host, serve, folder):
     }
     mixed = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
     made = serve(host(RX_9070), "gfx1201", folder(QWEN | {"quantization_config": mixed}))
-    assert made["fit"]["support"] == "refused" and "FP8" not in made["fit"]["format"]
-    assert "NVFP4" in made.finding("quantization-unsupported")["message"]
+    assert made["fit"]["support"] == "tuned" and "FP8" not in made["fit"]["format"]
 
 
 @pytest.mark.slow
@@ -207,14 +206,14 @@ def test_llama_4s_chunked_attention_gets_our_tiles(attempt, folder):
 
 
 @pytest.mark.slow
-def test_quarks_dense_mxfp4_is_refused(host, serve, folder):
+def test_quarks_dense_mxfp4_runs_on_our_kernel(host, serve, folder):
     fp4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
     schemes = {"weight": fp4 | {"is_dynamic": False}, "input_tensors": fp4 | {"is_dynamic": True}}
     export = {"kv_cache_group": [], "pack_method": "reorder"}
     quark = {"quant_method": "quark", "global_quant_config": schemes, "export": export, "exclude": []}
     quark |= {"layer_quant_config": {}, "layer_type_quant_config": {}}
     made = serve(host(RX_9070), "gfx1201", folder(QWEN | {"quantization_config": quark}))
-    assert made.status == 1 and "quark" in made.finding("quantization-unsupported")["message"]
+    assert made.status == 0 and "GfxMxfp4LinearKernel" in made["fit"]["kernels"]
 
 
 @pytest.mark.slow

@@ -10,25 +10,27 @@ import torch
 from torch import Tensor
 from vllm.model_executor.layers import linear
 from vllm.model_executor.layers.activation import SiluAndMul
-from vllm.model_executor.layers.fused_moe.activation import MoEActivation
+from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts
 from vllm.model_executor.layers.fused_moe.prepare_finalize.no_dp_ep import MoEPrepareAndFinalizeNoDPEPModular
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.model_executor.layers.fused_moe.runner.shared_experts import SharedExpertsOrder
+from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import UnquantizedFusedMoEMethod
 
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 from vllm_gfx_kernels.quantized import mixture
-from vllm_gfx_kernels.quantized.adapter import experts
-from vllm_gfx_kernels.quantized.adapter.at_load import RoundedMethod
+from vllm_gfx_kernels.quantized.adapter.routed import ACTIVATIONS
+from vllm_gfx_kernels.quantized.layout import Matrix
 
-# By vLLM's name and the model's limit. gpt-oss's activation always has its own.
-ACTIVATIONS = {
-    (MoEActivation.SILU, None): mixture.Activation.SILU,
-    (MoEActivation.SWIGLUOAI, None): mixture.Activation.SWIGLU_OAI,
-    (MoEActivation.SWIGLUOAI, 7): mixture.Activation.SWIGLU_OAI,
-}
 # Qwen3.5 and Qwen3-Next have it too. Another class with the same parts may compute something else.
 SHARED_EXPERT = "vllm.model_executor.models.qwen3_moe", "Qwen3MoeMLP"
+# These hand their input to the kernel as it is. Others may scale, rotate or pad it.
+DIRECT = (
+    "AutoGPTQLinearMethod",
+    "AutoAWQMarlinLinearMethod",
+    "CompressedTensorsLinearMethod",
+    "Fp8LinearMethod",
+)
 
 
 def is_plain(runner: Any) -> bool:
@@ -38,48 +40,61 @@ def is_plain(runner: Any) -> bool:
     )
 
 
-def routed_experts(runner: Any, x: Tensor) -> mixture.Routed | None:
-    layer, kernel = runner.routed_experts, runner.routed_experts.quant_method.moe_kernel
-    ours: Any = kernel and kernel.fused_experts
+def in_16_bits(layer: Any, theirs: Any, x: Tensor) -> mixture.Routed | None:
+    """Experts that a checkpoint leaves unquantised, as a draft's often are."""
+    if not (type(layer.quant_method) is UnquantizedFusedMoEMethod and type(theirs) is TritonExperts):
+        return None
+    weights = layer.w13_weight, layer.w2_weight
+    activation = ACTIVATIONS.get((layer.activation, theirs.activation_config.clamp_limit))
     if not (
-        isinstance(ours, experts.GfxIntegerExperts)
-        and type(kernel.prepare_finalize) is MoEPrepareAndFinalizeNoDPEPModular
-        and ours._lora_context is None
-        and (activation := ACTIVATIONS.get((layer.activation, ours.activation_config.clamp_limit)))
-        and not layer.apply_router_weight_on_input
+        activation and is_on(choice.PLAIN_EXPERTS) and all(mixture.is_plain(each, x) for each in weights)
     ):
         return None
-    up, down = matrices = ours.matrices(layer.w13_weight, layer.w2_weight)
+    up, down = map(Matrix.plain, weights)
+    return mixture.Routed(up, down, theirs.w1_bias, theirs.w2_bias, activation, layer.expert_map)
+
+
+def routed_experts(runner: Any, x: Tensor) -> mixture.Routed | None:
+    layer, method = runner.routed_experts, runner.routed_experts.quant_method
+    if (kernel := method.moe_kernel) is None:
+        found = method.routed(layer) if hasattr(method, "routed") else None
+    elif type(kernel.prepare_finalize) is MoEPrepareAndFinalizeNoDPEPModular:
+        own = kernel.fused_experts
+        if getattr(own, "_lora_context", None) is not None:
+            return None
+        found = own.routed(layer) if hasattr(own, "routed") else in_16_bits(layer, own, x)
+    else:
+        return None
     top_k = runner.moe_config.experts_per_token
-    if (
-        not 0 < top_k <= mixture.MOST_CHOICES
-        or experts.is_prefill(len(x) * top_k, layer.w13_weight, layer.expert_map)
-        or ours.leaves_to_triton(x, matrices, False)
-    ):
+    if not (found and found.activation and top_k > 0) or layer.apply_router_weight_on_input:
         return None
-    return mixture.Routed(up, down, ours.w1_bias, ours.w2_bias, activation, layer.expert_map)
+    return None if found.is_listed(len(x), top_k) else found
 
 
-def projection(layer: Any, kind: object) -> mixture.Projection | None:
+def projection(layer: Any, kind: object) -> Matrix | None:
     """A layer that has an adapter is of another class."""
     if layer.__class__ is not kind or layer.bias is not None:
         return None
-    if type(layer.quant_method) is RoundedMethod:
-        return mixture.Projection(layer.rounded_weight, layer.rounded_scales)
-    is_16_bits = type(layer.quant_method) is linear.UnquantizedLinearMethod
-    return mixture.Projection(layer.weight, None) if is_16_bits else None
+    method, found = layer.quant_method, None
+    if type(method) is linear.UnquantizedLinearMethod:
+        found = Matrix.plain(layer.weight)
+    elif hasattr(method, "matrix"):
+        found = method.matrix(layer)
+    elif type(method).__name__ in DIRECT and hasattr(layer, "held"):
+        found = layer.held.of(layer) if getattr(layer, "input_order", None) is None else None
+    return found
 
 
-def shared_expert(mlp: Any, x: Tensor) -> mixture.Shared | None:
-    if (type(mlp).__module__, type(mlp).__name__) != SHARED_EXPERT or not is_on(choice.GEMM):
+def shared_expert(mlp: Any, x: Tensor, routed: mixture.Routed) -> mixture.Shared | None:
+    if (type(mlp).__module__, type(mlp).__name__) != SHARED_EXPERT:
         return None
     up = projection(mlp.gate_up_proj, linear.MergedColumnParallelLinear)
     down = projection(mlp.down_proj, linear.RowParallelLinear)
     gate = projection(mlp.expert_gate, linear.ReplicatedLinear)
     if not (up and down and gate) or type(mlp.act_fn) is not SiluAndMul or mlp.down_proj.reduce_results:
         return None
-    shared = mixture.Shared(up, down, gate)
-    return shared if shared.takes(x) else None
+    shared = mixture.Shared(up, down, gate.weights)
+    return shared if shared.can_join(x, routed) else None
 
 
 def place(x: Tensor) -> tuple[object, ...]:
@@ -88,20 +103,28 @@ def place(x: Tensor) -> tuple[object, ...]:
 
 
 def forward(
-    runner: Any, x: Tensor, logits: Tensor, shared_x: Tensor | None, input_ids: Tensor | None
+    runner: Any,
+    x: Tensor,
+    logits: Tensor,
+    shared_x: Tensor | None,
+    input_ids: Tensor | None,
+    routing: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor | tuple[Tensor, Tensor] | None:
-    """What MoERunner._forward_impl returns, or None where the step is vLLM's to take."""
+    """What MoERunner._forward_impl returns, or None where the step is vLLM's to take.
+
+    `routing` is the router's factors and choices, where the caller has them already.
+    """
     if not (len(x) and is_plain(runner)) or (routed := routed_experts(runner, x)) is None:
         return None
     holder, shared = runner.shared_experts, None
     if holder is not None and shared_x is not None and place(shared_x) == place(x):
-        shared = shared_expert(holder._layer, x)
+        shared = shared_expert(holder._layer, x, routed)
     is_apart = holder is not None and shared is None
     overlaps = is_apart and holder.maybe_forward_async(shared_x)
 
-    if runner.gate is not None:
+    if routing is None and runner.gate is not None:
         logits, _ = runner.gate(x)
-    factors, choices = runner.router.select_experts(x, logits, torch.int32, input_ids=input_ids)
+    factors, choices = routing or runner.router.select_experts(x, logits, torch.int32, input_ids=input_ids)
     out, shared_out = mixture.decode(x, choices, factors, routed, shared)
 
     if is_apart:

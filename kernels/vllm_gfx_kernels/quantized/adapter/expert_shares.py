@@ -15,7 +15,7 @@ from torch import Tensor
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 
 from vllm_gfx_kernels.quantized.adapter import experts
-from vllm_gfx_kernels.quantized.launch import CHUNK
+from vllm_gfx_kernels.quantized.layout import CHUNK
 
 Group = tuple[int, int]
 """The rows and the columns that share a scale. Columns of -1 are a whole row."""

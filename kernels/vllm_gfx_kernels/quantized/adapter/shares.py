@@ -14,7 +14,7 @@ from vllm.model_executor.layers.linear import LinearMethodBase
 
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
-from vllm_gfx_kernels.quantized.launch import CHUNK
+from vllm_gfx_kernels.quantized.layout import CHUNK
 
 Loader = Callable[..., Any]
 INTEGERS = ("AutoGPTQLinearMethod", "AutoAWQMarlinLinearMethod", "CompressedTensorsWNA16")

@@ -10,8 +10,6 @@ from torch import Tensor
 VLLMS = ("_C", "_C_cache_ops", "_moe_C", "_rocm_C")
 OURS = "vllm_gfx"
 VIEW_OF_HOST = "_C::get_cuda_view_from_cpu_tensor"
-FOUR_BIT_FORMATS, SWIGLU_OAI, CHUNK = (0, 3), 2, 32
-"""As vllm_gfx_kernels.quantized has them."""
 
 
 class NoKernel(Exception):
@@ -33,46 +31,10 @@ VLLMS_RESULTS: dict[str, Callable[..., Any]] = {
 """For those to which vLLM gives no rule of its own."""
 
 
-def empty(call: Any, *shape: int) -> Tensor:
-    """In the type of a quantised product, whose activations come with scales where they were bfloat16."""
-    is_bfloat16 = getattr(call, "bfloat16", None)
-    if is_bfloat16 is None:
-        is_bfloat16 = call.x_scales is not None
-    return torch.empty(shape, dtype=torch.bfloat16 if is_bfloat16 else torch.float16)
-
-
-def for_each_choice(call: Any) -> Tensor:
-    return empty(call, *call.choices.shape, call.weights.size(-2))
-
-
-def moe_up(call: Any) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    shape, tokens = (call.choices.numel(), call.weights.size(-2) // 2), len(call.x)
-    out = call.x.new_empty(shape) if call.activation == SWIGLU_OAI else empty(call, *shape)
-    if call.shared_weights is None:
-        return out, None, None
-    return out, call.x.new_empty(tokens, len(call.shared_weights) // 2), torch.empty(tokens).float()
-
-
-def moe_down(call: Any) -> tuple[Tensor, Tensor | None]:
-    shape = len(call.choices), call.weights.size(-2)
-    return empty(call, *shape), None if call.shared_weights is None else call.x.new_empty(shape)
-
-
 OUR_RESULTS: dict[str, Callable[[Any], Any]] = {
     "wvSplitK_dot": lambda call: product(call.weight, call.x),
-    "to_float16": lambda call: (call.x.to(torch.float16, copy=True), call.x.new_empty(len(call.x)).float()),
-    "to_bytes": lambda call: (call.x.to(torch.int8), call.x[:, ::CHUNK].float()),
-    "dequantize": lambda call: empty(
-        call, len(call.weights), call.weights.size(1) * (2 if call.format in FOUR_BIT_FORMATS else 1)
-    ),
-    "quantized_gemm": lambda call: empty(call, len(call.x), len(call.weights)),
-    "quantized_moe_gemm": for_each_choice,
-    "quantized_grouped_gemm": for_each_choice,
-    "quantized_grouped_byte_gemm": lambda call: for_each_choice(call).to(call.scales.dtype),
-    "quantized_moe_up": moe_up,
-    "quantized_moe_down": moe_down,
 }
-"""Each takes the arguments by their names."""
+"""For those that return anything. Each takes the arguments by their names."""
 
 
 def has_kernel(name: str) -> bool:
@@ -95,6 +57,8 @@ def is_in_python(operator: Any) -> bool:
 def result(operator: Any, *arguments: Any, **named: Any) -> Any:
     name = operator.overloadpacket.__name__
     if operator.namespace == OURS:
+        if not operator._schema.returns:
+            return None
         given = zip((each.name for each in operator._schema.arguments), arguments, strict=False)
         return OUR_RESULTS[name](SimpleNamespace(**dict(given), **named))
     if not has_kernel(operator.name()):

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: Apache-2.0
+//
+// Up to four tokens, in one launch. Memory and launches bound this, so each wave
+// converts its own activations, and a shared expert joins the routed ones.
+#pragma once
+
+#include "plain.h"
+#include "products.h"
+
+namespace vllm_gfx::quantized {
+
+constexpr uint32_t kFewTokens = 4;
+
+// A team's LDS.
+struct alignas(16) FewRoom {
+  uint32_t staged[kTeam / 32][kFewTokens * Places<false, false>::kTokenWords];
+  float sums[kFewTokens][kTeam];
+};
+
+// A choice is one token's choice of one expert. A row of the output is the sum
+// of `terms` choices, each times its factor. Without choices it is one token's.
+struct Job {
+  Matrix matrix;
+  Output output;
+  const uint16_t* x;
+  const uint32_t* choices;
+  uint32_t decoder, eights;  // In a row of x.
+  uint32_t tile;             // The rows of the output that a workgroup has.
+  uint32_t terms, choices_per_input;
+  uint32_t ways, splits;  // Their product is the teams: so many terms at once, each split so.
+};
+
+// The routed experts or the linear layer, the shared expert, and its gate.
+struct Jobs {
+  const uint32_t* expert_map;
+  uint32_t experts, mapped_experts;
+  uint32_t starts[3];  // In the grid.
+  Job each[3];
+
+  // It is `experts` or more for one that this GPU does not hold, as -1 also reads.
+  __device__ uint32_t local(uint32_t expert) const {
+    if (!expert_map) return expert;
+    return expert < mapped_experts ? Constant<uint32_t>(expert_map)[expert] : experts;
+  }
+};
+
+template <typename Format, bool Rounded>
+__device__ __forceinline__ void add_packed(float* sums, const Matrix& matrix, uint32_t number,
+                                           const uint16_t* x, uint32_t tokens, uint32_t eights,
+                                           bool bfloat16, uint32_t split, uint32_t splits,
+                                           uint32_t* staged) {
+  using Decoded = Part<Format, Rounded>;
+  constexpr uint32_t kAtOnce = kWaveLanes / kLanesOfToken;
+  const uint32_t thread = pinned(threadIdx.x % kWaveLanes);
+  const uint32_t token = thread / kLanesOfToken, lane = thread % kLanesOfToken;
+  Row<Format> row(matrix, pinned(number));
+  const typename Format::Codes codes;
+#pragma nounroll
+  for (uint32_t step = split; step < matrix.steps(); step += splits) {
+    Fetched fetched[kFewTokens / kAtOnce];
+#pragma unroll
+    for (uint32_t t = 0; t < kFewTokens; t += kAtOnce) {
+      fetched[t / kAtOnce] = {x, min(t + token, tokens - 1), eights, step * kLanesOfToken + lane};
+    }
+    const Step<Format> loaded(matrix, row, step);
+    __builtin_amdgcn_sched_barrier(0);  // Start every load before any wait.
+
+    sync_wave();
+#pragma unroll
+    for (uint32_t t = 0; t < kFewTokens; t += kAtOnce) {
+      if (t && t >= tokens) break;
+      stage<Rounded, kGroupOf<Format, Rounded>, false>(staged, t + token, lane,
+                                                       fetched[t / kAtOnce], bfloat16);
+    }
+    sync_wave();
+#pragma unroll
+    for (uint32_t p = 0; p < Decoded::kInStep; ++p) {
+      const Decoded part(codes, loaded, p, matrix.bfloat16);
+#pragma unroll
+      for (uint32_t t = 0; t < kFewTokens; ++t) {
+        if (t && t >= tokens) break;
+        const uint32_t* const own = staged + Places<Rounded, false>::value(t, 0);
+        sums[t] = part.added_to(
+            sums[t], Dots<Rounded, const uint32_t*>{
+                         static_cast<const uint32_t*>(__builtin_assume_aligned(own, 16))});
+      }
+    }
+  }
+}
+
+// The grid is (tiles of every job, blocks of rows), so that workgroups which read
+// the same weights start together. A workgroup is (a team, teams).
+template <uint32_t Decoder, bool Rounded>
+__global__ void __launch_bounds__(kMaxTeams* kTeam) gfx_quantized_few(const Jobs jobs) {
+  const bool is_shared = blockIdx.x >= jobs.starts[1], is_gate = blockIdx.x >= jobs.starts[2];
+  const Job& job = jobs.each[is_gate ? 2 : is_shared];
+  const Output& output = job.output;
+  const uint32_t block = blockIdx.y, team = __builtin_amdgcn_readfirstlane(threadIdx.y);
+  if (block * kTeam >= output.rows) return;
+  const uint32_t first = (blockIdx.x - (is_gate ? jobs.starts[2] : is_shared ? jobs.starts[1] : 0)) * job.tile;
+  const uint32_t tokens = min(job.tile, output.count - first);
+  const uint32_t row = output.row(block, threadIdx.x), split = team / job.ways;
+  FewRoom* const rooms = reinterpret_cast<FewRoom*>(lds);
+
+  float totals[kFewTokens] = {};
+#pragma nounroll
+  for (uint32_t term = team % job.ways; term < job.terms; term += job.ways) {
+    const uint32_t choice = first * job.terms + term;
+    const uint32_t expert = job.choices ? jobs.local(Constant<uint32_t>(job.choices)[choice]) : 0;
+    if (expert >= jobs.experts) continue;
+    const Matrix matrix = job.matrix.of(expert);
+    const uint16_t* const x = job.x + size_t{choice / job.choices_per_input} * job.eights * 8;
+    float sums[kFewTokens] = {};
+    const auto add = [&]<uint32_t Own>() {
+      add_packed<FormatOf<Own>, Rounded>(sums, matrix, row, x, tokens, job.eights, output.bfloat16,
+                                         split, job.splits,
+                                         rooms[team].staged[threadIdx.x / kWaveLanes]);
+    };
+    if (Decoder == kPlain || job.decoder == kPlain) {
+      add_plain(sums, matrix, output, block, x, tokens, job.eights, split, job.splits);
+    } else if constexpr (Decoder != kPlain) {
+      if (Decoder == kInt8Beside<Decoder> || job.decoder == Decoder) add.template operator()<Decoder>();
+      else add.template operator()<kInt8Beside<Decoder>>();
+    }
+    const float bias = split ? 0 : output.bias_of(expert, row);
+#pragma unroll
+    for (uint32_t t = 0; t < kFewTokens; ++t) {
+      const uint32_t own = choice + min(t, tokens - 1);
+      totals[t] += (sums[t] + bias) * (output.factors ? Constant<float>(output.factors)[own] : 1);
+    }
+  }
+#pragma unroll
+  for (uint32_t t = 0; t < kFewTokens; ++t) rooms[team].sums[t][threadIdx.x] = totals[t];
+  __syncthreads();
+  output.store(block, rooms->sums[0], sizeof(FewRoom) / sizeof(float), job.ways * job.splits, team,
+               tokens, [&](uint32_t t) { return Destination{first + t, 1}; });
+}
+
+}  // namespace vllm_gfx::quantized

@@ -1,0 +1,57 @@
+"""Which kernel takes a product, and in what shape. The defaults are chosen by the time model."""
+
+from vllm_gfx_hardware import tuning
+from vllm_gfx_kernels.quantized.layout import STEP
+
+TEAM_ROWS, MOST_TEAMS = 64, 8
+FEW_TOKENS, RECORD_TOKENS, WMMA_TILE = 4, 16, 32
+# So many teams keep each SIMD of an MI50 busy with four waves.
+ENOUGH_TEAMS = 960
+# Expanding moves nine times the bytes of a 4-bit matrix. MFMA repays that soon, since our product does not use it.
+MOST_PACKED_TOKENS = {"mfma": 32, "wmma": 256, "none": 256}
+# Listing the choices by expert takes six more launches, in which an MI50 could read so much.
+BYTES_OF_LISTING = 16 * 2**20
+
+
+def tile_tokens(unit: str) -> int:
+    return WMMA_TILE if unit == "wmma" else RECORD_TOKENS
+
+
+def splits_of(workgroups: int, steps: int, most: int = MOST_TEAMS) -> int:
+    """The teams that share a block's steps: enough to fill the GPU, and no more than shorten the longest share."""
+    wanted = min(most, steps, 1 << (-(-ENOUGH_TEAMS // workgroups) - 1).bit_length())
+    return -(-steps // -(-steps // wanted))
+
+
+@tuning.Setting
+def kernel(tokens: int, decoder: str, rows: int, columns: int, activations: str, unit: str) -> list[str]:
+    """`activations` is int8, float16 or bfloat16, and `unit` is the chip's matrix unit."""
+    if tokens <= 2 * FEW_TOKENS:
+        return ["few" if tokens <= FEW_TOKENS else "many", "few", "many"]
+    blas_is_slower = activations == "int8" or (activations == "bfloat16" and unit == "none")
+    return ["many" if blas_is_slower or tokens <= MOST_PACKED_TOKENS[unit] else "expand", "many", "expand"]
+
+
+@tuning.Setting
+def few_teams(tokens: int, decoder: str, rows: int, columns: int, per_token: int, terms: int) -> list[int]:
+    """Experts have `per_token` rows of output for a token, each a sum of `terms` choices."""
+    tiles = tokens * per_token or -(-tokens // FEW_TOKENS)
+    ways = max(each for each in range(1, MOST_TEAMS + 1) if terms % each == 0)
+    workgroups, steps = tiles * -(-rows // TEAM_ROWS), -(-columns // STEP)
+    return [ways * splits_of(workgroups * ways, steps, MOST_TEAMS // ways), 4, 8, 2, 1]
+
+
+@tuning.Setting
+def many_teams(tokens: int, decoder: str, rows: int, columns: int, tile: int) -> list[tuple[int, int]]:
+    """A workgroup's teams along a row, and its blocks of rows. For experts, `tokens` are the slots."""
+    splits = splits_of(-(-tokens // tile) * -(-rows // TEAM_ROWS), -(-columns // STEP))
+    return [(splits, max(1, min(4 // splits, rows // TEAM_ROWS))), (4, 1), (8, 1), (2, 2), (1, 4), (1, 1)]
+
+
+@tuning.Setting
+def is_listed(tokens: int, top_k: int, experts: int, expert_bytes: int) -> list[bool]:
+    """Whether choices are listed by expert, which then is read once for a tile of them and not once for each."""
+    choices = tokens * top_k
+    repeated = choices - experts * (1 - (1 - min(1, top_k / experts)) ** tokens)
+    default = repeated * expert_bytes > BYTES_OF_LISTING or choices > FEW_TOKENS * experts
+    return [default, not default] if 1 < tokens <= 256 else [default]

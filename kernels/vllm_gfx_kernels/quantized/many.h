@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: Apache-2.0
+//
+// Any number of tokens. One launch converts the activations and puts them in
+// records of 16 tokens. The next decodes each weight once for a tile of them, and
+// spends nothing on the tokens that a tile lacks.
+#pragma once
+
+#include "output.h"
+#include "products.h"
+#include "weights.h"
+
+namespace vllm_gfx::quantized {
+
+constexpr uint32_t kMaxTile = 32;
+
+// For experts, moe_align_block_size has listed the choices in tiles of one expert
+// each, and has padded those with `count`. Without slots, slot i holds token i.
+struct Slots {
+  const uint32_t *slots, *tile_experts, *used;
+  uint32_t count;
+
+  __device__ bool ends_by(uint32_t slot) const {
+    return slot >= (slots ? *Constant<uint32_t>(used) : count);
+  }
+
+  __device__ uint32_t operator[](uint32_t slot) const {
+    return slots ? Constant<uint32_t>(slots)[slot] : slot;
+  }
+
+  // How many of these hold a token. They come first.
+  __device__ uint32_t filled(uint32_t first, uint32_t most) const {
+    if (!slots) return min(count - first, most);
+    uint32_t found = 0;
+#pragma unroll 16
+    for (uint32_t i = 0; i < most; ++i) found = Constant<uint32_t>(slots + first)[i] < count ? i + 1 : found;
+    return found;
+  }
+};
+
+// The grid is (records of tokens, steps), and a workgroup is (a token's lanes, tokens).
+template <bool Rounded, uint32_t Group>
+__global__ void __launch_bounds__(kLanesOfToken* kRecordTokens)
+    gfx_quantized_prepare(uint32_t* __restrict__ records, const uint16_t* __restrict__ x, Slots slots,
+                          uint32_t choices_per_input, uint32_t eights, uint32_t bfloat16) {
+  const uint32_t first = blockIdx.x * kRecordTokens;
+  if (slots.ends_by(first) || slots[first] >= slots.count) return;
+  const uint32_t input = min(slots[first + threadIdx.y], slots.count - 1) / choices_per_input;
+  const size_t record = size_t{blockIdx.x} * ((eights + kLanesOfToken - 1) / kLanesOfToken) + blockIdx.y;
+  stage<Rounded, Group, kHasWmma>(records + record * Places<Rounded, kHasWmma>::kRecordWords,
+                                  threadIdx.y, threadIdx.x,
+                                  Fetched(x, input, eights, blockIdx.y * kLanesOfToken + threadIdx.x),
+                                  bfloat16);
+}
+
+// A thread's sums. `add` takes one step, and `each` visits every token and place.
+#if defined(__GFX11__) || defined(__GFX12__)
+template <typename Format, bool Rounded>
+struct Sums {
+  static constexpr uint32_t kTokens = 32, kRecords = kTokens / kRecordTokens, kRows = 2;
+  using Decoded = Part<Format, Rounded, Wmma<Rounded>::kSharers>;
+  Floats sums[kRecords][kRows] = {};
+
+  __device__ static uint32_t place(uint32_t r) { return threadIdx.x / 32 * 32 + r * 16 + threadIdx.x % 16; }
+
+  __device__ __forceinline__ void add(const typename Format::Codes& codes, const Matrix& matrix,
+                      Row<Format> (&rows)[kRows], uint32_t step, const uint32_t* record,
+                      uint32_t next_record, uint32_t tokens) {
+    const uint32_t lane = threadIdx.x % 32;
+    const Step<Format> loaded[] = {{matrix, rows[0], step}, {matrix, rows[1], step}};
+    __builtin_amdgcn_sched_barrier(0);  // Start every load before any wait.
+#pragma unroll
+    for (uint32_t number = 0; number < Decoded::kInStep; ++number) {
+      const Decoded parts[] = {{codes, loaded[0], number, bool(matrix.bfloat16), lane >= 16},
+                               {codes, loaded[1], number, bool(matrix.bfloat16), lane >= 16}};
+#pragma unroll
+      for (uint32_t m = 0; m < kRecords; ++m) {
+        if (m && m * kRecordTokens >= tokens) break;
+        const Wmma<Rounded> x{Base(record + m * next_record), lane};
+#pragma unroll
+        for (uint32_t group = 0; group < Decoded::kGroups; ++group) {
+          sums[m][0] = pinned(parts[0].added_to(sums[m][0], x, group));
+          sums[m][1] = pinned(parts[1].added_to(sums[m][1], x, group));
+        }
+      }
+    }
+  }
+
+  template <typename Visit>
+  __device__ void each(uint32_t tokens, Visit visit) const {
+#pragma unroll
+    for (uint32_t m = 0; m < kRecords; ++m) {
+      if (m * kRecordTokens >= tokens) break;
+#pragma unroll
+      for (uint32_t i = 0; i < 8 * kRows; ++i) {
+        visit(m * kRecordTokens + threadIdx.x % 32 / 16 * 8 + i / kRows, i % kRows, sums[m][i % kRows][i / kRows]);
+      }
+    }
+  }
+};
+#else
+template <typename Format, bool Rounded>
+struct Sums {
+  static constexpr uint32_t kTokens = kRecordTokens, kRows = 1;
+  using Decoded = Part<Format, Rounded>;
+  float sums[kTokens] = {};
+
+  __device__ static uint32_t place(uint32_t) { return threadIdx.x; }
+
+  __device__ __forceinline__ void add(const typename Format::Codes& codes, const Matrix& matrix,
+                      Row<Format> (&rows)[kRows], uint32_t step, const uint32_t* record, uint32_t,
+                      uint32_t tokens) {
+    const Step<Format> loaded(matrix, rows[0], step);
+    __builtin_amdgcn_sched_barrier(0);  // Start every load before any wait.
+#pragma unroll
+    for (uint32_t number = 0; number < Decoded::kInStep; ++number) {
+      const Decoded part(codes, loaded, number, matrix.bfloat16);
+#pragma unroll
+      for (uint32_t t = 0; t < kTokens; ++t) {
+        // Two tokens fill the scalar registers, and share one wait for them.
+        if (t && t % 2 == 0 && t >= tokens) break;
+        const auto own = Constant<uint32_t>(record) + Places<Rounded, false>::value(t, 0);
+        sums[t] = part.added_to(sums[t], Dots<Rounded, Constant<uint32_t>>{own});
+      }
+    }
+  }
+
+  template <typename Visit>
+  __device__ void each(uint32_t, Visit visit) const {
+#pragma unroll
+    for (uint32_t t = 0; t < kTokens; ++t) visit(t, 0, sums[t]);
+  }
+};
+#endif
+
+struct Tiling {
+  uint32_t tile;            // 16 tokens, or with WMMA up to 32.
+  uint32_t splits, blocks;  // Of a workgroup, which is (a team, splits, blocks of rows).
+  uint32_t experts;
+  uint32_t room;  // The floats of LDS that a team has.
+};
+
+// The grid is (tiles, blocks of rows), so that workgroups which read the same
+// weights start together. An expert has few tiles, so there it is the other way.
+template <uint32_t Decoder, bool Rounded>
+__global__ void __launch_bounds__(kMaxTeams* kTeam)
+    gfx_quantized_many(Matrix stack, Output output, const uint32_t* __restrict__ records, Slots slots,
+                       Tiling tiling) {
+  using Format = FormatOf<Decoder>;
+  using Own = Sums<Format, Rounded>;
+  constexpr uint32_t kRecordWords = Places<Rounded, kHasWmma>::kRecordWords;
+  const uint32_t tile = slots.slots ? blockIdx.y : blockIdx.x, first = tile * tiling.tile;
+  if (tiling.tile > Own::kTokens) __builtin_trap();
+  if (slots.ends_by(first)) return;
+  const uint32_t split = __builtin_amdgcn_readfirstlane(threadIdx.y);
+  const uint32_t depth = __builtin_amdgcn_readfirstlane(threadIdx.z);
+  const uint32_t block = (slots.slots ? blockIdx.x : blockIdx.y) * tiling.blocks + depth;
+  const uint32_t expert = slots.slots ? Constant<uint32_t>(slots.tile_experts)[tile] : 0;
+  const bool is_held = expert < tiling.experts;
+  const Matrix matrix = stack.of(expert);
+  const uint32_t steps = matrix.steps();
+  float* const rooms = reinterpret_cast<float*>(lds) + depth * tiling.splits * tiling.room;
+  const typename Format::Codes codes;
+  Row<Format> rows[Own::kRows];
+#pragma unroll
+  for (uint32_t r = 0; r < Own::kRows; ++r) rows[r] = {matrix, output.row(block, Own::place(r))};
+  const uint32_t tokens = slots.filled(first, tiling.tile);
+  records += size_t{first / kRecordTokens} * steps * kRecordWords;
+
+  Own sums;
+#pragma nounroll
+  for (uint32_t step = is_held ? split : steps; step < steps; step += tiling.splits) {
+    sums.add(codes, matrix, rows, step, records + step * kRecordWords, steps * kRecordWords, tokens);
+  }
+  float biases[Own::kRows];
+#pragma unroll
+  for (uint32_t r = 0; r < Own::kRows; ++r) {
+    biases[r] = is_held && !split ? output.bias_of(expert, output.row(block, pinned(Own::place(r)))) : 0;
+  }
+  sums.each(tokens, [&](uint32_t t, uint32_t r, float sum) {
+    rooms[split * tiling.room + t * kTeam + Own::place(r)] = sum + biases[r];
+  });
+  __syncthreads();
+  output.store(block, rooms, tiling.room, tiling.splits, split, tokens, [&](uint32_t t) {
+    const uint32_t index = slots[first + t];
+    return Destination{index, output.factors && is_held ? Constant<float>(output.factors)[index] : 1};
+  });
+}
+
+}  // namespace vllm_gfx::quantized

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: Apache-2.0
+//
+// A team is 64 threads, and has a block of 64 rows. The teams that share a block
+// each take some of its steps. Their sums meet in LDS, always in the same order.
+#pragma once
+
+#include "../device.h"
+
+namespace vllm_gfx::quantized {
+
+constexpr uint32_t kTeam = 64, kMaxTeams = 8;
+
+// As in launch.py. SiLU and GELU have all gates and then all values, and
+// gpt-oss's alternate. The sigmoid is a shared expert's gate, and is in float32.
+enum Activation : uint32_t { kNoActivation, kSilu, kGelu, kSwigluOai, kSigmoid };
+
+extern __shared__ Words lds[];
+
+__device__ __forceinline__ float gated(Activation activation, float gate, float value) {
+  float steep = gate;
+  if (activation == kGelu) steep *= 1.59576912f + 0.0713548163f * gate * gate;
+  if (activation == kSwigluOai) {
+    constexpr float kLimit = 7;
+    gate = gate > kLimit ? kLimit : gate;
+    value = (value > kLimit ? kLimit : value < -kLimit ? -kLimit : value) + 1;
+    steep = 1.702f * gate;
+  }
+  return gate * sigmoid(steep) * value;
+}
+
+struct Destination {
+  uint32_t row;
+  float factor;
+};
+
+struct Output {
+  void* out;
+  const uint16_t* bias;
+  const float* factors;
+  uint32_t rows;   // Of the matrix.
+  uint32_t count;  // Of the rows of `out`.
+  Activation activation;
+  uint32_t bfloat16;  // The type of the activations, the bias and `out`.
+
+  __device__ bool is_in_halves() const { return activation == kSilu || activation == kGelu; }
+
+  // The row of one of a block's 64 places. One past the end repeats the last.
+  __device__ uint32_t row(uint32_t block, uint32_t place) const {
+    if (!is_in_halves()) return min(block * kTeam + place, rows - 1);
+    return min(block * (kTeam / 2) + place % (kTeam / 2), rows / 2 - 1) +
+           (place < kTeam / 2 ? 0 : rows / 2);
+  }
+
+  __device__ float bias_of(uint32_t expert, uint32_t row) const {
+    return bias ? widened(bias[expert * rows + row], bfloat16) : 0;
+  }
+
+  // Adds up the teams' sums, which are [teams, `room` floats] with a row of 64 for
+  // each token, and stores them where find(token) says. The teams share the tokens.
+  template <typename Find>
+  __device__ void store(uint32_t block, const float* sums, uint32_t room, uint32_t teams,
+                        uint32_t team, uint32_t tokens, Find find) const {
+    const bool is_gated = is_in_halves() || activation == kSwigluOai;
+    const uint32_t place = pinned(threadIdx.x), width = rows >> is_gated;
+    const uint32_t column = block * (kTeam >> is_gated) + place;
+    if (place >= kTeam >> is_gated || column >= width) return;
+    const auto total = [&](const float* own) {
+      float sum = *own;
+#pragma nounroll
+      for (uint32_t other = 1; other < teams; ++other) sum += own[other * room];
+      return sum;
+    };
+    sums += (place << (activation == kSwigluOai)) + team * kTeam;
+#pragma nounroll
+    for (uint32_t t = team; t < tokens; t += teams, sums += teams * kTeam) {
+      const Destination to = find(t);
+      float sum = total(sums) * to.factor;
+      if (is_gated) sum = gated(activation, sum, total(sums + (is_in_halves() ? kTeam / 2 : 1)));
+      if (activation == kSigmoid) static_cast<float*>(out)[to.row] = sigmoid(sum);
+      else (static_cast<uint16_t*>(out) + size_t{to.row} * width)[column] = narrowed(sum, bfloat16);
+    }
+  }
+};
+
+}  // namespace vllm_gfx::quantized
