@@ -6,8 +6,7 @@ import torch
 
 from dev.counts import attention, weights
 from dev.counts.llama_cpp import binary, formats, kernels
-from dev.fake_gpu import hip_host, rocm_platform, triton_offline
-from dev.setup import source
+from dev.fake_gpu import hip_host
 from vllm_gfx import markdown
 from vllm_gfx_card.unified import Batch
 from vllm_gfx_hardware import choice, targets
@@ -73,15 +72,13 @@ def prefill(target: str) -> Rows:
         yield target, f"{columns:,}", *(f"{rate / lanes:.2f}" for rate in rates)
 
 
-def our_attention(target: str) -> list[float | None]:
-    triton_offline.install(target)
-    triton_offline.compile_only_what_runs()
+def our_attention(target: str) -> list[float]:
     batches = [Batch(((queries, keys),), group, 1, kernels.HEAD) for group, queries, keys in ATTENTION]
-    return [attention.measure(batch, target).vector_per_kib for batch in batches]
+    return [attention.per_kib(attention.estimated(attention.ours(each, target)), each) for each in batches]
 
 
 def attention_rows(target: str) -> Rows:
-    found = rocm_platform.run(source.patched([target]), target, our_attention, target)
+    found = attention.on(target, our_attention, target)
     for case, ours in zip(ATTENTION, found, strict=True):
         yield target, *(f"{size:,}" for size in case), theirs(kernels.attention(target, *case)), f"{ours:.0f}"
 

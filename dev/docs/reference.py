@@ -33,7 +33,6 @@ def products() -> Rows:
         "FP8": choice.FP8,
         "MXFP4 and NVFP4": choice.MXFP4,
         "attention": choice.ATTENTION,
-        "latent attention": choice.LATENT_ATTENTION,
     }
     yield "target", "products", "our kernels that are its defaults"
     for name, target in targets.table().items():

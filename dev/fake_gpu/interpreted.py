@@ -79,7 +79,6 @@ class Interpreted(Skipped):
     def install_kernels(self) -> None:
         hip_host.install(self.target, lambda call: self.count(call.launch.function, call.counts.instructions))
         triton_offline.install(self.target)
-        triton_offline.compile_only_what_runs()
 
     def reachable(self) -> list[Array]:
         return self.memory.reachable()

@@ -9,7 +9,6 @@ for a kernel that exceeds the target's LDS. It addresses a tensor with 32-bit bu
 storage is under 2 GiB, so a small stand-in for a large tensor gives another kernel.
 """
 
-import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -112,8 +111,3 @@ def capture(on_launch: Callable[[Launch], object] = lambda _: None) -> Iterator[
     launches: list[Launch] = []
     with listen(launches.append), listen(on_launch):
         yield launches
-
-
-def compile_only_what_runs() -> None:
-    """Our attention otherwise compiles all its variants at a layer's first call."""
-    vars(importlib.import_module("vllm_gfx_kernels.attention.launch"))["warm_up"] = lambda step: None

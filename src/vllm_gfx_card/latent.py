@@ -10,9 +10,10 @@ from torch import Tensor
 
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import vllm
-from vllm_gfx_card.unified import CACHE_BYTES, TABLE_TOKENS
+from vllm_gfx_card.unified import CACHE_BYTES, TABLE_TOKENS, implementation
 
 KEY_SIZE, VALUE_SIZE, BLOCK_SIZE, SCALE = 576, 512, 16, 1 / 16
+CACHE_SCALE = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,14 @@ class Decode:
     """Of each sequence."""
     dtype: torch.dtype = torch.bfloat16
     window: int | None = None
+    has_fp8_cache: bool = False
 
     def inputs(self) -> tuple[Tensor, Tensor]:
         query = reference.normal(len(self.lengths) * self.queries, self.heads, KEY_SIZE, seed=0)
-        return query.to(self.dtype), reference.normal(sum(self.lengths), KEY_SIZE, seed=1).to(self.dtype)
+        key = reference.normal(sum(self.lengths), KEY_SIZE, seed=1)
+        if self.has_fp8_cache:
+            key = (key / CACHE_SCALE).to(torch.float8_e4m3fn).float() * CACHE_SCALE
+        return query.to(self.dtype), key.to(self.dtype)
 
     def expected(self) -> tuple[Tensor, Tensor]:
         """The result, and the logarithm of what each softmax divides by."""
@@ -51,11 +56,15 @@ class Decode:
         cache[torch.cat([row[:count] for row, count in zip(places, self.lengths, strict=True)])] = key
 
         model = SimpleNamespace(
-            get_head_size=lambda: KEY_SIZE, hf_text_config=SimpleNamespace(kv_lora_rank=VALUE_SIZE)
+            get_head_size=lambda: KEY_SIZE,
+            hf_text_config=SimpleNamespace(kv_lora_rank=VALUE_SIZE),
+            dtype=self.dtype,
         )
-        backend = SimpleNamespace(
+        backend = object.__new__(implementation("TRITON_MLA"))  # Its constructor needs a whole layer.
+        vars(backend).update(
             scale=SCALE,
             kv_lora_rank=VALUE_SIZE,
+            kv_cache_dtype="fp8" if self.has_fp8_cache else "auto",
             decode_sliding_window=self.window,
             dcp_world_size=1,
             _sm_count=vllm("platforms").current_platform.num_compute_units(),
@@ -63,11 +72,13 @@ class Decode:
                 model_config=model, cache_config=SimpleNamespace(cache_dtype="auto")
             ),
         )
+        if self.has_fp8_cache:
+            cache = (cache / CACHE_SCALE).to(torch.float8_e4m3fn)
         lengths = torch.tensor(self.lengths, dtype=torch.int32, device=device)
         decode = SimpleNamespace(block_table=table.int().to(device), seq_lens=lengths)
         return partial(
-            vllm("v1.attention.backends.mla.triton_mla").TritonMLAImpl.forward_mqa,
-            *(backend, query, cache.view(-1, BLOCK_SIZE, KEY_SIZE)),
+            backend.forward_mqa,
+            *(query, cache.view(-1, BLOCK_SIZE, KEY_SIZE)),
             SimpleNamespace(decode=decode, max_seq_len=max(self.lengths), causal=True),
-            SimpleNamespace(_k_scale=torch.ones((), device=device)),
+            SimpleNamespace(_k_scale=torch.tensor(CACHE_SCALE, device=device)),
         )

@@ -57,8 +57,8 @@ APPLIED = {
     "ALiBi's root": (Case({"alibi_slopes": SLOPES, "use_alibi_sqrt": True}, backend=TRITON), TRITON, TRITON),
     "sinks": (Case({"sinks": SINKS}), TRITON, OURS),
     "chunks": (Case(CHUNKS), TRITON, TRITON),
-    "not causal": (Case(causal=False), ROCM, TRITON),
-    "not causal, in a window": (Case(WINDOWED, causal=False), ROCM, TRITON),
+    "not causal": (Case(causal=False), ROCM, OURS),
+    "not causal, in a window": (Case(WINDOWED, causal=False), ROCM, OURS),
     "causal by sequence": (Case(causal=(True, False), backend=TRITON), TRITON, TRITON),
     "causal by sequence, in a window": (Case(WINDOWED, (True, False), backend=TRITON), TRITON, TRITON),
     "an image": (Case(image=True), TRITON, OURS),
@@ -207,6 +207,16 @@ def rdna_decodes_a_scaled_output_with():
     return reached
 
 
+def rounds_queries():
+    """With an fp8 cache: TRITON_ATTN's class, DiffKV's, and DASH's, which a model names past the registry."""
+    backends, config = vllm("v1.attention.backends.registry").AttentionBackendEnum, engine_config()
+    classes = [each.get_class() for each in (backends.TRITON_ATTN, backends.TRITON_ATTN_DIFFKV)]
+    classes.append(vllm("model_executor.layers.dash_attention").DASHAttentionBackend)
+    with vllm("config").set_current_vllm_config(config):
+        layers = [attention_layer(Case({"attn_backend": each}, cache_type="fp8"), config) for each in classes]
+    return [each.query_quant is not None for each in layers]
+
+
 def mla_refusals():
     def refusal(impl, **argument):
         absent = dict.fromkeys(
@@ -256,9 +266,11 @@ def outcomes(cases, others=(), compiled_for=None):
 
 @cache
 def on(gpu):
-    listed = {"gfx90a": APPLIED | REFUSED, "gfx906": APPLIED}.get(gpu, {})
+    listed = {"gfx90a": APPLIED | REFUSED, "gfx906": APPLIED, "gfx1201": {"plain": APPLIED["plain"]}}.get(
+        gpu, {}
+    )
     cases = {name: case for name, (case, *_) in listed.items()}
-    others = [] if listed else [rdna_decodes_a_scaled_output_with, mla_refusals]
+    others = [rounds_queries] if listed else [rdna_decodes_a_scaled_output_with, mla_refusals]
     return rocm_platform.run(
         source.patched([gpu]), gpu, outcomes, cases, others, env={"TRITON_INTERPRET": "1"}
     )
@@ -286,6 +298,18 @@ def test_an_argument_that_nothing_applies_is_refused(case):
     assert found[:8] == "refused:" and REFUSED[case][1] in found, found
 
 
+@pytest.mark.parametrize(
+    ("gpu", "expected"),
+    [
+        ("gfx906", [False] * 3),
+        ("gfx90a", [False] * 3),
+        pytest.param("gfx1201", [False, True, True], marks=pytest.mark.slow),
+    ],
+)
+def test_queries_are_rounded_to_fp8_only_for_a_kernel_that_multiplies_in_it(gpu, expected):
+    assert on(gpu)["rounds_queries"] == expected
+
+
 def test_rdnas_hip_kernel_gets_no_output_scale():
     assert on("gfx1151")["rdna_decodes_a_scaled_output_with"] == ["HIP", "then", "then"]
 
@@ -297,7 +321,7 @@ def test_mla_refuses_what_it_lacks():
 
 @pytest.mark.slow
 def test_the_machine_code_applies_the_soft_cap_and_both_edges_of_a_window():
-    cases = {name: Case(WINDOWED, causal=False, backend=name) for name in (ROCM, TRITON)}
+    cases = {ROCM: Case(WINDOWED, causal=False, backend=ROCM), TRITON: Case(WINDOWED, (False, False))}
     cases["soft cap"] = Case({"logits_soft_cap": 1.5}, backend=ROCM)
     found = rocm_platform.run(source.patched(["gfx906"]), "gfx906", outcomes, cases, (), "gfx906")
     for name, backend in {ROCM: ROCM, TRITON: TRITON, "soft cap": OURS}.items():

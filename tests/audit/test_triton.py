@@ -71,7 +71,6 @@ def outcome(case):
 
 def compile_all(target):
     gpu = Compiled(target).take_over()
-    triton_offline.compile_only_what_runs()
     return {name: outcome(partial(case, gpu)) for name, case in CASES.items()}
 
 
@@ -115,7 +114,7 @@ DELTA_NET_PREFILL = {
 
 def expected(gpu, case):
     write = {"reshape_and_cache_kernel_flash"}
-    usual = write | ({"gfx_attention", "gfx_attention_merge"} if choice.ATTENTION.is_for(gpu) else UNIFIED)
+    usual = write | (set() if choice.ATTENTION.is_for(gpu) else UNIFIED)
 
     def rocm_attn(decodes_in_hip):
         return {"_fwd_kernel"} if decodes_in_hip else {"_fwd_kernel", "kernel_paged_attention_2d"}
@@ -128,7 +127,7 @@ def expected(gpu, case):
         "Gemma-2-2B": usual,
         "Gemma-3-1B": usual | rocm_attn(False),
         "Qwen3.5-35B-A3B": usual | rocm_attn(False) | {"fused_moe_kernel"} | delta_net,
-        "fp8-cache": rocm_attn(gpu.paged_attention) if gpu.family == "cdna" else write | UNIFIED,
+        "fp8-cache": rocm_attn(gpu.paged_attention) if gpu.family == "cdna" else usual,
         VISION: {"attn_fwd"},
         "encoders": {"_fwd_kernel"},
     }[case]

@@ -1,8 +1,10 @@
 """vLLM's own Triton kernels with our launch parameters: they spill nothing, and still match float64."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import pytest
 import torch
@@ -25,6 +27,8 @@ STEPS = {"decode": ((1, 70), (1, 3)), "prefill": ((21, 40), (1, 18))}
 
 
 def on(target, function, *arguments, env=None):
+    env = {choice.ATTENTION.switch: "1"} | (env or {})
+
     def offline():
         triton_offline.install(target)
         torch.accelerator.device_index = contextlib.nullcontext
@@ -162,35 +166,21 @@ def test_mimos_attention_on_gfx906_matches_float64_and_spills_under_100_register
         assert error < reference.limit(torch.bfloat16) and spilled < 100
 
 
-def hybrids_decode(tokens):
-    """Qwen3.5-27B's, with the scratch that the engine has. It gives the instructions for each KiB of the cache."""
-    batch, counts = Batch(((tokens, 2048),), 6, 1, 256, block_size=784, dtype=torch.bfloat16), []
-    scratch = {f"softmax_segm_{name}": torch.empty(32, 6, 16) for name in ("max", "expsum")}
-    attend, out = batch.prepare("cpu", softmax_segm_output=torch.empty(32, 6, 16, 256), **scratch)
-    with triton_offline.capture(lambda launch: counts.append(execute(launch))) as launches:
-        attend()
-    assert reference.error(out, batch.expected()) < reference.limit(torch.bfloat16)
-    assert not any(spills(launches).values())
-    return launches[0].metadata.num_warps, sum(
-        each.vector_instructions for each in counts
-    ) * 1024 / batch.kv_bytes
+def settings_of_attention():
+    """The rows, keys and waves of each launch, for Qwen3.5's and Gemma 4's heads."""
+    with mock.patch("triton.JITFunction.run") as run:
+        for size, lengths in itertools.product((256, 512), ((1, 70), (3, 70), (90, 90))):
+            Batch((lengths,), 6, 1, size, block_size=784).prepare("cpu")[0]()
+    return [
+        [each.kwargs.get(name) for name in ("BLOCK_M", "TILE_SIZE", "num_warps")] for each in run.mock_calls
+    ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("gpu", ["gfx1100", "gfx1151"])
-def test_a_decode_with_heads_of_256_has_the_waves_that_vllm_timed(gpu):
-    found = on(gpu, lambda: [hybrids_decode(tokens) for tokens in (1, 3)])
-    print(f"{gpu}: waves and instructions per KiB for 1 and 3 tokens: {found}")
-    assert [waves for waves, _ in found] == [4, 4]
-
-
-def hybrids_prefill():
-    """Nemotron 3's, whose pages are no power of two."""
-    batch = Batch(STEPS["prefill"], 16, 1, 128, block_size=2112, dtype=torch.bfloat16)
-    attend, out = batch.prepare("cpu")
-    with triton_offline.capture(execute) as launches:
-        attend()
-    return reference.error(out, batch.expected()), spills(launches)
+@pytest.mark.parametrize(("gpu", "is_timed"), [("gfx1100", True), ("gfx1201", True), ("gfx1151", False)])
+def test_a_chip_keeps_the_attention_that_vllm_timed_on_it(gpu, is_timed):
+    stock = on(gpu, settings_of_attention, env={choice.TILES.switch: "1"})
+    assert (on(gpu, settings_of_attention) == stock) == is_timed
 
 
 def integer_linear(kind, tokens, dtype):
@@ -231,7 +221,6 @@ def rocm_attn_prefill(page=784):
 @pytest.mark.parametrize(
     ("gpu", "case", "arguments"),
     [
-        ("gfx1100", hybrids_prefill, ()),
         ("gfx1102", integer_linear, (Kind.INT4, 130, torch.float16)),
         ("gfx1102", integer_linear, (Kind.INT8, 130, torch.bfloat16)),
         ("gfx1201", integer_linear, (Kind.INT8, 58, torch.bfloat16)),

@@ -1,9 +1,9 @@
-"""The attention kernels for gfx906 and gfx1030: their results, their budgets, and when they are chosen."""
+"""Our attention kernel behind TRITON_ATTN: its results, its budgets, and when it is chosen."""
 
 import math
 import os
-from dataclasses import asdict, replace
-from itertools import product
+from dataclasses import replace
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
@@ -11,114 +11,101 @@ import pytest
 import torch
 
 from dev.counts import attention as counts
-from dev.fake_gpu import rocm_platform, triton_offline
-from dev.fake_gpu.triton_launch import execute
-from dev.setup import source
+from dev.fake_gpu import our_hip, triton_offline
+from vllm_gfx import codeobject
 from vllm_gfx_card import reference
 from vllm_gfx_card.unified import Batch
-from vllm_gfx_hardware import choice, targets
+from vllm_gfx_hardware import choice, targets, tuning
+from vllm_gfx_kernels.attention import launch
 
-TUNED = ("gfx906", "gfx1030")
-STOCK_KERNEL = "kernel_unified_attention"
-# A decode, a few speculated tokens, a padding sequence, and a prefill that ends inside a block of queries.
+BF16, INT8 = torch.bfloat16, "int8_per_token_head"
+# A decode, a few speculated tokens, a padding sequence, and a prefill that ends inside a block of rows.
 MIXED = Batch(((1, 70), (3, 17), (0, 0), (19, 45)), 4, 1, 128)
+DRAFTS = Batch(((3, 150), (1, 70)), 6, 1, 256, block_size=784)
 # Images that are longer than the window, and that begin before a step's queries or end after them.
 IMAGES = Batch(
     ((1, 80), (3, 90), (45, 110)),
     *(2, 1, 64),
     window=16,
-    dtype=torch.bfloat16,
+    dtype=BF16,
     has_sinks=True,
     images=(((10, 85), (0, 0)), ((2, 5), (20, 88)), ((30, 100), (104, 120))),
 )
 CASES = {
     "head-128": MIXED,
-    "large-values": replace(MIXED, magnitude=3000),
-    "edges-of-tiles": replace(MIXED, lengths=((1, 1), (1, 64), (1, 65), (16, 32), (5, 5))),
-    "head-64-two-kv-heads": Batch(((1, 130), (21, 70)), 6, 2, 64, block_size=32),
-    "head-256-block-1056": Batch(((1, 1060), (6, 70)), 8, 1, 256, block_size=1056),
+    "drafts": DRAFTS,
+    "int8-cache": replace(DRAFTS, cache_type=INT8),
+    "fp8-cache": replace(MIXED, cache_type="fp8"),
+    "large-values": replace(MIXED, lengths=((1, 70),), magnitude=3000),
+    "edges-of-tiles": replace(MIXED, lengths=((1, 1), (1, 64), (1, 65), (5, 5), (2, 128))),
+    "head-64-two-kv-heads": Batch(((1, 130), (4, 70)), 6, 2, 64, block_size=32),
     "window-14-heads": Batch(((1, 150), (2, 30), (11, 100)), 14, 1, 128, block_size=48, window=40),
-    "bf16-sinks": Batch(((1, 70), (9, 20)), 2, 1, 64, dtype=torch.bfloat16, has_sinks=True, window=16),
-    "head-512-soft-cap": Batch(((1, 70), (3, 20), (9, 9)), 8, 1, 512, soft_cap=1.5),
+    "head-512-soft-cap": Batch(((1, 70),), 8, 1, 512, soft_cap=1.5),
     "images": IMAGES,
     "images-in-the-window": replace(IMAGES, window_cuts_images=True),
-    "speculation": replace(MIXED, lengths=((4, 200), (1, 70), (2, 2), (3, 65))),
+    "a-drafts-block": Batch(((16, 90),), 8, 1, 64, is_causal=False, window=12),
+}
+# With those, every kernel in the code object runs.
+EVERY_KERNEL = {
+    f"{size}-{tokens}x{rows}-{dtype}-{cache_type}": Batch(
+        ((tokens, 70),), rows, 1, size, dtype=dtype, cache_type=cache_type, soft_cap=3 * (rows == 8)
+    )
+    for size, few in launch.FEW_ROWS.items()
+    for rows in (*few, launch.MANY_ROWS)
+    for tokens in ((1, 3) if (size, rows) == (256, 6) else (2,))
+    for dtype in reference.DTYPES
+    for cache_type in ("auto", INT8, "fp8_per_token_head")
 }
 FLAGS = torch.zeros(4, dtype=torch.int32)
 UNSUPPORTED = {
-    "not causal": {"causal": False},
-    "causal by sequence": {"causal": FLAGS},
-    "alibi": {"alibi_slopes": torch.zeros(4)},
-    "query bias": {"qq_bias": torch.zeros(4, 4)},
-    "visible prefix": {"rswa_prefix_lens": FLAGS, "rswa_window": 8},
-    "chunks": {"window_size": (15, 0), "chunk_lookback": 1},
-    "quantised output": {"output_scale": torch.ones(1)},
-    "quantised cache": {"kv_quant_mode": 1},
+    "causal by sequence": (MIXED, {"causal": FLAGS}),
+    "visible prefix": (MIXED, {"rswa_prefix_lens": FLAGS, "rswa_window": 8}),
+    "head 96": (replace(MIXED, head_size=96), {}),
+    "fp32": (replace(MIXED, dtype=torch.float32), {}),
 }
+SERVED = [name for name, gpu in targets.table().items() if choice.ATTENTION.is_for(gpu)]
 
 
-def compiled_after_the_first_call():
-    from vllm_gfx_kernels.attention import kernels
+def with_units(units):
+    """A card of one compute unit splits no keys, and one of few gives a segment several tiles."""
+    from vllm_gfx_kernels.attention import adapter
 
-    def variants():
-        both = kernels.gfx_attention, kernels.gfx_attention_merge
-        return sum(len(caches[0]) for kernel in both for caches in kernel.device_caches.values())
-
-    found = []
-    for lengths in [((1, 1),), MIXED.lengths, ((2, 9),) * 16, ((3, 3),), ((8, 999),), ((1, 16),) * 33]:
-        launches_of(Batch(lengths, 1, 1, 64))
-        found.append(variants())
-    launches_of(Batch(IMAGES.lengths, 1, 1, 64, images=IMAGES.images))
-    return [*found, variants()]
+    return patch.object(adapter, "device", return_value=(units, adapter.device()[1]))
 
 
-def on(target, function, *arguments, env=None):
-    def offline():
-        triton_offline.install(target)
-        if function is not compiled_after_the_first_call:
-            triton_offline.compile_only_what_runs()
-        return function(*arguments)
-
-    return rocm_platform.run(source.patched([target]), target, offline, env=env)
-
-
-def error(batch, **options):
-    attend, out = batch.prepare("cpu", **options)
-    with triton_offline.capture(execute) as launches:
+def error(batch, units=4, **changes):
+    attend, out = batch.prepare("cpu", **changes)
+    counts.calls.clear()
+    with with_units(units):
         attend()
-    assert STOCK_KERNEL not in [launch.name for launch in launches]
-    return reference.error(out, batch.expected())
+    assert counts.calls
+    return reference.error(out, batch.expected()) / reference.limit(batch.dtype)
+
+
+def errors(cases):
+    return {name: error(batch) for name, batch in cases.items()}
 
 
 def all_errors():
-    errors = {name: error(batch) for name, batch in CASES.items()}
-    with patch("vllm_gfx_kernels.attention.launch.DECODE_WAVES", 2):
-        errors["many-tiles-a-segment"] = error(replace(MIXED, lengths=((1, 400),)))
-    errors["many-segments"] = error(replace(MIXED, lengths=((1, 64 * 70),)))
-    errors["numpy-length"] = error(replace(MIXED, lengths=((1, 9),)), max_seqlen_q=np.int32(1))
-    return errors
+    return errors(CASES) | {
+        "no-split": error(replace(MIXED, lengths=((1, 200), (30, 140))), units=0),
+        "many-tiles-a-segment": error(replace(MIXED, lengths=((5, 500),)), units=1),
+        "several-blocks-in-segments": error(Batch(((70, 520),), 2, 1, 64), units=4),
+        "window-in-segments": error(Batch(((3, 300),), 2, 1, 64, window=66, has_sinks=True)),
+        "many-segments": error(Batch(((1, 64 * 70),), 2, 1, 64), units=60),
+        "numpy-length": error(replace(MIXED, lengths=((1, 9),)), max_query_len=np.int32(1)),
+    }
 
 
-def launches_of(batch):
-    with triton_offline.capture() as launches:
-        batch.prepare("cpu")[0]()
-    return launches
-
-
-def goes_to_stock(batch, **options):
-    with patch(f"vllm.v1.attention.ops.triton_unified_attention.{STOCK_KERNEL}") as stock:
-        batch.prepare("cpu", **options)[0]()
-    return stock.__getitem__.called
-
-
-def decode_dots(group):
-    decode, _ = launches_of(Batch(((1, 64),), group, 1, 128))
-    return execute(decode).opcodes["v_dot2_f32_f16"]
+def goes_to_stock(batch, **changes):
+    with patch("vllm.v1.attention.backends.triton_attn.unified_attention") as stock:
+        batch.prepare("cpu", **changes)[0]()
+    return stock.called
 
 
 def without_keys():
-    attend, out = replace(MIXED, lengths=((1, 1),)).prepare("cpu", seqused_k=FLAGS[:1])
-    with triton_offline.capture(execute):
+    attend, out = replace(MIXED, lengths=((1, 1),)).prepare("cpu", seq_lens=FLAGS[:1])
+    with with_units(1):
         attend()
     return out.unique().tolist()
 
@@ -127,13 +114,23 @@ def switch():
     from vllm import envs
     from vllm.platforms import current_platform
 
-    found = {}
+    found, name, small = {}, choice.ATTENTION.switch, Batch(((1, 1),), 1, 1, 64)
     for value in ("", "0", "1", " True "):
-        with patch.dict(os.environ, {counts.SWITCH: value}):
-            found[value] = [goes_to_stock(MIXED), envs.compile_factors()[counts.SWITCH]]
-    with patch.dict(os.environ, {counts.SWITCH: "1"}, clear=True):
+        with patch.dict(os.environ, {name: value}), with_units(0):
+            found[value] = [goes_to_stock(small), envs.compile_factors()[name]]
+    with patch.dict(os.environ, {name: "1"}, clear=True):
         current_platform.validate_environ(hard_fail=True)
     return found
+
+
+def reads(batch):
+    """How often the cache is read, by the bytes that the workgroups load."""
+    attend, _ = batch.prepare("cpu")
+    counts.calls.clear()
+    with with_units(1), triton_offline.capture() as compiled:
+        attend()
+    assert not compiled and len(counts.calls) <= 2
+    return counts.calls[0].traffic(attend.args[4]).read / batch.kv_bytes
 
 
 @pytest.fixture(scope="module")
@@ -141,68 +138,75 @@ def gfx906():
     """One process for all, since importing vLLM takes longer than any case."""
 
     def observe():
-        stock = {name: goes_to_stock(MIXED, **options) for name, options in UNSUPPORTED.items()}
-        stock["head 96"] = goes_to_stock(replace(MIXED, head_size=96))
-        stock["fp32"] = goes_to_stock(replace(MIXED, dtype=torch.float32))
-        stock["block 8"] = goes_to_stock(replace(MIXED, block_size=8))
         return {
             "errors": all_errors(),
-            "stock": stock,
+            "stock": {name: goes_to_stock(batch, **given) for name, (batch, given) in UNSUPPORTED.items()},
             "switch": switch(),
             "without keys": without_keys(),
-            "dots": [decode_dots(group) for group in (1, 4, 7)],
-            "speculation": counts.measure(replace(MIXED, lengths=((8, 512),)), "gfx906").bytes_ratio,
-            "waves": math.prod(launches_of(replace(MIXED, lengths=((1, 2**15),)))[0].grid),
-            "decode": asdict(counts.measure(replace(MIXED, lengths=((1, 1024),)), "gfx906")),
+            "reads": [reads(Batch(((tokens, 64),), heads, 1, 64)) for tokens, heads in ((1, 16), (16, 8))],
         }
 
-    return on("gfx906", observe)
+    return counts.on("gfx906", observe)
 
 
-@pytest.mark.parametrize("case", [*CASES, "many-tiles-a-segment", "many-segments", "numpy-length"])
-def test_matches_float64(gfx906, case):
-    assert gfx906["errors"][case] < reference.limit(CASES.get(case, MIXED).dtype)
+def assert_all_match(found):
+    assert {case: each for case, each in found.items() if not each < 1} == {}
 
 
-@pytest.mark.also_for("gfx1030")
+def test_matches_float64(gfx906):
+    assert_all_match(gfx906["errors"])
+
+
+@pytest.mark.also_for("gfx1151")
 def test_matches_float64_in_waves_of_32(target, request):
-    """One case, or all of them for a target that --targets names."""
-    gpu = targets.table()[target]
-    if gpu.wave != 32 or not choice.ATTENTION.is_for(gpu):
-        pytest.skip(f"{target} does not run these kernels in waves of 32")
+    """Two cases, or all of them for a target that --targets names."""
+    if target not in SERVED or targets.table()[target].wave != 32:
+        pytest.skip(f"{target} does not run this kernel in waves of 32")
     named = request.config.getoption("--targets").lower()
-    errors = on(
-        target, all_errors if named == "all" or target in named else lambda: {"head-128": error(MIXED)}
-    )
-    limits = {case: reference.limit(CASES.get(case, MIXED).dtype) for case in errors}
-    assert {case: found for case, found in errors.items() if not found < limits[case]} == {}
+    if named == "all" or target in named:
+        assert_all_match(counts.on(target, all_errors))
+    else:
+        assert_all_match(counts.on(target, errors, {name: CASES[name] for name in ("images", "int8-cache")}))
+
+
+@pytest.mark.slow
+def test_every_kernel_matches_float64(target):
+    def run():
+        found = {}
+        for name, batch in EVERY_KERNEL.items():
+            shape = launch.Workgroup(
+                rows := batch.query_heads, 4 if rows == launch.MANY_ROWS else batch.lengths[0][0]
+            )
+            with patch.object(launch, "workgroup", lambda *_, shape=shape: shape):
+                found[name] = error(batch, units=0)
+        return found
+
+    if target not in SERVED:
+        pytest.skip(f"{target} keeps vLLM's kernel")
+    assert_all_match(counts.on(target, run))
+
+
+@pytest.mark.slow
+def test_every_setting_that_tune_may_choose_matches_float64():
+    def run():
+        tuning.use({})
+        found = {"default": error(DRAFTS)}
+        ((place, values),) = tuning.offered.items()
+        for value in values[1:]:
+            tuning.use({place: value})
+            found[value] = error(DRAFTS)
+        return found
+
+    assert_all_match(found := counts.on("gfx906", run))
+    assert len(found) == 6
 
 
 def test_a_graphs_padding_token_gets_zeros(gfx906):
     assert gfx906["without keys"] == [0]
 
 
-def test_decode_multiplies_nothing_for_padding_rows(gfx906):
-    # Each head has a key's and a value's products, and one instruction makes two in each of 64 lanes.
-    assert gfx906["dots"] == [group * 64 * 2 * 128 // (2 * 64) for group in (1, 4, 7)]
-
-
-def test_decode_reads_the_cache_once_and_is_bound_by_memory(gfx906):
-    assert gfx906["decode"]["bytes_ratio"] == 1
-    assert gfx906["decode"]["vector_per_kib"] < 100
-
-
-def test_speculated_tokens_read_the_cache_once_between_them(gfx906):
-    assert gfx906["speculation"] == 1
-
-
-def test_one_kv_head_of_a_long_context_has_a_wave_for_each_simd_of_an_mi50(gfx906):
-    assert gfx906["waves"] >= 4 * 60
-
-
-def test_nothing_compiles_after_a_layers_first_call():
-    first, *later = on("gfx906", compiled_after_the_first_call)
-    assert set(later) == {first} != {0}
+def test_sixteen_heads_and_sixteen_tokens_read_the_cache_once(gfx906):
+    assert gfx906["reads"] == [1, 1]
 
 
 def test_what_the_kernels_lack_goes_to_stock(gfx906):
@@ -213,41 +217,49 @@ def test_the_switch_gives_stock_and_is_in_the_compile_caches_key(gfx906):
     assert gfx906["switch"] == {"": [False] * 2, "0": [False] * 2, "1": [True] * 2, " True ": [True] * 2}
 
 
-def assert_within_budget(target, batches):
-    def measure():
-        return [[asdict(counts.of_launch(launch)) for launch in launches_of(batch)] for batch in batches]
-
-    for batch, kernels in zip(batches, on(target, measure), strict=True):
-        assert len(kernels) == 4
-        assert max(kernel["spills"] for kernel in kernels) <= (0 if batch.head_size <= 256 else 100), (
-            batch,
-            kernels,
-        )
-        if (batch.head_size, batch.dtype) == (128, torch.float16):
-            assert min(kernel["waves"] for kernel in kernels) >= 2, batch
+@pytest.mark.parametrize("has_matrix_unit", [False, True])
+@pytest.mark.parametrize("tokens", [9, 16, 17, 64, 128])
+def test_a_few_new_tokens_on_a_long_context_fill_the_card(tokens, has_matrix_unit):
+    query = torch.empty(tokens, 24, 256, dtype=torch.float16)
+    step = launch.Step(query, torch.empty(1, 4, 16, 512), query, *[FLAGS[:1]] * 3, tokens, 1.0)
+    with patch.object(torch.ops, "vllm_gfx") as operators:
+        launch.attend(step, 60, has_matrix_unit)
+    _, kv_heads, budget, rows, _ = operators.attention.call_args.args[2].shape
+    blocks = math.ceil(tokens * 6 / rows)
+    assert budget // blocks > 1 and kv_heads * blocks * (budget // blocks) >= 60
 
 
-@pytest.mark.parametrize("tuned", ["gfx906", pytest.param("gfx1030", marks=pytest.mark.slow)])
-def test_nothing_spills(tuned):
-    assert_within_budget(
-        tuned,
-        [
-            MIXED,
-            CASES["head-64-two-kv-heads"],
-            Batch(MIXED.lengths, 12, 2, 256, block_size=832),  # Half of Qwen3.5-27B.
-            CASES["head-512-soft-cap"],
-        ],
-    )
+def test_nothing_spills(target):
+    if target not in SERVED:
+        pytest.skip(f"{target} keeps vLLM's kernel")
+    kernels = codeobject.parse(our_hip.code_object("attention", target).read_bytes()).kernels
+    assert len(kernels) == 44
+    assert {each.name: each.vgpr_spills for each in kernels if each.vgpr_spills} == {}
+
+
+@cache
+def costs(target):
+    def measure(tokens, cache_type):
+        batch = replace(counts.QWEN_27B, lengths=((tokens, 32768),), cache_type=cache_type)
+        found = counts.estimated(counts.ours(batch, target))
+        return counts.per_kib(found, batch), found[0].occupancy
+
+    steps = [step[1:3] for step in BUDGETS if step[0] == target]
+    return dict(zip(steps, counts.on(target, lambda: [measure(*step) for step in steps]), strict=True))
+
+
+BUDGETS = [
+    *(("gfx906", 3, "auto", 110), ("gfx906", 4, "auto", 140), ("gfx906", 1, INT8, 80), ("gfx906", 1, "fp8", 120)),
+    *(("gfx1030", 1, INT8, 160), ("gfx1030", 1, "fp8", 240), ("gfx1100", 1, "auto", 122), ("gfx1100", 3, "auto", 245)),
+]  # fmt: skip
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tuned", TUNED)
-@pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)
-def test_nothing_spills_in_any_group(tuned, dtype):
-    shapes = product((64, 128, 256, 512), range(1, 9))
-    batches = [Batch(MIXED.lengths, 2 * group, 2, size, dtype=dtype) for size, group in shapes]
-    assert_within_budget(tuned, batches)
+@pytest.mark.parametrize(("gpu", "tokens", "cache_type", "most"), BUDGETS)
+def test_a_long_context_keeps_to_its_instructions_per_kib(gpu, tokens, cache_type, most):
+    per_kib, waves = costs(gpu)[tokens, cache_type]
+    assert per_kib <= most and waves >= 2
 
 
 def test_the_nearest_untuned_target_keeps_stock():
-    assert on("gfx908", goes_to_stock, MIXED)
+    assert counts.on("gfx908", goes_to_stock, MIXED)

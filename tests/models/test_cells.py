@@ -21,13 +21,12 @@ RAN = {
         "float16",
         ["prefill", "decode", "mixed"],
         [
+            *("attention", "attention_merge"),
             "quantized_expand",
             "quantized_few",
             "quantized_many",
             "quantized_prepare",
             "wvSplitK_dot",
-            "gfx_attention",
-            "gfx_attention_merge",
             *("gfx_logits_cut", "gfx_logits_keep", "gfx_logits_maxima"),
         ],
     ],
@@ -64,9 +63,9 @@ def test_a_changed_verdict_is_a_fault():
 @pytest.mark.parametrize(
     ("gpu", "spill", "count"),
     [
-        ("gfx1030", "gfx_attention 28", 0),
-        ("gfx1030", "gfx_attention 29", 1),
-        ("gfx906", "gfx_attention 1", 1),
+        ("gfx1030", "_penalties_kernel 80", 0),
+        ("gfx1030", "_penalties_kernel 81", 1),
+        ("gfx906", "_penalties_kernel 1", 1),
         ("gfx1030", "unlisted 1", 1),
     ],
 )

@@ -276,9 +276,7 @@ def test_a_paged_cache_compiles_once_for_every_step(target):
 @pytest.mark.parametrize(
     ("given", "named"),
     [
-        ({"s_aux": torch.ones(1)}, "s_aux"),
-        ({"return_softmax_lse": True}, "return_softmax_lse"),
-        ({"added_by_a_new_release": 0}, "added_by_a_new_release"),
+        ({"causal": torch.ones(1)}, "causal in some sequences"),
         ({"k": torch.zeros(1, 1, 8, dtype=torch.uint8)}, "an fp8 cache"),
         ({"v": torch.zeros(1, 1, 16).half()}, "different sizes"),
     ],
@@ -287,7 +285,7 @@ def test_what_vllm_may_pass_and_the_kernel_lacks_is_refused_by_name(given, named
     tensors = dict.fromkeys(("q", "k", "v", "out"), torch.zeros(1, 1, 8).half())
     sizes = {"cu_seqlens_q": starts([1], "cpu"), "max_seqlen_q": 1, "max_seqlen_k": 1}
     with pytest.raises(NotImplementedError, match=named):
-        flash.flash_attn_varlen_func(**tensors | sizes | given, softmax_scale=1, causal=True)
+        flash.flash_attn_varlen_func(**tensors | sizes | {"causal": True} | given, softmax_scale=1)
 
 
 def test_triton_is_the_default_backend():

@@ -96,14 +96,8 @@ def observe():
     from vllm.platforms import current_platform, rocm
     from vllm.v1.attention.backends.registry import AttentionBackendEnum as backends
 
-    tritons = (
-        each.get_class().get_impl_cls() for each in (backends.TRITON_ATTN, backends.TRITON_ATTN_DIFFKV)
-    )
     return {
         "octave": backends.ROCM_OCTAVE.get_class().supports_compute_capability(None),
-        "fp8 queries": [
-            each(8, 128, 1.0, 8, None, None, "fp8").supports_quant_query_input for each in tritons
-        ],
         "fp8": current_platform.supports_fp8(),
         "blackwell": [
             current_platform.is_device_capability_family(100),
@@ -151,11 +145,6 @@ def test_gfx90a_is_kept_off_fp8_matrix_instructions():
 def test_fp8_is_claimed_where_the_hardware_has_it(target):
     """And on CDNA 2 and RDNA 3, where upstream chooses to emulate it."""
     assert facts(target)["fp8"] == (GPUS[target].bf16 == "yes")
-
-
-@every_gpu
-def test_queries_are_rounded_to_fp8_only_where_the_hardware_has_it(target):
-    assert facts(target)["fp8 queries"] == [GPUS[target].fp8 != "none"] * 2
 
 
 @every_gpu

@@ -114,18 +114,14 @@ def registered_classes():
     from vllm.lora.layers.fused_moe import FusedMoEWithLoRA
     from vllm.model_executor.layers.fused_moe import MoERunner
     from vllm.platforms import current_platform
-    from vllm.v1.attention.backends.registry import AttentionBackendEnum
-    from vllm.v1.attention.backends.triton_attn_diffkv import TritonAttentionDiffKVBackend
 
     for _ in range(2):  # One process may start several engines.
         current_platform.register_triton_kernel_overrides()
     a_models_own = type("Own", (MoERunner,), {})
     runners = [each.__new__(each) for each in (MoERunner, a_models_own)]
-    AttentionBackendEnum.TRITON_ATTN_DIFFKV.get_class().set_head_size_v(96)
     return {
         "runners": [type(each).__name__ for each in runners],
         "take LoRA": [FusedMoEWithLoRA.can_replace_layer(each, None, ["w1", "w3"]) for each in (*runners, 0)],
-        "size of values": TritonAttentionDiffKVBackend.head_size_v,
     }
 
 
@@ -133,7 +129,6 @@ def test_the_registered_classes_take_nothing_from_vllms():
     assert rocm_platform.run(source.patched(["gfx906"]), "gfx906", registered_classes) == {
         "runners": ["GfxMoERunner", "Own"],
         "take LoRA": [True, True, False],
-        "size of values": 96,
     }
 
 

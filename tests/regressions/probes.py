@@ -14,6 +14,7 @@ import torch
 from dev.fake_gpu import rocm_platform, triton_offline
 
 NATIVE_OPERATORS = ("reshape_and_cache", "paged_attention_rocm")
+OURS = "gfx_attention"
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ def launches(
     with ExitStack() as stack:
         for name in NATIVE_OPERATORS:
             stack.enter_context(mock.patch(f"vllm._custom_ops.{name}", noting(name)))
+        stack.enter_context(mock.patch("vllm_gfx_kernels.attention.launch.attend", noting(OURS)))
         for revert in reverts:
             stack.enter_context(reverted(revert))
         if compiled:

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from regressions.probes import NATIVE_OPERATORS, Revert, launches
+from regressions.probes import NATIVE_OPERATORS, OURS, Revert, launches
 from vllm_gfx_card import paged
 
 TRITON_WRITE = "reshape_and_cache_kernel_flash"
@@ -48,8 +48,9 @@ def check_compiles(on, target, backend, block_size, step, reverts=()):
     if not paged.may_be_native(backend, block_size):
         assert write.name == TRITON_WRITE, "Triton does not write the cache"
         assert write.constants["block_size"] == block_size
-    first = attention[0].constants
-    assert first.get("PHYSICAL_BLOCK_SIZE", first["BLOCK_SIZE"]) == block_size
+    if attention[0].name != OURS:  # That takes the block size as it runs.
+        first = attention[0].constants
+        assert first.get("PHYSICAL_BLOCK_SIZE", first["BLOCK_SIZE"]) == block_size
 
 
 @pytest.mark.parametrize("block_size", paged.BLOCK_SIZES)

@@ -27,8 +27,7 @@ OURS = {
     "gfx_quantized_prepare": "global_store",
     "gfx_quantized_many": "v_dot2",
     "gfx_quantized_expand": "v_cvt_f32_u",
-    "gfx_attention$": "v_dot2",
-    "gfx_attention_merge": "v_exp_f32",
+    "gfx_attentionI": "v_dot2",
 }
 
 
@@ -89,7 +88,7 @@ def test_vllms_own_dispatch_reaches_each_kernel(one_layer):
     expected |= {
         "gfx_quantized_few": 4,
         "wvSplitK_dot": 3,
-        "gfx_attention": 4,
+        "gfx_attention": 2,
         "gfx_attention_merge": 2,
         "reshape_and_cache_kernel_flash": 2,
     }

@@ -12,7 +12,7 @@ import torch
 
 from dev.counts.step import MODELS, Case, Launch, Step
 from dev.counts.step.tally import Tally
-from dev.fake_gpu import rocm_platform, triton_offline
+from dev.fake_gpu import rocm_platform
 from dev.fake_gpu.compiled import Compiled
 from dev.models import check, checkpoints
 from dev.setup.workspace import Failure
@@ -33,7 +33,6 @@ def fake_gpu(target: str) -> Compiled:
     """It takes over the process, and forks inherit it."""
     logging.disable(logging.WARNING)
     gpu: Compiled = check.set_up_fake_gpu(target)
-    triton_offline.compile_only_what_runs()
     return gpu
 
 

@@ -1,190 +1,98 @@
-"""Chooses the tiles and launches the kernels. Nothing is read back from the GPU, so a graph can hold it."""
+"""The operators of attention.hip, and the shape of a launch. Nothing is read back, so a graph can hold it."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
-import triton
 from torch import Tensor
 
-from vllm_gfx_kernels.attention.kernels import gfx_attention, gfx_attention_merge
+from vllm_gfx_hardware import tuning
+from vllm_gfx_kernels.extension import operators
 
-MOST_HEADS = 8  # In one workgroup. More would not leave LDS for two waves a SIMD.
-SHORT = 8  # The keys of a sequence with up to so many new tokens, as in speculation, are split.
-DECODE_WAVES = 1024  # Keys are split until there are about so many: four for each SIMD of an MI50.
-MOST_SEGMENTS = 256
-# By head size: a prefill's rows, keys and lanes along the keys. No other tile has more rows.
-TILES = {64: (64, 64, 16), 128: (64, 32, 16), 256: (32, 64, 32), 512: (16, 64, 64)}
+# By head size: the rows that a team of 64 threads can have where a step has few.
+FEW_ROWS = {64: (8,), 128: (6, 8), 256: (6, 8), 512: (4,)}
+MANY_ROWS = 16
+TEAMS = 4  # The most of few rows in a workgroup, and the fewest of many.
 LATENT = 576, 512  # The sizes of MLA's keys and values.
+MOST_SEGMENTS = 256
 
-Launch = tuple[Any, tuple[int, ...], dict[str, Any]]
-warmed: set[object] = set()
-
-
-def takes(key_size: int, value_size: int) -> bool:
-    return (key_size == value_size and key_size in TILES) or (key_size, value_size) == LATENT
+SHARED = (
+    "Tensor(a!) out, Tensor(b!)? log_totals, Tensor(c!){0} parts, Tensor(d!){0} logs, "
+    "Tensor starts, Tensor lengths"
+)
+operators.define(
+    f"attention({SHARED.format('?')}, Tensor query, Tensor cache, Tensor tables, Tensor? sinks, "
+    "Tensor? images, Tensor? key_scale, Tensor? value_scale, float scale, float soft_cap, int window, "
+    "bool is_causal, bool window_cuts_images, int most_queries, int team_rows, int teams) -> ()"
+)
+operators.define(f"attention_merge({SHARED.format('')}, int most_queries) -> ()")
 
 
 @dataclass(frozen=True)
 class Step:
     query: Tensor
-    key_cache: Tensor
-    value_cache: Tensor
+    cache: Tensor
+    """[blocks, KV heads, block size, slot]. A slot has a key and then a value, but MLA's value is the start of
+    its key. The type is the queries', int8 or e4m3fn, and in 8 bits a float32 scale may follow each half."""
     out: Tensor
     starts: Tensor
     lengths: Tensor
     tables: Tensor
+    most_queries: int
     scale: float
-    window: int
+    window: int = 0
     """A query sees so many keys, its own among them, or with 0 all that come before it."""
-    soft_cap: float
-    sinks: Tensor | None
+    is_causal: bool = True
+    """Otherwise a query sees as far ahead as it sees back."""
+    soft_cap: float = 0
+    sinks: Tensor | None = None
     images: Tensor | None = None
     """The first and last token of each image, as [sequences, images, 2]. Its tokens all see each other."""
     window_cuts_images: bool = False
+    cache_scales: tuple[Tensor, Tensor] | tuple[None, None] = None, None
+    """One for all keys, and one for all values."""
     log_totals: Tensor | None = None
-    """For each head of a decode, it gets the logarithm of what the softmax divides by."""
-
-    @property
-    def is_supported(self) -> bool:
-        query, keys, values = self.query, self.key_cache, self.value_cache
-        return (
-            len(query) > 0
-            and query.dtype in (torch.float16, torch.bfloat16)
-            and takes(query.shape[2], self.out.shape[2])
-            and (keys.shape[-1], values.shape[-1]) == (query.shape[2], self.out.shape[2])
-            and all(
-                (each.dtype, each.stride(-1)) == (query.dtype, 1) for each in (query, keys, values, self.out)
-            )
-            and keys.stride() == values.stride()
-            and keys.shape[1] % 16 == 0
-            and all(
-                each is None or each.is_contiguous() for each in (self.sinks, self.images, self.log_totals)
-            )
-        )
+    """For each token and head, it gets the logarithm of what the softmax divides by."""
 
 
-def split_tiles(
-    size: int, group: int, queries: int, wave: int, on_amd: bool, is_widened: bool
-) -> dict[str, int]:
-    """A lane has a key, and its wave up to eight rows. The waves share K and V through LDS."""
-    # Eight waves would have 128 registers each on gfx906, which is too few for a widened bfloat16.
-    most_rows = min(TILES[size][0], 32 if is_widened and wave == 64 else 64)
-    tokens = min(queries, most_rows // triton.next_power_of_2(group))
-    rows = triton.next_power_of_2(group * tokens)
-    is_tight = size > 128 or (size == 128 and tokens > 1 and rows > group * tokens)
-    return {
-        "TOKENS": tokens,
-        "ROWS": rows,
-        "KEYS": wave,
-        "LANES": wave,
-        "K_COLUMNS": 32,
-        "V_KEYS": 8 if is_tight and on_amd else 16,  # Fewer take fewer registers.
-        "num_warps": max(1 if size <= 256 else 128 // wave, rows // (8 if size <= 256 else 4)),
-    }
+@dataclass(frozen=True)
+class Workgroup:
+    team_rows: int
+    teams: int
+    fill: int = 8
+    """Keys are split until a compute unit has so many teams, which is two waves for each SIMD of an MI50."""
 
 
-def prefill_tiles(size: int, group: int, wave: int, on_amd: bool) -> dict[str, int]:
-    """256 lanes, each with four rows, so that what it reads from LDS is used several times."""
-    rows, keys, lanes = TILES[size]
-    return {
-        "TOKENS": rows // group,
-        "ROWS": rows,
-        "KEYS": keys,
-        "LANES": lanes,
-        "K_COLUMNS": 64,
-        "V_KEYS": 8 if size > 128 and on_amd else 16,
-        "num_warps": 256 // wave,
-    }
+@tuning.Setting
+def workgroup(tokens: int, heads: int, size: int, is_float16: bool, has_matrix_unit: bool) -> list[Workgroup]:
+    """For sequences of up to so many tokens, with so many heads for each KV head. One block reads the cache once."""
+    rows, most_teams = tokens * heads, 2 * TEAMS if size <= 256 else TEAMS
+    teams = math.ceil(rows / MANY_ROWS)
+    many = [Workgroup(MANY_ROWS, max(teams, TEAMS) if teams <= most_teams else TEAMS)]
+    if teams > most_teams:
+        many.append(Workgroup(MANY_ROWS, most_teams))
+    few = [Workgroup(each, math.ceil(rows / each)) for each in FEW_ROWS[size] if rows <= each * TEAMS]
+    few.sort(key=lambda each: each.team_rows * each.teams)
+    best, *others = many + few if has_matrix_unit else few + many
+    if is_float16 and size == 256 and best.team_rows == 6 and best.teams > 1:
+        best = replace(best, fill=12)  # This kernel leaves room for a third wave.
+    return [best, *(replace(best, fill=fill) for fill in (16, 12, 8, 4) if fill != best.fill), *others[:2]]
 
 
-def launches(step: Step, most_queries: int) -> Iterator[Launch]:
-    """Each kernel takes the sequences whose number of queries is in its own range."""
-    target = triton.runtime.driver.active.get_current_target()
-    wave, on_amd = target.warp_size, target.backend == "hip"
-    query, out, sequences = step.query, step.out, len(step.lengths)
-    tokens, heads, size = out.shape
-    _, block_size, kv_heads, _ = step.key_cache.shape
-    group = max(count for count in range(1, MOST_HEADS + 1) if heads // kv_heads % count == 0)
-    short = triton.next_power_of_2(min(most_queries, SHORT))
-    both = {
-        "starts": step.starts,
-        "short": short,
-        "out_strides": out.stride()[:2],
-        "SIZE": size,
-        "WAVE": wave,
-    }
-    common = both | {
-        "query": query,
-        "key_cache": step.key_cache,
-        "value_cache": step.value_cache,
-        "tables": step.tables,
-        "lengths": step.lengths,
-        # Steps with and without images share their kernels, so that no first image waits for a compiler.
-        "images": step.starts if step.images is None else step.images.int(),
-        "image_count": 0 if step.images is None else step.images.size(1),
-        "image_window": step.window if step.window and step.window_cuts_images else 2**30,
-        "scale": step.scale * math.log2(math.e),
-        "sequences": sequences,
-        "table_stride": step.tables.stride(0),
-        "query_strides": query.stride()[:2],
-        "STRIDES": step.key_cache.stride()[:3],
-        "HEADS": heads,
-        "HEADS_PER_KV": heads // kv_heads,
-        "EXTRA": query.size(2) - size,
-        "BLOCK_SIZE": block_size,
-        "WINDOW": step.window,
-        "SOFT_CAP": step.soft_cap,
-        "GROUP": group,
-        "ON_AMD": on_amd,
-    }
-    # This holds a lane to half of gfx906's registers. A widened bf16 needs more, as do splits above 128.
-    two_waves = {"waves_per_eu": 2} if wave == 64 and query.dtype == torch.float16 else {}
-
-    if most_queries > SHORT:
-        tiles = prefill_tiles(size, group, wave, on_amd)
-        own = {"out": out, "log_sums": None, "sinks": step.sinks, "FEWEST": SHORT + 1, "SPLIT": False}
-        grid = tokens // tiles["TOKENS"] + sequences, heads // group
-        yield gfx_attention, grid, common | own | tiles | (two_waves if size <= 256 else {})
-
-    segments = min(triton.cdiv(DECODE_WAVES, sequences * heads // group), MOST_SEGMENTS)
-    parts = query.new_empty((sequences * short, heads, segments, size), dtype=torch.float32)
-    log_sums = parts.new_empty(parts.shape[:3])
-    own = {
-        "out": parts,
-        "log_sums": log_sums,
-        "sinks": None,
-        "SPLIT": True,
-        **(two_waves if size <= 128 else {}),
-    }
-    for queries in sorted({1, short}):
-        tiles = split_tiles(size, group, queries, wave, on_amd, query.dtype == torch.bfloat16)
-        blocks = sequences * (queries // tiles["TOKENS"])
-        yield (
-            gfx_attention,
-            (blocks, heads // group, segments),
-            common | own | tiles | {"FEWEST": min(queries, 2)},
-        )
-    own = {"out": out, "parts": parts, "log_sums": log_sums, "sinks": step.sinks, "segments": segments}
-    own |= {"log_totals": step.log_totals, "MOST_SEGMENTS": MOST_SEGMENTS}
-    yield gfx_attention_merge, (sequences * short, heads), both | own
-
-
-def warm_up(step: Step) -> None:
-    """Compile all that a layer can launch when the start first runs it, so that no request has to wait."""
-    cache = step.key_cache
-    layer = step.query.shape[1:], step.query.stride(), step.window, step.soft_cap, step.sinks is None
-    if (key := (*layer, cache.dtype, cache.stride(), cache.untyped_storage().nbytes())) not in warmed:
-        warmed.add(key)
-        for most_queries in (2, 4, SHORT + 1):
-            for kernel, grid, arguments in launches(step, most_queries):
-                kernel.warmup(grid=grid, **arguments)
-
-
-def attend(step: Step, most_queries: int) -> None:
-    if step.query.size(2) != LATENT[0]:  # MLA has only decodes here, and so one variant.
-        warm_up(step)
-    for kernel, grid, arguments in launches(step, most_queries):
-        kernel[grid](**arguments)
+def attend(step: Step, compute_units: int, has_matrix_unit: bool) -> None:
+    out, sequences, kv_heads = step.out, len(step.lengths), step.cache.size(1)
+    _, heads, size = out.shape
+    shape = workgroup(step.most_queries, heads // kv_heads, size, out.dtype == torch.float16, has_matrix_unit)
+    budget = min(compute_units * (shape.fill // shape.teams or 1) // (sequences * kv_heads), MOST_SEGMENTS)
+    parts = logs = None
+    if budget > 1:
+        logs = out.new_empty(sequences, kv_heads, budget, shape.team_rows * shape.teams, dtype=torch.float32)
+        parts = logs.new_empty(*logs.shape, size)
+    shared = out, step.log_totals, parts, logs, step.starts, step.lengths
+    torch.ops.vllm_gfx.attention(
+        *(*shared, step.query, step.cache, step.tables, step.sinks, step.images),
+        *(*step.cache_scales, step.scale, step.soft_cap, step.window, step.is_causal),
+        *(step.window_cuts_images, step.most_queries, shape.team_rows, shape.teams),
+    )
+    if budget > 1:
+        torch.ops.vllm_gfx.attention_merge(*shared, step.most_queries)

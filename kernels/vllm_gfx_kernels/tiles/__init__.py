@@ -42,8 +42,7 @@ TRITON_ATTN = {
         512: (Tile(16, 16, 16), Tile(32, 16, 16)),
     },
 }
-LARGEST_TIMED_HEAD = 256
-"""vLLM timed its tiles on a gfx1100 and a gfx1201, and those chips keep them. With larger heads they spill hundreds."""
+"""For what our own kernel does not take. gfx1100 and gfx1201 keep the tiles that vLLM timed on them."""
 ROCM_ATTN = {
     **{chip: {512: Tile(16, 16, 4)} for chip in (WIDE, NARROW)},
     **{chip: {128: Tile(64, 16, 4), 512: Tile(32, 16, 8)} for chip in (GFX11, GFX12)},

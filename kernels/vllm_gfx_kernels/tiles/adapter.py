@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TypeVar
 
-import triton
 from torch import Tensor
 from vllm.triton_utils.dispatcher import register_kernels
 
@@ -16,8 +15,6 @@ from vllm_gfx_kernels.tiles import (
     CDNA,
     EXPERTS,
     GFX11,
-    GFX12,
-    LARGEST_TIMED_HEAD,
     MOST_SUMS_OF_A_WAVE,
     ROCM_ATTN,
     ROCM_ATTN_ON_EARLY_CDNA,
@@ -57,23 +54,11 @@ def for_head(table: Mapping[str, Mapping[int, T]], head_size: int) -> T | None:
     return next((tile for size, tile in table.get(kind(), {}).items() if head_size <= size), None)
 
 
-def triton_attn(
-    query: Tensor, heads_per_key: int, page: int, *, is_prefill: bool, is_timed: bool
-) -> Tile | None:
+def triton_attn(query: Tensor, heads_per_key: int, is_prefill: bool) -> Tile | None:
     """None keeps vLLM's choice. A query in fp8 needs longer tiles than these, and one in fp32 is rare."""
-    divides = (
-        is_prefill and kind() == GFX11 and page.bit_count() > 1
-    )  # As for a hybrid. That takes registers.
-    if is_timed and not divides and query.size(2) <= LARGEST_TIMED_HEAD:
-        return None
     tiles = for_head(TRITON_ATTN, query.size(2))
     is_usable = query.element_size() == 2 and heads_per_key <= 16
     return tiles[bool(is_prefill)] if tiles and is_usable else None  # Llama 4's comes as NumPy's bool.
-
-
-def merge_waves(values: int) -> int:
-    """For reduce_segments, which holds all of a head's segments in registers."""
-    return min(max(triton.next_power_of_2(values) // 4096, 4), 16) if kind() in (GFX11, GFX12) else 4
 
 
 def rocm_attn(head_size: int) -> Tile | None:

@@ -119,7 +119,7 @@ PARTS = (
     Part(
         "attention with large heads", lambda layers: any(size > 128 for size in layers.head_sizes), ATTENTION
     ),
-    Part("latent attention", lambda layers: layers.has("kv_lora_rank"), stock(choice.LATENT_ATTENTION)),
+    Part("latent attention", lambda layers: layers.has("kv_lora_rank"), stock(choice.ATTENTION)),
     Part(
         "attention in vision towers",
         lambda layers: "vision_config" in layers.model.config,

@@ -1,4 +1,4 @@
-"""Gives flash-attn's Triton kernel the interface of vLLM's own build, which its FLASH_ATTN backend calls."""
+"""Gives flash-attn's Triton kernel the interface of vLLM's own build, for the FLASH_ATTN backend."""
 
 from __future__ import annotations
 
@@ -23,25 +23,15 @@ def flash_attn_varlen_func(
     max_seqlen_q: int,
     max_seqlen_k: int,
     softmax_scale: float,
-    causal: bool,
-    cu_seqlens_k: Tensor | None = None,
+    causal: bool | Tensor,
     seqused_k: Tensor | None = None,
     block_table: Tensor | None = None,
     alibi_slopes: Tensor | None = None,
     window_size: Sequence[int] | None = None,
     softcap: float = 0,
-    # These scale fp8 tensors, which are refused.
-    q_descale: Tensor | None = None,
-    k_descale: Tensor | None = None,
-    v_descale: Tensor | None = None,
-    # These say how vLLM's own kernels share out the work.
-    fa_version: int = VERSION,
-    scheduler_metadata: Tensor | None = None,
-    num_splits: int = 0,
-    **others: object,
 ) -> Tensor:
-    """Attention, written to `out`. Any other argument that is given, such as `s_aux`, is refused by name."""
-    lacking = [name for name, value in others.items() if value is not None and value is not False]
+    """Attention, written to `out`."""
+    lacking = [] if isinstance(causal, bool) else ["attention that is causal in some sequences only"]
     if k.element_size() == 1:
         lacking.append("an fp8 cache")
     if k.shape != v.shape:
@@ -57,7 +47,7 @@ def flash_attn_varlen_func(
         v,
         out,
         cu_seqlens_q,
-        cu_seqlens_q if cu_seqlens_k is None else cu_seqlens_k,  # With a block table, it has no effect.
+        cu_seqlens_q,  # With no block table, the keys are the queries' own.
         seqused_k=seqused_k,
         leftpad_k=None,
         block_table_=block_table,

@@ -17,7 +17,7 @@ from vllm_gfx_hardware import choice, targets
 from vllm_gfx_kernels import bfloat16, extension
 
 GPU = targets.facts(rocm._GCN_ARCH)
-BACKENDS = "vllm_gfx.engine.backends"
+BACKENDS, OUR_BACKENDS = "vllm_gfx.engine.backends", "vllm_gfx_kernels.attention.adapter"
 BLACKWELL = 100
 """A family of NVIDIA's compute capabilities. RDNA 2 reads 10.3, and callers that ask for it never mean RDNA 2."""
 Ranked = list[tuple[Backend, int]]
@@ -45,9 +45,11 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         extension.gpu = GPU
-        if GPU.fp8 == "none":
-            register_backend(Backend.TRITON_ATTN, f"{BACKENDS}.TritonBackend")
-            register_backend(Backend.TRITON_ATTN_DIFFKV, f"{BACKENDS}.TritonDiffKVBackend")
+        register_backend(Backend.FLASH_ATTN, f"{BACKENDS}.FlashBackend")
+        register_backend(Backend.FLASH_ATTN_DIFFKV, f"{BACKENDS}.MissingFlashDiffKVBackend")
+        if choice.ATTENTION.is_for(GPU):
+            register_backend(Backend.TRITON_ATTN, f"{OUR_BACKENDS}.TritonBackend")
+            register_backend(Backend.TRITON_MLA, f"{OUR_BACKENDS}.LatentBackend")
         if not GPU.octave_cache:
             register_backend(Backend.ROCM_OCTAVE, f"{BACKENDS}.MissingOctaveBackend")
 

@@ -5,7 +5,7 @@ from functools import partial
 from vllm_gfx_card.latent import Decode
 from vllm_gfx_hardware import choice
 
-TUNED = choice.LATENT_ATTENTION
+TUNED = choice.ATTENTION
 CASES = {
     f"decode, {streams} x {keys}": partial(Decode((keys,) * streams).prepare, "cuda")
     for streams, keys in ((1, 4096), (1, 32768), (16, 1024))

@@ -56,6 +56,8 @@ def is_in_python(operator: Any) -> bool:
 
 def result(operator: Any, *arguments: Any, **named: Any) -> Any:
     name = operator.overloadpacket.__name__
+    if operator.namespace == OURS and not operator._schema.returns:
+        return None
     if operator.namespace == OURS:
         if not operator._schema.returns:
             return None

@@ -83,6 +83,7 @@ __device__ inline uint32_t perm(uint32_t high, uint32_t low, uint32_t picks) {
 #define __builtin_amdgcn_fdot2 on_nvidia::dot2
 #define __builtin_amdgcn_sdot4 on_nvidia::dot4
 #define __builtin_amdgcn_exp2f __nvvm_ex2_approx_f
+#define __builtin_amdgcn_logf __nvvm_lg2_approx_f
 #define __builtin_amdgcn_rcpf(value) (1.0f / (value))
 #define __builtin_amdgcn_readfirstlane(value) (value)  // Ours are the same in every lane.
 #define __builtin_amdgcn_perm on_nvidia::perm
