@@ -128,17 +128,17 @@ def linear(form: Format, dtype: torch.dtype, counts: tuple[int, ...], device: st
 
 
 def integer_linear(device: str) -> Cases:
-    yield from linear(AWQ, usual_dtype(), (1, 4, 20, 300), device)
-    yield from linear(GPTQ, HALF, (1, 20), device)
-    yield from linear(SYMMETRIC, BFLOAT16, (2, 20), device)
-    yield from linear(W8A16, usual_dtype(), (1, 20), device)
+    yield from linear(AWQ, usual_dtype(), (1, 4, 130, 300), device)
+    yield from linear(GPTQ, HALF, (1, 130), device)
+    yield from linear(SYMMETRIC, BFLOAT16, (2, 130), device)
+    yield from linear(W8A16, usual_dtype(), (1, 130), device)
 
 
 def fp8_linear(device: str) -> Cases:
     from vllm_gfx_kernels.adapter import gpu
 
     limit = 0 if gpu_is(choice.FP8) else IN_FP8
-    yield from linear(FP8_BLOCKS, usual_dtype(), (1, 20), device, limit)
+    yield from linear(FP8_BLOCKS, usual_dtype(), (1, 130), device, limit)
     yield from linear(FP8_CHANNELS, usual_dtype(), (2, 300), device, limit)
     if gpu().fp8 != "none":  # vLLM's HIP kernel for few tokens takes only one scale for each tensor.
         x, weight = (normal(rows, 256, seed=rows).to(reference.fp8_dtype(gpu())) for rows in (2, 64))
@@ -176,7 +176,7 @@ def fp4_layers(device: str) -> Cases:
     """vLLM has no other kernel for most of these, so with ours off the trial refuses their models."""
     if gpu_is(choice.MXFP4):
         for form in (DENSE_MXFP4, NVFP4):
-            yield from linear(form, usual_dtype(), (1, 20), device)
+            yield from linear(form, usual_dtype(), (1, 130), device)
 
 
 def mxfp4_experts(device: str) -> Cases:

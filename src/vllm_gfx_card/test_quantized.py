@@ -87,7 +87,7 @@ def test_linear_layers_with_large_activations(form, dtype, needs, compare):
     checkpoint = dense(form, dtype=dtype)
     model = load(checkpoint, DEVICE)
     for name in FUSED:
-        for tokens in (1, 32, 300):
+        for tokens in (1, 32, 130, 300):
             x = reference.normal(tokens, checkpoint.inputs(name), seed=1).to(dtype) * 4000
             compare(model.linear(name, x.to(DEVICE)), checkpoint.linear(name, x))
 
@@ -137,7 +137,7 @@ def test_experts_in_tiles(inputs, group, zeros, rounds, dtype, card, needs, comp
     )
     choices, tile = (
         (torch.arange(120, dtype=torch.int32, device=DEVICE) % 3).view(60, 2),
-        launch.tile_tokens(),
+        launch.tile_tokens(40),
     )
     align = vllm("model_executor.layers.fused_moe.moe_align_block_size").moe_align_block_size
     listed = launch.Listed(choices.numel(), tile, *align(choices, tile, 3))

@@ -67,7 +67,7 @@ def assert_close(result, exact, magnitudes):
 
 def listed(choices, experts, expert_map):
     """As vLLM gives them: a tile of an expert that is elsewhere has -1."""
-    tile = launch.tile_tokens()
+    tile = launch.tile_tokens(choices.numel() // experts)
     count = choices.numel() + (tile - 1) * experts
     slots, owners, used = (torch.zeros(size, dtype=torch.int32) for size in (count, -(-count // tile), 1))
     moe_align_block_size(choices, experts, tile, slots, owners, used, None)

@@ -74,10 +74,12 @@ def linear_layers(form, dtype, ran):
         return (x * most / max(x.abs().max(), checkpoint.linear(QKV, x).abs().max())).to(dtype)
 
     decode = [run(name, activations(1, checkpoint.inputs(name), dtype)) for name in FUSED]
-    steps = {"decode": [*decode, run(QKV, large(2))], "batch": [run(QKV, large(17))]}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(geometry, "kernel", lambda *_: "expand")
-        return steps | {"prefill": [run(QKV, large(17))]}
+    steps = {"decode": [*decode, run(QKV, large(2))]}
+    for step, kernel in {"batch": "many", "prefill": "expand"}.items():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(geometry, "kernel", lambda *_, kernel=kernel: kernel)
+            steps[step] = [run(QKV, large(13))]
+    return steps
 
 
 def moe_layer(form, dtype, ran):

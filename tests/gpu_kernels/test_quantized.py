@@ -48,7 +48,7 @@ def test_every_variant(calls, make, rounds):
 
 
 @each_precision
-@pytest.mark.parametrize("tokens", [1, 2, 4, 5, 15, 16, 17, 33])
+@pytest.mark.parametrize("tokens", [1, 2, 4, 5, 15, 16, 17, 33, 65])
 @every_product
 def test_every_count_of_tokens(calls, tokens, rounds):
     dtype = torch.bfloat16 if tokens % 2 else torch.float16

@@ -8,14 +8,14 @@ from dev.audit.hip_budgets import leeway
 from dev.counts import weights
 from dev.counts.weights import unfilled
 
-SHAPE = 34816, 2048
+SHAPE = 34816, 2560
 
 
 @pytest.mark.parametrize(
     ("target", "rounds", "budgets"),
     [
         ("gfx906", False, {1: 70, 8: 180, 16: 315}),
-        ("gfx906", True, {1: 48, 8: 110, 16: 200}),
+        ("gfx906", True, {1: 48, 4: 60, 8: 110, 16: 200}),
         *((target, False, {1: 145, 8: 250, 16: 250}) for target in ("gfx1100", "gfx1201")),
         *((target, True, {2: 130, 8: 130, 16: 130}) for target in ("gfx1100", "gfx1201")),
     ],
@@ -30,7 +30,7 @@ def test_a_decode_keeps_to_its_budget(target, rounds, budgets):
 
 @pytest.mark.parametrize(
     ("target", "rounds", "least"),
-    [("gfx906", False, 1.5), ("gfx906", True, 2.8), ("gfx1100", True, 7), ("gfx1201", False, 7)],
+    [("gfx906", False, 1.5), ("gfx906", True, 2.8), ("gfx1100", False, 7), ("gfx1201", False, 7)],
 )
 def test_the_experts_prefill_is_mostly_products(target, rounds, least):
     stacks = [unfilled(32, *shape) for shape in weights.EXPERT]
@@ -52,6 +52,16 @@ def test_one_token_nears_the_speed_of_memory(target, rounds):
 def test_a_token_never_costs_a_quarter_more_with_the_next(target, shape, group, rounds):
     """These are the counts at which the kernel or the number of tiles changes."""
     matrix = unfilled(*shape, group=group)
-    for counts in ((1, 2, 3, 4, 5), (8, 9), (12, 13), (16, 17), (32, 33), (48, 49), (64, 65), (96, 97)):
+    for counts in (
+        (1, 2, 3, 4, 5),
+        (8, 9),
+        (12, 13),
+        (16, 17),
+        (32, 33),
+        (48, 49),
+        (64, 65),
+        (96, 97),
+        (128, 129),
+    ):
         each = [weights.linear(target, matrix, tokens, rounds).us / tokens for tokens in counts]
         assert all(after <= 1.25 * before for before, after in pairwise(each)), (counts, each)

@@ -12,11 +12,12 @@ FOUND_SOMETHING = 9
 # A graph cannot be captured while each tensor is an allocation of its own.
 TESTS = {
     "dot-gemm": ("test_skinny_gemms.py", "test_wvsplitk_dot"),
-    "quantized": ("test_quantized.py", "test_every_dense_kernel and not 9728"),
+    "quantized-a16": ("test_quantized.py", "test_every_dense_kernel and 1004 and a16"),
+    "quantized-a8": ("test_quantized.py", "test_every_dense_kernel and 1004 and a8"),
     "experts": ("test_quantized.py", "gpt_oss or test_moe and (awq or fp8-g128)"),
     "attention": ("test_tuned_attention.py", "mixed and (Llama or 35B or Gemma) or window or latent"),
     "shared-expert": ("test_quantized.py", "test_a_shared_expert"),
-    "int8-prefill": ("test_quantized.py", "test_a_prefill_in_int8"),
+    "listed-experts": ("test_quantized.py", "test_experts_in_tiles"),
 }
 # What each tool must find once it is planted in the PTX: no barriers, and stores far from their place.
 FAULTS = {

@@ -54,7 +54,7 @@ def one_layer(tmp_path_factory):
 
     def runs():
         expected, tally = checkpoints.save_tiny("one-layer,int4", folder)[1], interpreted.Tally()
-        geometry.MOST_PACKED_TOKENS["none"] = 32
+        geometry.MOST_PACKED_TOKENS["none"] = geometry.MOST_FEW_TOKENS = 32
         prompt, launch = torch.randint(checkpoints.VOCABULARY, [33]).tolist(), interpreter.launch
 
         def run(faulty):

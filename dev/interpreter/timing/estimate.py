@@ -125,5 +125,9 @@ def of(program: Program, name: str, geometry: Geometry, sample: Sample) -> Estim
         notes.get(".vgpr_spill_count", 0),
         sample.trips,
         sample.busy.get("lds", 1) / sample.busy.get("lds at best", 1),
-        [int(place.split()[-1]) for place, traffic in sample.counts.buffers.items() if traffic.written],
+        [
+            int(place.split()[-1])
+            for place, traffic in sample.counts.buffers.items()
+            if traffic.written and place.startswith("argument")
+        ],
     )

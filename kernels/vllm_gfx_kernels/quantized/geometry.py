@@ -4,17 +4,25 @@ from vllm_gfx_hardware import tuning
 from vllm_gfx_kernels.quantized.layout import STEP
 
 TEAM_ROWS, MOST_TEAMS = 64, 8
-FEW_TOKENS, RECORD_TOKENS, WMMA_TILE = 4, 16, 32
+FEW_TOKENS, RECORD_TOKENS, WMMA_TILE = 4, 16, 64
+MOST_SUMMED_TOKENS = 256  # Over a workgroup's teams. LDS has no room for more.
 # So many teams keep each SIMD of an MI50 busy with four waves.
 ENOUGH_TEAMS = 960
+# In multiply-adds. A product this small stays in the cache, and takes less time than a second launch would add.
+MOST_FEW_WORK, MOST_FEW_TOKENS = 2**27, 128
 # Expanding moves nine times the bytes of a 4-bit matrix. MFMA repays that soon, since our product does not use it.
 MOST_PACKED_TOKENS = {"mfma": 32, "wmma": 256, "none": 256}
 # Listing the choices by expert takes six more launches, in which an MI50 could read so much.
 BYTES_OF_LISTING = 16 * 2**20
 
 
-def tile_tokens(unit: str) -> int:
-    return WMMA_TILE if unit == "wmma" else RECORD_TOKENS
+def tile_tokens(tokens: int, unit: str) -> int:
+    """For a matrix that has about so many."""
+    return (
+        min(WMMA_TILE, 1 << (max(tokens, RECORD_TOKENS) - 1).bit_length())
+        if unit == "wmma"
+        else RECORD_TOKENS
+    )
 
 
 def splits_of(workgroups: int, steps: int, most: int = MOST_TEAMS) -> int:
@@ -24,12 +32,17 @@ def splits_of(workgroups: int, steps: int, most: int = MOST_TEAMS) -> int:
 
 
 @tuning.Setting
-def kernel(tokens: int, decoder: str, rows: int, columns: int, activations: str, unit: str) -> list[str]:
+def kernel(
+    tokens: int, decoder: str, rows: int, columns: int, activations: str, unit: str, wave: int
+) -> list[str]:
     """`activations` is int8, float16 or bfloat16, and `unit` is the chip's matrix unit."""
-    if tokens <= 2 * FEW_TOKENS:
-        return ["few" if tokens <= FEW_TOKENS else "many", "few", "many"]
+    is_small = tokens * rows * columns <= MOST_FEW_WORK and tokens <= MOST_FEW_TOKENS
+    is_bound_by_arithmetic = wave == 64 and tokens == FEW_TOKENS and rows * columns > MOST_FEW_WORK // 2
+    if is_small or (tokens <= FEW_TOKENS and not is_bound_by_arithmetic):
+        return ["few", "many"]
     blas_is_slower = activations == "int8" or (activations == "bfloat16" and unit == "none")
-    return ["many" if blas_is_slower or tokens <= MOST_PACKED_TOKENS[unit] else "expand", "many", "expand"]
+    default = "many" if blas_is_slower or tokens <= MOST_PACKED_TOKENS[unit] else "expand"
+    return [default, "many", "few" if tokens <= RECORD_TOKENS else "expand"]
 
 
 @tuning.Setting
@@ -44,8 +57,9 @@ def few_teams(tokens: int, decoder: str, rows: int, columns: int, per_token: int
 @tuning.Setting
 def many_teams(tokens: int, decoder: str, rows: int, columns: int, tile: int) -> list[tuple[int, int]]:
     """A workgroup's teams along a row, and its blocks of rows. For experts, `tokens` are the slots."""
-    splits = splits_of(-(-tokens // tile) * -(-rows // TEAM_ROWS), -(-columns // STEP))
-    return [(splits, max(1, min(4 // splits, rows // TEAM_ROWS))), (4, 1), (8, 1), (2, 2), (1, 4), (1, 1)]
+    most = min(MOST_TEAMS, MOST_SUMMED_TOKENS // tile)
+    splits = splits_of(-(-tokens // tile) * -(-rows // TEAM_ROWS), -(-columns // STEP), most)
+    return [(splits, max(1, min(4 // splits, rows // TEAM_ROWS))), (4, 1), (most, 1), (2, 2), (1, 4), (1, 1)]
 
 
 @tuning.Setting

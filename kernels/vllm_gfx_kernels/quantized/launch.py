@@ -123,12 +123,12 @@ def few(
 
 def many(x: Tensor, product: Product, listed: Listed | None = None, factors: Tensor | None = None) -> Tensor:
     """A row for each token or each choice."""
-    count, tile = (listed.count, listed.tile) if listed else (len(x), tile_tokens())
+    count, tile = (listed.count, listed.tile) if listed else (len(x), tile_tokens(len(x)))
     slots, tile_experts, used = (listed.slots, listed.tile_experts, listed.used) if listed else (None,) * 3
     length, columns = count if slots is None else len(slots), x.size(1)
     *matrix, decoder, rounds = product.operands()
     words = RECORD_TOKENS * (STEP // (4 if rounds else 2) + 8)
-    records = x.new_empty(-(-length // RECORD_TOKENS), -(-columns // STEP), words, dtype=torch.int32)
+    records = x.new_empty(-(-length // RECORD_TOKENS), -(-columns // STEP), words, dtype=torch.float32)
     torch.ops.vllm_gfx.quantized_prepare(records, x, decoder, rounds, count, slots, used)
     out, teams = product.empty(x, count), geometry.many_teams(max(length, 1), *product.shape(), tile)
     torch.ops.vllm_gfx.quantized_many(
@@ -138,8 +138,8 @@ def many(x: Tensor, product: Product, listed: Listed | None = None, factors: Ten
     return out
 
 
-def tile_tokens() -> int:
-    return geometry.tile_tokens(extension.gpu.matrix)
+def tile_tokens(tokens: int) -> int:
+    return geometry.tile_tokens(tokens, extension.gpu.matrix)
 
 
 def expanded(x: Tensor, product: Product) -> Tensor:
@@ -181,7 +181,7 @@ def choose_linear(
     matrix = Matrix(weights, scales, minors, Decoder(decoder), rows, x.size(1))
     product = Product(matrix, None if bias is None else bias.to(x.dtype), rounds)
     activations = "int8" if matrix.decoder.rounds(rounds) else str(x.dtype).removeprefix("torch.")
-    name = geometry.kernel(len(x), *product.shape(), activations, extension.gpu.matrix)
+    name = geometry.kernel(len(x), *product.shape(), activations, extension.gpu.matrix, extension.gpu.wave)
     return (few if name == "few" else many if name == "many" else expanded)(x.contiguous(), product)
 
 

@@ -11,7 +11,7 @@
 
 namespace vllm_gfx::quantized {
 
-constexpr uint32_t kMaxTile = 32;
+constexpr uint32_t kMaxTile = 64;
 
 // For experts, moe_align_block_size has listed the choices in tiles of one expert
 // each, and has padded those with `count`. Without slots, slot i holds token i.
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kLanesOfToken* kRecordTokens)
 #if defined(__GFX11__) || defined(__GFX12__)
 template <typename Format, bool Rounded>
 struct Sums {
-  static constexpr uint32_t kTokens = 32, kRecords = kTokens / kRecordTokens, kRows = 2;
+  static constexpr uint32_t kTokens = kMaxTile, kRecords = kTokens / kRecordTokens, kRows = 2;
   using Decoded = Part<Format, Rounded, Wmma<Rounded>::kSharers>;
   Floats sums[kRecords][kRows] = {};
 
@@ -133,7 +133,7 @@ struct Sums {
 #endif
 
 struct Tiling {
-  uint32_t tile;            // 16 tokens, or with WMMA up to 32.
+  uint32_t tile;            // 16 tokens, or with WMMA up to 64.
   uint32_t splits, blocks;  // Of a workgroup, which is (a team, splits, blocks of rows).
   uint32_t experts;
   uint32_t room;  // The floats of LDS that a team has.

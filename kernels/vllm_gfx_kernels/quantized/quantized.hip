@@ -93,7 +93,7 @@ Slots checked_slots(const Tensor& records, bool rounds, int64_t columns, int64_t
   check("slots", slots, ScalarType::Int, {listed}, records);
   check("used", used, ScalarType::Int, {1}, records);
   const int64_t words = rounds ? Places<true, false>::kRecordWords : Places<false, false>::kRecordWords;
-  check("records", records, ScalarType::Int,
+  check("records", records, ScalarType::Float,
         {divide_up(listed, kRecordTokens), divide_up(columns, kStep), words}, records);
   return {address<uint32_t>(slots), nullptr, address<uint32_t>(used), uint32_t(count)};
 }
@@ -120,7 +120,7 @@ void quantized_many(const Tensor& out, const Tensor& records, int64_t columns, c
                     const Optional& factors, int64_t activation, const Optional& slots,
                     const Optional& tile_experts, const Optional& used) {
   check_teams(splits), check_teams(blocks), check_teams(splits * blocks);
-  STD_TORCH_CHECK(tile == kRecordTokens || tile == kMaxTile, "a tile has 16 or 32 tokens");
+  STD_TORCH_CHECK(tile > 0 && tile % kRecordTokens == 0 && tile <= kMaxTile, "a tile has 16 to 64 tokens");
   const Packed packed{weights, scales, minors, decoder};
   const Output output = checked_output(out, packed, bias, factors, out.size(0), activation);
   const Matrix matrix = packed.checked(output.rows, columns, out, out.scalar_type());
@@ -133,7 +133,8 @@ void quantized_many(const Tensor& out, const Tensor& records, int64_t columns, c
     listed.tile_experts = address<uint32_t>(tile_experts);
   }
   if (output.count == 0) return;
-  const int64_t at_once = output.count <= kRecordTokens ? kRecordTokens : tile;
+  const int64_t at_once = std::min(tile, divide_up(output.count, kRecordTokens) * kRecordTokens);
+  STD_TORCH_CHECK(splits * blocks * at_once <= 4 * kMaxTile, "so many teams' sums do not fit in LDS");
   const Tiling tiling{uint32_t(tile), uint32_t(splits), uint32_t(blocks), packed.experts(), uint32_t(at_once * kTeam)};
   with_product(decoder, rounds, [&]<uint32_t Decoder, bool Rounded>() {
     STD_TORCH_CHECK(Decoder != kPlain, "plain weights take no records");
