@@ -3,13 +3,13 @@
 runPytest {
   name = "execute-gfx906";
   arguments = [
-    "tests/gguf_plugin"
+    "tests/gguf_files"
     "tests/gpu_kernels"
     "tests/interpreter"
     "tests/whole_model"
   ];
   files = [
-    ../tests/gguf_plugin
+    ../tests/gguf_files
     ../tests/gpu_kernels
     ../tests/interpreter
     ../tests/whole_model

@@ -6,7 +6,7 @@ runPytest {
     "tests"
     "--ignore=tests/audit"
     "--ignore=tests/engine"
-    "--ignore=tests/gguf_plugin"
+    "--ignore=tests/gguf_files"
     "--ignore=tests/gpu_kernels"
     "--ignore=tests/interpreter"
     "--ignore=tests/regressions"

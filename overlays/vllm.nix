@@ -19,8 +19,7 @@ in
   vllm = callPackage ../pkgs/vllm { };
   gfxExtension = callPackage ../pkgs/kernels/extension.nix { };
   gfxKernels = callPackage ../pkgs/kernels { };
-  ggufExtension = callPackage ../pkgs/gguf/extension { };
-  ggufPlugin = callPackage ../pkgs/gguf { };
+  ggufExtension = callPackage ../pkgs/gguf { };
   manifest = callPackage ../pkgs/vllm/manifest.nix { };
   runtime = callPackage ../pkgs/vllm/runtime.nix { };
   package = callPackage ../pkgs/vllm/environment.nix { };

@@ -31,10 +31,10 @@ def compiler_passes() -> None:
 
 
 def gguf_operators() -> list[str]:
-    """Those that the GGUF plugin calls. Where one is missing, it would fall back to Triton unasked."""
-    importlib.import_module("vllm_gguf_plugin._C_gguf")
-    text = Path(str(importlib.import_module("vllm_gguf_plugin.ops").__file__)).read_text()
-    return [f"_C_gguf::{name}" for name in re.findall(r"torch\.ops\._C_gguf\.(\w+)", text)]
+    """Those of the GGUF plugin's that we call."""
+    (adapter := importlib.import_module("vllm_gfx_kernels.gguf.adapter.plugin")).operators()
+    text = Path(str(adapter.__file__)).read_text()
+    return [f"_C_gguf::{name}" for name in re.findall(r"operators\(\)\.(\w+)", text)]
 
 
 def run_model(gpu: FakeGpu, config: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dev.fake_gpu import gguf_hip, hip_host, hip_runtime, our_hip, triton_offline
+from dev.fake_gpu import hip_host, hip_runtime, our_hip, triton_offline
 from dev.fake_gpu.checkout import Skipped
 from vllm_gfx.trial.fake_gpu import operators
 from vllm_gfx.trial.fake_gpu.gpu import sample
@@ -15,7 +15,7 @@ class Compiled(Skipped):
 
     def __init__(self, target: str) -> None:
         super().__init__(target)
-        self.tensors.skipped = operators.VLLMS
+        self.tensors.skipped = (*operators.VLLMS, operators.GGUF)
         self.kernels: dict[bytes, int] = {}
         """The LDS of each Triton kernel that was launched, by its code."""
         self.captured: set[bytes] = set()
@@ -24,7 +24,6 @@ class Compiled(Skipped):
     def install_kernels(self) -> None:
         for kernel in set(hip_host.operators().values()):
             hip_runtime.listen(our_hip.host_library(kernel), lambda *_: 0)
-        gguf_hip.load(self.target, lambda *_: 0)
         triton_offline.install(self.target)
         importlib.import_module("triton.runtime.cache").triton_key()  # It is slow, and forks inherit it.
 

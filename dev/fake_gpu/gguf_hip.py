@@ -67,14 +67,6 @@ class Allocations(TorchDispatchMode):
         return made.fill_(-1) if "empty" in func.__name__ else made
 
 
-def load(target: str, on_launch: Callable[..., int]) -> None:
-    """Register the operators, and make the patched plugin importable with them as its extension."""
-    hip_runtime.listen(host_library(target, gguf_plugin.csrc()), on_launch)
-    name = f"{gguf_plugin.PACKAGE}.{NAMESPACE}"
-    sys.modules[name] = ModuleType(name)
-    sys.path.append(str(gguf_plugin.python()))
-
-
 @cache
 def library() -> torch.library.Library:
     return torch.library.Library(NAMESPACE, "IMPL")
@@ -111,6 +103,7 @@ def install(
             on_launch(function(launch.name), counts.instructions)
         return result
 
-    load(target, record)
+    hip_runtime.listen(host_library(target, gguf_plugin.csrc()), record)
+    sys.modules[NAMESPACE] = ModuleType(NAMESPACE)
     for name in OPERATORS:
         library().impl(name, partial(call, getattr(getattr(torch.ops, NAMESPACE), name).default), "CPU")

@@ -1,6 +1,7 @@
 """The fake GPU with its kernels interpreted: ours and Triton's run as machine code, and vLLM's others in torch."""
 
 import importlib
+import json
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ import torch
 from dev.fake_gpu import gguf_hip, hip_host, in_torch, triton_launch, triton_offline
 from dev.fake_gpu.checkout import Skipped
 from dev.interpreter.memory import Array
+from vllm_gfx.models import formats
 from vllm_gfx.trial.fake_gpu import driver
 
 KV_CACHE_BYTES = 2**28
@@ -95,6 +97,13 @@ class Interpreted(Skipped):
             yield
 
 
+def is_gguf(model: str | Path) -> bool:
+    settings = Path(model, "config.json")
+    return (
+        settings.is_file() and formats.quantization(json.loads(settings.read_text())).format == formats.GGUF
+    )
+
+
 @contextmanager
 def start(
     model: str | Path,
@@ -107,7 +116,7 @@ def start(
 ) -> Iterator[Any]:
     """vLLM's `LLM`, for one request at a time, with up to `length` tokens in a step. It takes over the process."""
     gpu, llm = Interpreted(target, tally, lambda _: on_launch()), None
-    if str(model).endswith(".gguf"):  # Its kernels would take minutes over the warm-up.
+    if is_gguf(model):  # The plugin's kernels would take minutes over the warm-up.
         gguf_hip.install(target, gpu.count, lambda: llm is not None)
     gpu.take_over().prepare_engine()
     with gpu.running():

@@ -14,7 +14,7 @@ from typing import Any
 from dev.audit import triton_budgets
 from dev.fake_gpu import checkout, preloaded, rocm_platform
 from dev.fake_gpu.compiled import Compiled
-from dev.models import checkpoints, weights
+from dev.models import checkpoints, gguf, weights
 from dev.setup.workspace import PINS, Failure
 from vllm_gfx import models
 from vllm_gfx.launch import defaults
@@ -72,7 +72,8 @@ def written(target: str, settings: Mapping[str, Any], flags: Sequence[str]) -> I
     with tempfile.TemporaryDirectory() as folder:
         image_prompt = checkpoints.write(model := Path(folder), settings)
         if formats.quantization(settings).format == formats.GGUF:
-            model, image_prompt, flags = checkpoints.write_gguf(model), None, [*flags, "--tokenizer", folder]
+            gguf.write(model)
+            image_prompt = None
         elif settings["model_type"] in OWN_LAYOUTS:
             flags = [*flags, "--load-format=dummy"]
         elif settings["model_type"] in OWN_HEADS and MTP in flags:

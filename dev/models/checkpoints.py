@@ -173,18 +173,3 @@ def write(folder: Path, settings: Mapping[str, Any]) -> str | None:
     numbers = {f"{key}_{ending}": made.convert_tokens_to_ids(word) for key, word in special.items()}
     (folder / "config.json").write_text(json.dumps({**settings, **numbers}))
     return image_prompt
-
-
-def write_gguf(folder: Path) -> Path:
-    """Turns that folder into an original model's, with a Q4_K_M file of zeros."""
-    import torch
-    import transformers as hf
-
-    from dev.whole_model import gguf_files  # It imports transformers, which looks for torchvision only once.
-
-    settings = json.loads((folder / "config.json").read_text())
-    del settings["quantization_config"]
-    (folder / "config.json").write_text(json.dumps(settings))
-    with torch.device("meta"):
-        model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.from_pretrained(folder).get_text_config())
-    return gguf_files.write(model, folder / gguf_files.FILE, "Q4_K_M", gguf_files.blank)

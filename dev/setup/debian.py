@@ -113,6 +113,7 @@ def is_elf(path: Path) -> bool:
 def relocate(root: Path, programs: Sequence[str]) -> None:
     """Make programs use the loader and libraries under `root`, and nothing of this machine's."""
     search = [root / LIBRARIES, *root.glob("usr/lib/llvm-*/lib"), *root.glob(f"{LIBRARIES}/nix")]
+    search += root.glob(f"{LIBRARIES}/llama")
     patchelf = wheels.bootstrap() / "bin/patchelf"
     # A library with a search path of its own would ignore the program's.
     for library in {path.resolve() for folder in search for path in folder.glob("lib*.so*")}:

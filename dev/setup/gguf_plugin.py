@@ -1,9 +1,8 @@
-"""vllm-gguf-plugin's source, with the patches in pkgs/gguf."""
+"""The source of vllm-gguf-plugin's kernels, with the patches in pkgs/gguf."""
 
 import contextlib
 import runpy
 import shutil
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from dev.setup.workspace import PINS, ROOT, digest, run, step
 
 PROJECT, PACKAGE = "vllm-gguf-plugin", "vllm_gguf_plugin"
 FOLDER = ROOT / "pkgs/gguf"
-BUILD = FOLDER / "extension/build.py"
+BUILD = FOLDER / "build.py"
 
 
 @cache
@@ -22,29 +21,18 @@ def recipe() -> dict[str, Any]:
     return runpy.run_path(str(BUILD))
 
 
-def patches(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.patch"))
-
-
-def lay_out(chosen: Sequence[Path], out: Path) -> None:
-    for name in (PACKAGE, f"{PACKAGE}.egg-info"):
-        shutil.copytree(source.sdist(PROJECT) / name, out / name)
-    for patch in chosen:
-        run("patch", "-p1", "--fuzz=0", "--forward", "--no-backup-if-mismatch", "-i", patch, cwd=out)
-
-
-def python() -> Path:
-    """A folder for sys.path with the package and its entry point, and no extension. Do not write to it."""
-    chosen = patches(FOLDER)
-    return step("gguf/python", digest(PINS[PROJECT], *chosen), lambda out: lay_out(chosen, out))
+def patches() -> list[Path]:
+    return sorted(FOLDER.glob("*.patch"))
 
 
 def csrc() -> Path:
     """The extension's sources, patched and converted to HIP. Do not write to it."""
-    chosen = patches(BUILD.parent)
+    chosen = patches()
 
     def make(out: Path) -> None:
-        lay_out(chosen, out)
+        shutil.copytree(source.sdist(PROJECT) / PACKAGE, out / PACKAGE)
+        for patch in chosen:
+            run("patch", "-p1", "--fuzz=0", "--forward", "--no-backup-if-mismatch", "-i", patch, cwd=out)
         with contextlib.redirect_stdout(None):
             recipe()["convert"](out / PACKAGE / "csrc")
 

@@ -154,7 +154,6 @@ def prepare(checkout: Path, version: str, *, write: bool, move_all: bool) -> tup
             for patch in patches:
                 pinned.take(patch)
         pins, rewritten = with_pin(pins, name, pin), rewritten | pinned.rewritten
-        code |= python_files(pinned, name.replace("-", "_"))
     new = {
         PINS: pins,
         README: old[README].replace(f"vLLM {was['vllm']['version']}", f"vLLM {version}"),

@@ -9,7 +9,6 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from dev.whole_model import gguf_files
 from vllm_gfx_card.quantized_weights import E2M1, FP8_BLOCKS, FP8_CHANNELS, MXFP4, W8A16, Format, Matrix
 from vllm_gfx_kernels.quantized.layout import Format as Kind
 
@@ -243,14 +242,11 @@ def save_quantised(model: Any, folder: Path, form: Format, dtype: torch.dtype = 
 
 
 def save_tiny(name: str, folder: Path) -> tuple[Path, Any]:
-    """A model such as "moe", "moe,int4", "gemma3,int4,bf16" or "llama,Q4_K_M", and its reference."""
+    """A model such as "moe", "moe,int4" or "gemma3,int4,bf16", and its reference."""
     kind, *options = name.split(",")
     dtype = torch.bfloat16 if "bf16" in options else torch.float16
     plain = save_random(TINY[kind], folder / "plain", dtype)
     expected = reference(plain)
     for form in FORMATS.keys() & options:
         return folder, save_quantised(expected, folder, FORMATS[form], dtype)
-    for mix in filter(str.isupper, options):
-        expected.config.dtype = dtype
-        return gguf_files.convert(expected, folder, mix, gguf_files.random_blocks), expected
     return plain, expected

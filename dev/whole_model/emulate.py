@@ -19,7 +19,7 @@ from vllm_gfx_hardware import targets
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGETS = tuple(name for name, gpu in targets.table().items() if gpu.lacks_matrix_unit)
 TOLERANCE = 0.1
-GGUF_TOLERANCE = 0.5  # Its kernels round the activations to 8 bits, which transformers does not.
+GGUF_TOLERANCE = 0.5  # Both sides round the activations to 8 bits, each in its own groups.
 LIKELIEST = 20  # The tokens whose log-probabilities are compared at each step.
 PROGRESS_SECONDS = 10
 
@@ -39,7 +39,7 @@ def arguments() -> argparse.Namespace:
     for name in ("int4", "fp8"):
         meaning = f"round the model's projections to {name} first"
         rounding.add_argument(f"--{name}", dest="rounding", action="store_const", const=name, help=meaning)
-    meaning = "convert the model to a GGUF file of Q8_0 first"
+    meaning = "have llama.cpp make a GGUF file of Q4_K_M, serve that alone, and check against llama.cpp"
     rounding.add_argument("--gguf", dest="rounding", action="store_const", const="gguf", help=meaning)
     parser.add_argument("--max-tokens", type=positive, default=2, metavar="N", help="2 by default")
     parser.add_argument("--json", action="store_true")
@@ -71,19 +71,21 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     from tqdm import tqdm
 
     from dev.fake_gpu import interpreted
-    from dev.whole_model import checkpoints, comparison, gguf_files
+    from dev.whole_model import checkpoints, comparison, llama_cpp
 
-    began = time.monotonic()
+    began, is_gguf = time.monotonic(), call.rounding == "gguf"
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(call.model)
+        model = words = call.model
+        if is_gguf:
+            file = llama_cpp.file_of(call.model, scratch, "Q4_K_M")
+            model = words = str(llama_cpp.unpacked(file, scratch))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(words)
         prompt = tokenizer.encode(call.prompt)
         if not prompt:
             raise Failure("the prompt is empty")
         expected = checkpoints.reference(call.model)
-        model = scratch if call.rounding else call.model
-        if call.rounding == "gguf":
-            model = gguf_files.convert(expected, scratch, "Q8_0")
-        elif call.rounding:
+        if call.rounding and not is_gguf:
+            model = scratch
             expected = checkpoints.save_quantised(expected, scratch, checkpoints.FORMATS[call.rounding])
     except (OSError, ValueError) as error:
         raise Failure(f"{call.model} cannot be used: {error}") from error
@@ -96,13 +98,13 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         tqdm(
             desc="starting", unit=" launches", mininterval=1 if sys.stderr.isatty() else PROGRESS_SECONDS
         ) as bar,
-        interpreted.start(model, call.target, length, tally, bar.update, call.model) as llm,
+        interpreted.start(model, call.target, length, tally, bar.update, words, max_logprobs=-1) as llm,
     ):
         tally.clear()
         bar.reset()
         bar.set_description("answering")
-        result = interpreted.answer(llm, prompt, call.max_tokens, LIKELIEST)
-    errors = comparison.compare(expected, [result])
+        result = interpreted.answer(llm, prompt, call.max_tokens, LIKELIEST * (10 if is_gguf else 1))
+    errors = llama_cpp.judge(file, call.prompt, result) if is_gguf else comparison.compare(expected, [result])
     return {
         "text": tokenizer.decode(result.outputs[0].token_ids),
         "launches": dict(tally.launches.most_common()),
@@ -124,7 +126,7 @@ def as_text(report: dict[str, Any], target: str) -> Iterator[str]:
         yield f"\n{title}"
         yield from (f"{count:8}  {name}" for name, count in report[kind].items())
     yield (
-        "\nAgainst transformers, the median error is {median:.1e} and the worst is {worst:.1e},"
+        "\nAgainst the reference, the median error is {median:.1e} and the worst is {worst:.1e},"
         " in {compared} log-probabilities.".format(**report["errors"])
     )
 
@@ -135,7 +137,7 @@ def main() -> None:
         report = emulate(call, Path(scratch))
     print(json.dumps(report) if call.json else "\n".join(as_text(report, call.target)))
     if not report["ok"]:
-        raise Failure(f"the engine does not match transformers: up to {tolerance(call)} is allowed")
+        raise Failure(f"the engine does not match the reference: up to {tolerance(call)} is allowed")
 
 
 if __name__ == "__main__":

@@ -1,25 +1,31 @@
-# vllm-gguf-plugin's Python package, with the compiled extension linked into it.
+# The kernels of vllm-gguf-plugin, as a layer with the one module `_C_gguf`. It needs torch and ROCm, and nothing of vLLM's.
 {
   lib,
-  buildLayer,
+  runCommand,
   fetchPinned,
-  gfx,
-  ggufExtension,
+  hip,
   python,
+  rocmPackages,
+  targets,
+  torch,
+  wheels,
 }:
-buildLayer {
-  pname = "vllm-gguf-plugin";
-  inherit (gfx.pins.vllm-gguf-plugin) version;
-  src = fetchPinned "vllm-gguf-plugin";
-
-  patches = map (name: ./${name}) (lib.filter (lib.hasSuffix ".patch") (lib.attrNames (builtins.readDir ./.)));
-  patchFlags = [
-    "-p1"
-    "--fuzz=0"
+let
+  patches = lib.filter (lib.hasSuffix ".patch") (lib.filesystem.listFilesRecursive ./.);
+  layers = lib.makeSearchPath python.sitePackages [
+    torch
+    wheels.engine
   ];
-  postPatch = "substituteInPlace setup.py --replace-fail 'if _should_build_extension():' 'if False:'";
-
-  postInstall = "ln -s ${ggufExtension}/*.so $out/${python.sitePackages}/vllm_gguf_plugin";
-
-  meta.license = lib.licenses.asl20;
-}
+in
+runCommand "vllm-gguf-extension-${lib.concatStringsSep "-" targets}" { env = hip; } ''
+  export HOME=$NIX_BUILD_TOP PYTHONPATH=${layers}
+  site=$out/${python.sitePackages}
+  mkdir -p source $site
+  cd source
+  tar -xf ${fetchPinned "vllm-gguf-plugin"} --strip-components=1
+  cat ${lib.concatMapStringsSep " " (patch: "${patch}") patches} | patch -p1 --fuzz=0
+  ${python.interpreter} ${./build.py} vllm_gguf_plugin/csrc ${lib.concatStringsSep "," targets} $site \
+    $HIPCXX $HIPFLAGS -Wl,-rpath,${rocmPackages.clr}/lib
+  cd $site
+  ${python.interpreter} -B -c 'import torch, _C_gguf; torch.ops._C_gguf.ggml_mul_mat_a8'
+''

@@ -12,7 +12,7 @@
   flash-attn,
   gfx,
   gfxKernels,
-  ggufPlugin,
+  ggufExtension,
   manifest,
   onGpu,
   platform,
@@ -52,7 +52,7 @@ let
     triton
     gfxKernels
     flash-attn
-    ggufPlugin
+    ggufExtension
     amdsmi
   ]
   ++ lib.optional (anyTarget "aiter") wheels.aiter
@@ -98,9 +98,10 @@ mkEnvironment rec {
       ++ lib.optionals onGpu [
         "triton"
         "flash_attn"
-        "vllm_gguf_plugin._C_gguf"
         "vllm_gfx_card.probes"
         "vllm_gfx_card.worker"
+        "vllm_gfx_kernels.gguf.blocks"
+        "_C_gguf"
         "vllm_gfx_kernels.attention.launch"
         "vllm_gfx_kernels.dot_gemm.launch"
         "vllm_gfx_kernels.quantized.launch"

@@ -6,7 +6,7 @@
   anyTarget,
   cpu,
   flash-attn,
-  ggufPlugin,
+  gfx,
   onGpu,
   origin,
   profile,
@@ -34,7 +34,7 @@ let
       rocm = rocmPackages.clr.version;
       triton = triton.version;
       flash-attn = flash-attn.version;
-      vllm-gguf-plugin = ggufPlugin.version;
+      vllm-gguf-plugin = gfx.pins.vllm-gguf-plugin.version;
     }
     // lib.optionalAttrs (anyTarget "aiter") { inherit (wheels.aiter.versions) flydsl; }
     // lib.optionalAttrs (aiter != null) { aiter = aiter.version; };

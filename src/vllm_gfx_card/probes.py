@@ -199,6 +199,15 @@ def attention(sizes: tuple[int, int], device: str) -> Cases:
             yield Case(name, paged.prepare(problem, device), problem.expected())
 
 
+def gguf_types(device: str) -> Cases:
+    from vllm_gfx_card import gguf_layers
+    from vllm_gfx_kernels.gguf.blocks import OURS
+
+    checks = [each for kind in OURS for each in gguf_layers.linear(kind, usual_dtype(), device)]
+    checks += gguf_layers.experts(usual_dtype(), device) if gpu_is(choice.GGUF) else ()
+    return (Case(*each, IN_8_BITS) for each in checks)
+
+
 def latent_attention(device: str) -> Cases:
     decode = latent.Decode((70, 2), heads=4)
     run = decode.prepare(device)
@@ -256,6 +265,7 @@ PROBES: dict[str, Callable[[str], Cases]] = {
     "integer linear layers": integer_linear,
     "FP8 linear layers": fp8_linear,
     "MXFP4 and NVFP4 layers": fp4_layers,
+    "GGUF layers": gguf_types,
     "16-bit experts": plain_experts,
     "integer experts": integer_experts,
     "FP8 experts": fp8_experts,

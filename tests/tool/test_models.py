@@ -108,9 +108,10 @@ def test_the_command_shows_each_cell_and_the_reasons():
     text = command("--targets", "GFX950, gfx906", "DeepSeek V4").stdout
     assert re.search(r"FP8 by block +refused +stock", text) and "why: No MXFP4 MoE backend" in text
     [family] = json.loads(command("--targets=gfx906", "--json", "gpt-oss").stdout)["families"]
-    assert [each["support"] for each in family["cells"]] == ["tuned", "tuned", "refused"]
+    assert [each["support"] for each in family["cells"]] == ["tuned", "tuned", "tuned"]
     assert family["cells"][1]["evidence"] == {"trial": "vllm-gfx try --target gfx906 MODEL"}
-    assert family["cells"][2]["instead"].endswith("MXFP4")
+    [family] = json.loads(command("--targets=gfx906", "--json", "Qwen3-VL").stdout)["families"]
+    assert family["cells"][-1]["support"] == "refused" and "AWQ" in family["cells"][-1]["instead"]
 
 
 @pytest.mark.parametrize(("words", "status"), [(["mock"], 1), (["?"], 1), (["--targets", "gfx1"], 2)])

@@ -69,7 +69,7 @@ def wheel(version):
 PROJECTS = {
     "flash-attn": {"flash_attn-1.0.tar.gz": sdist({"vllm/kept.py": OLD})},
     "vllm-gguf-plugin": {
-        "vllm_gguf_plugin-1.0.tar.gz": sdist({"vllm/a.py": OLD, "vllm_gguf_plugin/b.py": "import vllm.gone"}),
+        "vllm_gguf_plugin-1.0.tar.gz": sdist({"vllm/a.py": OLD}),
         "vllm_gguf_plugin-2.0.tar.gz": sdist({"vllm/a.py": OLD.replace("two", "2")}),
     },
     "vllm": {
@@ -206,10 +206,7 @@ def test_it_pins_relocks_and_reports(bump, checkout):
         (each["pinned"], each["newest"], each["patches"][0]["status"]) for each in report["companions"]
     ]
     assert companions == [("1.0", "1.0", "applies"), ("1.0", "2.0", "conflicts")]
-    assert report["missing_imports"] == {
-        "src/ours.py": ["vllm.kept.two"],
-        "vllm_gguf_plugin/b.py": ["vllm.gone"],
-    }
+    assert report["missing_imports"] == {"src/ours.py": ["vllm.kept.two"]}
     assert report["dropped_variables"] == ["VLLM_DROPPED"]
     assert report["stale_names"] == {"dev/list.toml": ["VLLM_DROPPED", "a/b.cu", "vllm.split"]}
     assert (

@@ -150,7 +150,7 @@ def emulate(*arguments):
     [
         ([], "wvSplitK_dot"),
         (["--int4"], "gfx_quantized_few"),
-        (["--gguf"], "mul_mat_vec_q"),
+        (["--gguf"], "gfx_quantized_few"),
         # After "is", " Paris" and " the" are close, and in FP8 transformers too prefers " the".
         (["--fp8", "--prompt", "The capital of France is the city of"], "gfx_quantized_few"),
     ],

@@ -105,6 +105,7 @@ PARTS = (
     ),
     Part("FP8 linear layers", lambda layers: layers.weights == "fp8", stock(choice.FP8) | SKINNY),
     ours("MXFP4 and NVFP4 layers", choice.MXFP4, lambda layers: layers.weights in ("mxfp4", "nvfp4")),
+    ours("GGUF layers", choice.GGUF, lambda layers: layers.weights == "gguf"),
     Part(
         "16-bit experts", lambda layers: layers.experts == "16-bit", stock(choice.PLAIN_EXPERTS, choice.TILES)
     ),

@@ -68,11 +68,9 @@ class Cards:
     @cached_property
     def layers(self) -> Layers:
         request = self.made.request
-        found = checkpoint.read(request, self.find, self.environ)
+        found = checkpoint.read(request, self.find)
         name = formats.quantization(found.config, request.text("--quantization")).name
-        return Layers(
-            Model(found.config), formats.GGUF if found.gguf else name, request.text("--dtype") or "auto"
-        )
+        return Layers(Model(found.config), name, request.text("--dtype") or "auto")
 
     @property
     def shapes(self) -> str:

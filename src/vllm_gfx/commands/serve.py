@@ -18,6 +18,7 @@ from vllm_gfx.launch import (
     download,
     exposure,
     fast,
+    gguf,
     host,
     listener,
     model,
@@ -171,7 +172,7 @@ def command(
         made = cards.planned(checks=not skip_card_check, tunes=not no_tuning)
     if not has_error(made.findings):
         if skip_model_check:
-            made = model.unjudged(made, machine)
+            made = model.unjudged(gguf.unpacked(made, find, os.environ), machine)
         else:
             made = model.judged(made, machine, find, os.environ, report.progress)
         made = offline.from_cache(made, find)
@@ -183,7 +184,7 @@ def command(
     if has_error(made.findings):
         sys.exit(1)
     if not dry_run:
-        download.prepare(asked, find)
+        download.prepare(made.request, find)
         if start_timeout:
             startup.watch(asked, start_timeout, held, os.environ)
         turn.close()

@@ -124,6 +124,8 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
             raise ValueError(
                 f"{choice.ROUNDING} needs our integer kernels, which this GPU does not use. Unset it."
             )
+        if vllm_config.model_config and vllm_config.model_config.quantization == "gguf":
+            vllm_config.load_config.load_format = "gguf"
         super().check_and_update_config(vllm_config)
 
     @classmethod

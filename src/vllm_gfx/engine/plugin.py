@@ -49,3 +49,5 @@ def register() -> None:
 
     redact_log()
     MEDIA_CONNECTOR_REGISTRY.register(NAME)(Connector)
+    if importlib.util.find_spec("vllm_gfx_kernels"):
+        importlib.import_module("vllm_gfx.engine.gguf.loader").register()

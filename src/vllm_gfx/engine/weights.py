@@ -72,8 +72,7 @@ def has_method(layer: Any) -> bool:
 
 
 def is_placeholder(parameter: Any) -> bool:
-    """A GGUF file's layers have no size until they are loaded."""
-    return not hasattr(parameter, "materialize") and parameter.numel() == 0
+    return bool(parameter.numel() == 0)
 
 
 def check(model: Any, reported: Collection[str] | None, model_config: Any) -> None:

@@ -2,16 +2,12 @@
 
 import fnmatch
 import json
-import os
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import gguf, repository
-from vllm_gfx.launch.gguf import Gguf
-from vllm_gfx.launch.repository import HUB_NAME, Finder, Repository, Unavailable
+from vllm_gfx.launch import gguf_files, repository
+from vllm_gfx.launch.repository import Finder, Repository, Unavailable
 from vllm_gfx.launch.request import Request
 from vllm_gfx.models.config import Config
 
@@ -33,8 +29,7 @@ MOST_BYTES = {
 class Checkpoint:
     config: Config = field(default_factory=dict)
     source: str = ""
-    """What a trial builds: the model itself, or the one that a GGUF file was made from."""
-    gguf: Gguf | None = None
+    """What a trial builds: the model itself, or the folder that stands for a GGUF file."""
     problem: str = ""
     """Why nothing could be read."""
     error: Finding | None = None
@@ -89,7 +84,7 @@ def settings(files: Repository) -> Config:
     return config
 
 
-def with_settings(known: Checkpoint, name: str, request: Request, find: Finder) -> Checkpoint:
+def with_settings(name: str, request: Request, find: Finder) -> Checkpoint:
     """`name` has the settings and the tokenizer, unless the flags say otherwise."""
     revision = request.text("--revision")
     find(name, revision)
@@ -98,62 +93,22 @@ def with_settings(known: Checkpoint, name: str, request: Request, find: Finder) 
     is_long = (tokenizer.sizes.get(TOKENIZER) or 0) > LONGEST_TEMPLATE
     if is_long and len(str(document(tokenizer, TOKENIZER).get("chat_template"))) > LONGEST_TEMPLATE:
         raise TooLarge(f"chat template in {TOKENIZER}", LONGEST_TEMPLATE)
-    return replace(known, config=config, source=name)
+    return Checkpoint(config, name)
 
 
-def of_gguf(request: Request, find: Finder, environ: Mapping[str, str]) -> Checkpoint:
-    """The settings are those that the flags name, else the file's own, else those beside it or its original's."""
-    where, wanted = gguf.place(request.model)
-    name = request.text("--hf-config-path") or request.text("--tokenizer")
-    try:
-        files = find(where, request.text("--revision"))
-    except Unavailable as reason:
-        if not (name and re.fullmatch(HUB_NAME, where)):
-            return Checkpoint(gguf=gguf.unavailable(where, reason))
-        files = None  # The weights may still be in the cache.
-    found = gguf.examine(where, wanted, files)
-    if files and not name and found.header and not found.error:
-        found = gguf.with_own_settings(found, files, environ)
-        name = found.original
-    if files and not name:
-        has_tokenizer = matching(files, "tokenizer*") or request.has("--skip-tokenizer-init")
-        # The card may name a fine-tune's base. That shows only in a header that can be read.
-        trusts_card = not files.stream or (found.header and not found.has_template)
-        name = (
-            where
-            if "config.json" in files.sizes and has_tokenizer
-            else files.original
-            if trusts_card
-            else None
-        )
-        if name != where or (wanted.endswith(".gguf") and not os.path.isdir(where)):
-            found = replace(found, original=name)
-    found = replace(
-        found, size=sum(files.sizes[each] or 0 for each in gguf.parts(files, wanted)) if files else None
-    )
-    known = Checkpoint(found.implied, gguf=found)
-    if not name or gguf.is_named(name):
-        return replace(known, gguf=replace(found, has_settings=False))
-    try:
-        return with_settings(known, name, request, find)
-    except Unavailable as reason:
-        return replace(known, problem=f"the settings in {name} cannot be read: {reason}")
-
-
-def gather(request: Request, find: Finder, environ: Mapping[str, str]) -> Checkpoint:
-    if gguf.is_named(request.model):
-        return of_gguf(request, find, environ)
-    files = find(request.model, request.text("--revision"))
-    if not repository.weight_files(files) and any(name.lower().endswith(".gguf") for name in files.sizes):
+def gather(request: Request, find: Finder) -> Checkpoint:
+    name = request.folder or request.model
+    files = find(name, request.text("--revision"))
+    if not repository.weight_files(files) and gguf_files.offered(files):
         return Checkpoint(
-            gguf=gguf.not_found(request.model, files, f"Say which GGUF file of {request.model} to serve.")
+            error=gguf_files.not_found(name, files, f"Say which GGUF file of {name} to serve.").finding
         )
-    return with_settings(Checkpoint(), request.model, request, find)
+    return with_settings(name, request, find)
 
 
-def read(request: Request, find: Finder, environ: Mapping[str, str]) -> Checkpoint:
+def read(request: Request, find: Finder) -> Checkpoint:
     try:
-        return gather(request, lambda name, revision: bounded(find(name, revision)), environ)
+        return gather(request, lambda name, revision: bounded(find(name, revision)))
     except TooLarge as reason:
         fix = "# download it again, or pass --skip-model-check if that size is right"
         return Checkpoint(error=Finding("model-file-too-large", "error", str(reason), fix))

@@ -6,7 +6,8 @@ import os
 
 import click
 
-from vllm_gfx.launch import gguf, hub_cache, repository
+from vllm_gfx.gguf.contents import Contents
+from vllm_gfx.launch import checkpoint, hub_cache, repository
 from vllm_gfx.launch.repository import Finder, Unavailable
 from vllm_gfx.launch.request import Request
 
@@ -22,10 +23,10 @@ def has_deadline(request: Request) -> bool:
 def fetch_weights(request: Request, find: Finder) -> None:
     from huggingface_hub import snapshot_download
 
-    name, wanted = gguf.place(request.model) if gguf.is_named(request.model) else (request.model, "")
+    name = request.model
     if os.path.exists(name) or (files := find(name, request.text("--revision"))).outage:
         return
-    names = gguf.parts(files, wanted) if wanted else repository.weight_files(files)
+    names = repository.weight_files(files)
     click.echo("vllm-gfx: downloading any weights that are not in the cache", err=True)
     with repository.asking():
         snapshot_download(
@@ -37,9 +38,16 @@ def fetch_weights(request: Request, find: Finder) -> None:
         )
 
 
+def fetch_gguf(request: Request, find: Finder) -> None:
+    contents = Contents.of(checkpoint.settings(find(str(request.folder), None))["quantization_config"])
+    with repository.asking():
+        for name in contents.files:
+            contents.fetch(name, request.text("--download-dir"), request.text("--hf-token"))
+
+
 def prepare(request: Request, find: Finder) -> None:
     for root in hub_cache.roots(request.text("--download-dir")):
         hub_cache.remove_abandoned(root)
     if has_deadline(request) and not request.has(*CHOOSE_OTHER_FILES):
         with contextlib.suppress(Unavailable, OSError):  # vLLM tries again, and reports the failure.
-            fetch_weights(request, find)
+            (fetch_gguf if request.folder else fetch_weights)(request, find)

@@ -38,8 +38,8 @@ class Fit:
     dtype: str | None = None
     family: str | None = None
     format: str | None = None
-    checked_with: str | None = None
-    """The model of the table whose cell gave `support`, which only a GGUF file's does."""
+    checked_with: None = None
+    """Programs that read the plan's JSON may ask for it."""
     context: int | None = None
     """About how many tokens fit."""
     kernels: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -1,172 +1,156 @@
-"""Finds a GGUF model's files as vllm-gguf-plugin will, and says what would stop the plugin from loading them."""
+"""Puts a folder in the place of a GGUF model in a plan, or says why the model cannot be served."""
 
-import fnmatch
-import os
-import re
-import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from vllm_gfx import models
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import gguf_config, gguf_folder, gguf_header
+from vllm_gfx.gguf import config, folder, header, vision
+from vllm_gfx.gguf.config import Settings
+from vllm_gfx.gguf.folder import Part
+from vllm_gfx.gguf.header import Damaged, Unknown
+from vllm_gfx.gguf.tokenizer import Tokenizer
+from vllm_gfx.launch import checkpoint, flags, gguf_files, offline, support
 from vllm_gfx.launch.defaults import Addition
-from vllm_gfx.launch.gguf_header import Header
-from vllm_gfx.launch.repository import HUB_NAME, Repository, Unavailable
+from vllm_gfx.launch.gguf_files import Refused
+from vllm_gfx.launch.plan import Plan
+from vllm_gfx.launch.repository import Finder, Repository, Unavailable
 from vllm_gfx.launch.request import Request
-from vllm_gfx.models.config import Config, Model
-from vllm_gfx.models.formats import GGUF_TYPES
+from vllm_gfx.models import formats
+from vllm_gfx.models.config import Model
+from vllm_gfx.trial import ask
 
-MIX = r"(\w+-)*(Q[458]_[01]|Q[2-68]_K|IQ[1-4]_(XXS|XS|S|M|NL)|B?F16|F32)(_(S|M|L|XL))?"
-"""What may follow the colon."""
-PART = r"-\d+-of-(\d+)\.gguf$"
-ANOTHER = "# serve another file of it, such as its Q4_K_M or Q8_0"
-
-
-@dataclass(frozen=True)
-class Gguf:
-    headers: Mapping[str, Header] = field(default_factory=dict)
-    """Each part's, by its name."""
-    error: Finding | None = None
-    has_settings: bool = True
-    original: str | None = None
-    """Where the settings and the tokenizer come from, if the plugin has to be told."""
-    size: int | None = None
-    lacks: str = "its header was not read"
-    """Why the file's own settings are not used."""
-
-    @property
-    def header(self) -> Header | None:
-        return next(iter(self.headers.values()), None)
-
-    @property
-    def has_template(self) -> bool:
-        return bool(self.header and self.header.values.get("tokenizer.chat_template"))
-
-    @property
-    def implied(self) -> Config:
-        """The settings that are known where there is no config.json."""
-        name = self.header and self.header.architecture
-        found = [each for each in models.table().values() if name and each.gguf == name]
-        return {"model_type": found[0].model_types[0]} if found else {}
+SETTINGS, TOKENIZER = "--hf-config-path", "--tokenizer"
+UNSUPPORTED, SAFETENSORS = "quantization-unsupported", "serve a safetensors checkpoint of it"
 
 
-def is_named(model: str) -> bool:
-    """A file of that kind, or `repository:Q4_K_M`."""
-    if not os.path.isfile(model):
-        is_mix = re.fullmatch(rf"{HUB_NAME}:[\w.-]+", model) or os.path.isdir(model.rpartition(":")[0])
-        return not os.path.isdir(model) and bool(is_mix or model.lower().endswith(".gguf"))
-    with open(model, "rb") as file:
-        return model.lower().endswith(".gguf") or file.read(4) == gguf_header.MAGIC
+def needs_original(reason: str) -> Refused:
+    fix = f"pass {TOKENIZER} with the model that the file was made from, as a name on the Hub or a folder"
+    return Refused("gguf-needs-original", reason, fix)
 
 
-def place(model: str) -> tuple[str, str]:
-    """The folder or the repository, and the file or the mix of types in it."""
-    if os.path.isfile(model) or model.lower().endswith(".gguf"):
-        return os.path.dirname(model) or ".", os.path.basename(model)
-    return model.rpartition(":")[::2]
-
-
-def offered(files: Repository) -> list[str]:
-    """In the order in which the plugin prefers them."""
-    names = (name for name in files.sizes if name.endswith(".gguf") and "mmproj" not in name)
-    return sorted(names, key=lambda name: (name.count("-"), name))
-
-
-def parts(files: Repository, wanted: str) -> list[str]:
-    """The one file, or all that the model is split over."""
-    patterns = [f"*[.-]{mix}{end}.gguf" for mix in (wanted, wanted.lower()) for end in ("", "-*")]
-    found = [name for name in offered(files) if any(fnmatch.fnmatchcase(name, each) for each in patterns)]
-    first = [wanted] if wanted in files.sizes else found[:1]
-    stems = {re.sub(PART, "-", name) for name in first}
-    return sorted(name for name in files.sizes if re.sub(PART, "-", name) in stems)
-
-
-def not_found(where: str, files: Repository, message: str) -> Gguf:
-    mixes = dict.fromkeys(
-        found[0] for name in offered(files) if (found := re.search(r"(UD-)?(I?Q|B?F)\d\w*(?=[-.])", name))
-    )
-    if os.path.isdir(where):
-        names = [shlex.quote(os.path.join(where, name)) for name in offered(files)]
-    else:
-        names = [f"{where}:{mix}" for mix in mixes if re.fullmatch(MIX, mix)]
-    fix = f"# serve {' or '.join(names[:8])}" if names else "# check the name"
-    return Gguf(error=Finding("gguf-not-found", "error", message, fix))
-
-
-def unavailable(where: str, reason: Unavailable) -> Gguf:
-    fix = "# check the name; if it is in another cache, pass --tokenizer with the model that it was made from"
-    return Gguf(error=Finding("gguf-not-found", "error", f"{where} cannot be read: {reason}.", fix))
-
-
-def examine(where: str, wanted: str, files: Repository | None) -> Gguf:
-    """`files` is None where the Hub cannot be asked."""
-    is_file = wanted.endswith(".gguf") or os.path.isfile(os.path.join(where, wanted))
-    if not is_file and not re.fullmatch(MIX, wanted):
-        fix = f"# write {wanted.upper()}" if re.fullmatch(MIX, wanted.upper()) else ANOTHER
-        return Gguf(
-            error=Finding("gguf-unsupported", "error", f"vLLM loads no GGUF of the kind {wanted!r}.", fix)
-        )
-    if files is None:
-        return Gguf()
-    if not (names := parts(files, wanted)):
-        return not_found(where, files, f"{where} has no file for {wanted}.")
-    if len(names) < (needed := int(split[1]) if (split := re.search(PART, names[0])) else 1):
-        message = f"{where} has only {len(names)} of the {needed} files that the model is split over."
-        return Gguf(error=Finding("gguf-not-found", "error", message, "# download the others"))
-    is_misnamed = not is_file or names[0].endswith(".GGUF") or (len(names) > 1 and wanted != names[0])
-    if is_misnamed and os.path.isdir(where):
-        return not_found(where, files, "Name the file itself, or the first if there are several.")
-    if not files.stream:
-        return Gguf()
-    try:
-        headers = {name: gguf_header.parse(files.stream(name, 0), files.sizes[name] or 0) for name in names}
-    except Unavailable as reason:
-        return Gguf(lacks=str(reason))
-    except gguf_header.Damaged as reason:
-        return Gguf(
-            error=Finding(
-                "gguf-damaged", "error", f"{wanted} cannot be read: {reason}.", "# download it again"
-            )
-        )
-    if any(header.types - GGUF_TYPES.keys() for header in headers.values()):
+def check(parts: Sequence[Part], request: Request) -> None:
+    if any(part.header.types - header.TYPES.keys() for part in parts):
         message = (
-            f"{wanted} has tensors of a type that vLLM has no kernels for, such as MXFP4 or a ternary one."
+            "The file has tensors of a type that we have no kernels for, such as NVFP4 or a ternary one."
         )
-        return Gguf(headers, Finding("gguf-unsupported", "error", message, ANOTHER))
-    return Gguf(headers)
-
-
-def with_own_settings(found: Gguf, files: Repository, environ: Mapping[str, str]) -> Gguf:
-    """The file's own settings, tokenizer and template, where we know how to give them to vLLM."""
+        raise Refused("gguf-unsupported", message, "serve another file of it, such as its Q4_K_M or Q8_0")
     try:
-        return replace(found, original=str(gguf_folder.write(found.headers, files, environ)))
-    except (gguf_config.Unknown, gguf_header.Damaged, Unavailable) as reason:
-        return replace(found, lacks=str(reason))
-    except OSError as error:
-        return replace(found, lacks=f"they cannot be written to the cache ({error.strerror})")
-
-
-def decisions(found: Gguf, model: Model, request: Request) -> Iterator[Addition | Finding]:
-    name_it = (
-        "# pass --tokenizer with the model that the file was made from, as a name on the Hub or a folder"
-    )
-    if found.error:
-        yield found.error
-    elif (model.config or found.header) and not model.family:
-        message = "This family's tensors have not been checked as GGUF, so it might answer wrongly."
-        fix = "# serve a safetensors checkpoint of it; --skip-model-check with --tokenizer starts it anyway"
-        yield Finding("quantization-unsupported", "error", message, fix)
-    elif not found.has_settings:
-        message = f"The settings and the tokenizer cannot be taken from the GGUF file, since {found.lacks}."
-        yield Finding("gguf-needs-original", "error", message, name_it)
-    elif found.header and (differs := gguf_config.difference(found.header, model)):
-        message = f"The GGUF file and the config.json are of different models: they differ in {differs}."
-        yield Finding("gguf-needs-original", "error", message, name_it)
-    if found.original:
-        yield Addition(("--tokenizer", found.original), "vLLM takes only the weights from GGUF")
+        folder.check_tensors(parts)
+    except Unknown as reason:
+        raise Refused(UNSUPPORTED, f"This GGUF file cannot be served: {reason}.", SAFETENSORS) from None
     if request.real("--cpu-offload-gb", 0) or request.integer("--offload-group-size", 0, least=0):
         message = "GGUF weights cannot be offloaded, since vLLM learns their size only as it loads them."
-        yield Finding(
-            "flag-unsupported", "error", message, "# drop the flag, or serve a safetensors checkpoint"
-        )
+        raise Refused("flag-unsupported", message, f"drop the flag, or {SAFETENSORS}")
+
+
+def original(request: Request, files: Repository, where: str, first: Part) -> str | None:
+    """The last resort for what the file does not give. A card may name a fine-tune's base, whose template differs."""
+    if named := request.text(TOKENIZER):
+        if gguf_files.is_named(named):
+            raise Refused("gguf-needs-original", f"{TOKENIZER} cannot name a GGUF file.", "drop the flag")
+        return named
+    if "config.json" in files.sizes and checkpoint.matching(files, "tokenizer*"):
+        return where
+    return None if first.header.values.get("tokenizer.chat_template") else files.original
+
+
+def settings(parts: Sequence[Part], request: Request, fallback: str | None, find: Finder) -> Settings:
+    name = request.text(SETTINGS)
+    try:
+        if not name:
+            return folder.own_settings(parts)
+    except Unknown as reason:
+        if not (name := fallback):
+            raise needs_original(
+                f"The settings cannot be taken from the GGUF file, since {reason}."
+            ) from None
+    try:
+        model = Model(checkpoint.settings(checkpoint.bounded(find(name, None))))
+    except (Unavailable, checkpoint.TooLarge) as reason:
+        raise needs_original(f"The settings in {name} cannot be read: {str(reason).rstrip('.')}.") from None
+    if differs := config.difference(parts[0].header, model):
+        raise needs_original(f"The GGUF file and {name} are of different models: they differ in {differs}.")
+    return {key: each for key, each in model.text.items() if not key.endswith("_config") or "layer" in key}
+
+
+def tokenizer(part: Part, request: Request, fallback: str | None) -> Tokenizer | None:
+    try:
+        return Tokenizer(part.header)
+    except Unknown as reason:
+        if fallback or request.has("--skip-tokenizer-init"):
+            return None
+        raise needs_original(f"The tokenizer cannot be taken from the GGUF file, since {reason}.") from None
+
+
+def mmproj(files: Repository, name: str, model: Part, text: Settings) -> tuple[Part | None, list[Finding]]:
+    """The first that suits the model, and else why each does not."""
+    reasons = []
+    for each in (
+        gguf_files.projectors(files, name) if model.header.architecture in dict(vision.MAKERS.keys()) else ()
+    ):
+        try:
+            vision.tower((part := gguf_files.read(files, each)).header, model.header.architecture, text)
+            if gguf_files.belongs(files, name, each, (model.header, part.header)):
+                return part, [Finding("gguf-images", "info", f"Images are read with {each}.")]
+            reasons.append(f"{each} may be another model's")
+        except (Unknown, Damaged) as reason:
+            reasons.append(f"{each} is not used, since {reason}")
+    fix = "# put the model and its own mmproj file into a folder by themselves"
+    return None, [Finding("gguf-no-images", "warning", f"Images are off: {why}.", fix) for why in reasons[:1]]
+
+
+def additions(request: Request, path: str, words: str | None) -> Iterator[Addition]:
+    if words and not request.has(TOKENIZER):
+        yield Addition((TOKENIZER, words), "the GGUF file has none that we can read")
+    if not request.has("--served-model-name"):
+        yield Addition(("--served-model-name", request.model), "clients ask for it by this name")
+    if request.has(SETTINGS):
+        yield Addition((SETTINGS, path), "it has those settings, and the file's tensors")
+
+
+def with_folder(made: Plan, find: Finder, environ: Mapping[str, str]) -> Plan:
+    request, (where, wanted) = made.request, gguf_files.place(made.request.model)
+    files = find(where, request.text("--revision"))
+    names = gguf_files.names_of(where, wanted, files)
+    parts = folder.unfused([gguf_files.read(files, name) for name in names])
+    check(parts, request)
+    fallback = original(request, files, where, parts[0])
+    words = tokenizer(parts[0], request, fallback)
+    text = folder.language_model(parts, settings(parts, request, fallback, find), words)
+    sees = words and not request.has("--language-model-only")
+    seeing, notes = mmproj(files, names[0], parts[0], text) if sees else (None, [])
+    origin = (where, files.commit) if files.commit else None
+    path = str(folder.write(parts, text, words, environ, seeing, origin))
+    added = list(additions(request, path, None if words else fallback))
+    every = (*request.flags, *flags.scan([word for each in added for word in each.words]))
+    kept = tuple(flag for flag in every if flag.name != SETTINGS)  # The trial goes by these.
+    return replace(
+        made,
+        request=replace(request, words=offline.with_model(request.words, path), flags=kept, folder=path),
+        additions=(*made.additions, *added),
+    ).noting(*notes, *([offline.from_snapshot(where, files)] if files.outage else []))
+
+
+def unpacked(made: Plan, find: Finder, environ: Mapping[str, str]) -> Plan:
+    """A vLLM that we did not build has not our loader, so it gets the name as it was typed."""
+    request, target = made.request, ask.target_of(made)
+    if not gguf_files.is_named(request.model) or (
+        support.GGUF_PLUGIN in made.build.versions and made.build.is_foreign
+    ):
+        return made
+    where, wanted = gguf_files.place(request.model)
+    try:
+        if obstacle := support.gguf_obstacle(target, made.build):
+            raise Refused(UNSUPPORTED, f"GGUF cannot run on {target}: {obstacle}.", SAFETENSORS)
+        return with_folder(made, find, environ)
+    except Unavailable as reason:
+        refusal = Refused("gguf-not-found", f"{where} cannot be read: {reason}.", "check the name")
+    except Damaged as reason:
+        refusal = Refused("gguf-damaged", f"{wanted} cannot be read: {reason}.", "download it again")
+    except OSError as error:
+        message = f"{wanted} cannot be prepared, because of {error.filename}: {error.strerror}."
+        refusal = Refused("gguf-not-found", message, "check the permissions, and the room in the cache")
+    except Refused as error:
+        refusal = error
+    facts = replace(made.fit, format=formats.FORMATS[formats.GGUF], support="refused")
+    return replace(made, fit=facts).noting(refusal.finding)

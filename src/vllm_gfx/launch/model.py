@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from vllm_gfx.findings import Finding
+from vllm_gfx.gguf.contents import Contents
 from vllm_gfx.launch import chat, checkpoint, fit, gguf, memory, support
 from vllm_gfx.launch.checkpoint import Checkpoint
 from vllm_gfx.launch.defaults import Addition
@@ -11,7 +12,7 @@ from vllm_gfx.launch.findings import has_error
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.repository import Finder
-from vllm_gfx.models import cells, formats
+from vllm_gfx.models import formats
 from vllm_gfx.models.config import Model
 from vllm_gfx.trial import ask
 from vllm_gfx.trial.process import Progress
@@ -22,14 +23,6 @@ def deciding(made: Plan, *decisions: Addition | Finding) -> Plan:
     additions = (each for each in decisions if isinstance(each, Addition))
     noted = made.noting(*(each for each in decisions if isinstance(each, Finding)))
     return replace(noted, additions=(*additions, *made.additions))
-
-
-def with_gguf(made: Plan, files: gguf.Gguf, model: Model) -> Plan:
-    """The plugin learns a file's tensors only as it loads them, so the table of models judges it, and not a trial."""
-    cell = support.of_gguf(ask.target_of(made), model.family, cells.nearest(model) or "", made.build)
-    made = replace(made, fit=replace(made.fit, support=cell.support, checked_with=cell.model or None))
-    made = made.noting(*support.gguf_findings(cell, model, made.request))
-    return made if cell.support == "refused" else deciding(made, *gguf.decisions(files, model, made.request))
 
 
 def with_memory(made: Plan, host: Host, model: Model, verdict: Verdict) -> Plan:
@@ -50,9 +43,6 @@ def with_memory(made: Plan, host: Host, model: Model, verdict: Verdict) -> Plan:
 
 def fitted(made: Plan, host: Host, files: Checkpoint, verdict: Verdict, environ: Mapping[str, str]) -> Plan:
     request, model = made.request, Model(files.config)
-    if files.gguf:  # The trial has built the model that the file was made from.
-        size = files.gguf.size and files.gguf.size // fit.sharers(model, request)
-        verdict = replace(verdict, weights_bytes=size, support=made.fit.support, kernels={})
     facts = replace(made.fit, support=verdict.support, dtype=verdict.dtype, kernels=verdict.kernels)
     made = replace(made, fit=facts).noting(*support.findings(verdict, model, facts.format, made))
     if verdict.refusal:
@@ -66,8 +56,10 @@ def not_checked(made: Plan, host: Host, files: Checkpoint, why: str, environ: Ma
         f"The model was not checked, and no parser for tools or thinking was chosen, because {why}. Going on."
     )
     made = made.noting(Finding("model-not-checked", "info", message))
-    if files.gguf:
-        return fitted(made, host, files, Verdict(), environ)
+    if made.request.folder and files.config:  # The files' size still shows whether they can fit.
+        size = sum(each.size for each in Contents.of(formats.stated_in(files.config)).files.values())
+        share = size // fit.sharers(Model(files.config), made.request)
+        return fitted(made, host, files, Verdict(weights_bytes=share), environ)
     return unjudged(deciding(made, *chat.decisions(made.request, Verdict(), environ)), host)
 
 
@@ -77,15 +69,15 @@ def unjudged(made: Plan, host: Host) -> Plan:
 
 
 def judged(made: Plan, host: Host, find: Finder, environ: Mapping[str, str], progress: Progress) -> Plan:
-    files = checkpoint.read(made.request, find, environ)
+    if has_error((made := gguf.unpacked(made, find, environ)).findings):
+        return made
+    files = checkpoint.read(made.request, find)
     if files.error:
         return made.noting(files.error)
     model = Model(files.config)
     found = formats.quantization(files.config, made.request.text("--quantization"))
-    name = formats.FORMATS[formats.GGUF] if files.gguf else None if files.problem else found.name
+    name = None if files.problem else found.name
     made = replace(made, fit=fit.Fit(family=model.family.name if model.family else None, format=name))
-    if files.gguf and has_error((made := with_gguf(made, files.gguf, model)).findings):
-        return made
     if files.problem:
         return not_checked(made, host, files, files.problem, environ)
     if verdict := ask.verdict(made, files, find, environ, progress):

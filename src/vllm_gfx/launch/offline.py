@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import flags, gguf, repository, request
+from vllm_gfx.launch import flags, repository, request
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.plan import Plan
 from vllm_gfx.launch.repository import Finder, Repository, Unavailable
@@ -53,17 +53,20 @@ def companions(asked: Request, find: Finder) -> Iterator[Addition]:
         yield Addition((f"{spelling}.model", path) if typed.key else whole, WHY)
 
 
+def from_snapshot(name: str, found: Repository) -> Finding:
+    message = f"{name} comes from the cache, at commit {found.fetch('').name[:12]}, since {found.outage}."
+    return Finding("model-from-cache", "info", message)
+
+
 def from_cache(made: Plan, find: Finder) -> Plan:
     asked = request.parse(made.argv[2:], {})  # With the flags that the plan has added.
     added = list(companions(asked, find))
-    name, wanted = gguf.place(asked.model) if gguf.is_named(asked.model) else (asked.model, "")
-    found = fallback(name, asked.text("--revision"), asked, find)
-    if found and repository.is_whole(found, wanted) and (not wanted or gguf.parts(found, wanted)):
-        path = found.fetch(gguf.parts(found, wanted)[0] if wanted else "")
+    found = fallback(asked.model, asked.text("--revision"), asked, find)
+    if found and repository.is_whole(found):
+        path = found.fetch("")
         made = replace(made, request=replace(made.request, words=with_model(made.request.words, str(path))))
         if not asked.has("--served-model-name"):
             added.append(Addition(("--served-model-name", asked.model), "clients ask for it by this name"))
-        message = f"{name} comes from the cache, at commit {found.fetch('').name[:12]}, since {found.outage}."
-        made = made.noting(Finding("model-from-cache", "info", message))
+        made = made.noting(from_snapshot(asked.model, found))
     kept = (each for each in made.additions if each.words[0] not in [new.words[0] for new in added])
     return replace(made, additions=(*kept, *added))

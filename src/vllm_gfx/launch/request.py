@@ -44,6 +44,8 @@ class Request:
     fast: bool | None = None
     """Our --fast or --no-fast, which is in neither `words` nor `flags`."""
     is_fast_typed: bool = False
+    folder: str | None = None
+    """What vLLM gets in place of a GGUF model."""
 
     def last(self, name: str) -> Flag | None:
         return next((flag for flag in reversed(self.flags) if flag.name == name), None)

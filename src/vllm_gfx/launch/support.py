@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from vllm_gfx import models
 from vllm_gfx.findings import Finding
@@ -10,7 +9,6 @@ from vllm_gfx.launch import fit
 from vllm_gfx.launch.build import Build
 from vllm_gfx.launch.findings import listing
 from vllm_gfx.launch.plan import Plan
-from vllm_gfx.launch.request import Request
 from vllm_gfx.models import cells, formats
 from vllm_gfx.models.cells import Cell
 from vllm_gfx.models.config import Model
@@ -47,6 +45,7 @@ CURES = (
     ("max_model_len", "flag-unsupported", "drop --max-model-len, or pass a smaller one"),
     ("[Pp]ipeline parallel", "flag-unsupported", "use --tensor-parallel-size in its place"),
     ("kv.cache.dtype|KV cache dtype", "flag-unsupported", "pass another --kv-cache-dtype, such as auto"),
+    ("experts have fewer blocks", "flag-unsupported", "add --enable-expert-parallel"),
     ("parser", "flag-unsupported", "drop the parser's flag, and one is chosen for you"),
 )
 """A part of vLLM's reason, the finding's name, and the advice."""
@@ -56,20 +55,23 @@ def needs_aiter(cell: Cell) -> bool:
     return "AITER" in cell.reason and targets.table()[cell.target].aiter
 
 
-def of_gguf(target: str, family: models.Family | None, model: str, build: Build) -> Cell:
-    unknown = Cell(target, model, formats.GGUF)
-    has_plugin = GGUF_PLUGIN in build.versions
-    if build.is_foreign and has_plugin:
-        return unknown
+def gguf_obstacle(target: str, build: Build) -> str | None:
     if target == "cpu":
-        reason = f"vLLM reads GGUF only through {GGUF_PLUGIN}, which has kernels only for GPUs"
-    elif "vllm" in build.versions and not has_plugin:
-        reason = f"vLLM reads GGUF only through {GGUF_PLUGIN}, which this build lacks"
-    elif family and not any(formats.GGUF in keys for keys in family.models.values()):
-        reason = f"{GGUF_PLUGIN} cannot load this family"
-    else:
-        return cells.cell(target, model, formats.GGUF)
-    return replace(unknown, support="refused", reason=reason)
+        return "its kernels are only for GPUs"
+    if "vllm" in build.versions and GGUF_PLUGIN not in build.versions:
+        return f"it needs the kernels of {GGUF_PLUGIN}, which this build lacks"
+    return None
+
+
+def of_gguf(target: str, family: models.Family, model: str, build: Build) -> Cell:
+    """For the table of models."""
+    is_checked = any(formats.GGUF in keys for keys in family.models.values())
+    reason = gguf_obstacle(target, build) or (
+        None if is_checked else "we have not checked this family's tensors"
+    )
+    if reason:
+        return Cell(target, model, formats.GGUF, "refused", reason=reason)
+    return cells.cell(target, model, formats.GGUF)
 
 
 def instead(cell: Cell, but: str | None = None) -> str:
@@ -85,23 +87,6 @@ def instead(cell: Cell, but: str | None = None) -> str:
         return "serve its 16-bit checkpoint, in safetensors"
     names = listing(name for name in working or ["16-bit", "AWQ", "GPTQ"] if name != but)
     return f"serve a safetensors checkpoint of it in one of these formats: {names}"
-
-
-def gguf_findings(cell: Cell, model: Model, request: Request) -> Iterator[Finding]:
-    if cell.support == "refused":
-        message = f"{model.family.name if model.family else 'This model'} in GGUF cannot run on {cell.target}"
-        yield Finding(
-            "quantization-unsupported", "error", f"{message}: {cell.reason}.", f"# {instead(cell)}{ANYWAY}"
-        )
-    has_whole_experts = model.has_experts and request.has("--enable-expert-parallel")
-    reason = cell.limits.get(fit.TENSOR)
-    if reason and request.integer(fit.TENSOR, 1) > 1 and not has_whole_experts:
-        # The limit comes from a model's shapes, so for another size of the family it is only a warning.
-        is_same = model.text.get("hidden_size") == cells.shape(cell.model).text.get("hidden_size")
-        message = f"{cell.model} in this format does not start on {cell.target} with {fit.TENSOR}: {reason}."
-        yield Finding(
-            "flag-unsupported", "error" if is_same else "warning", message, f"# use {fit.PIPELINE} instead"
-        )
 
 
 def cure(verdict: Verdict, model: Model, format: str | None, made: Plan) -> tuple[str, str]:

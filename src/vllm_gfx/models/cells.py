@@ -58,7 +58,7 @@ def kernel_for(format: str, has_experts: bool) -> choice.Tuned | None:
         return choice.PLAIN_EXPERTS if has_experts else choice.GEMM
     integers = choice.INTEGER_EXPERTS if has_experts else choice.INTEGER_LINEAR
     floats = {"fp8-channel": choice.FP8, "fp8-block": choice.FP8, "mxfp4": choice.MXFP4}
-    return None if format == formats.GGUF else floats.get(format, integers)
+    return choice.GGUF if format == formats.GGUF else floats.get(format, integers)
 
 
 def cell(target: str, model: str, format: str) -> Cell:

@@ -22,14 +22,6 @@ FORMATS = {
 BITS = {FORMATS[PLAIN]: 16, **{FORMATS[key]: 8 for key in FORMATS if "8" in key}}
 """Of the formats that a 4-bit checkpoint is smaller than."""
 
-GGUF_TYPES = {
-    **{0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34)},
-    **{10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210)},
-    **{16: (256, 66), 17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18)},
-    **{21: (256, 110), 22: (256, 82), 23: (256, 136), 29: (256, 56)},
-}
-"""The types of tensor that vllm-gguf-plugin has kernels for, by their numbers: a block's values and bytes."""
-
 
 @dataclass(frozen=True)
 class Quantization:

@@ -100,7 +100,7 @@ def tried(
             if each.header:
                 progress(f"reading the small files of {name}")
                 with_code = asked.has("--trust-remote-code")
-                failures += outline.write(each, folders[name], with_code, asked.builds and asked.loads)
+                failures += outline.write(each, folders[name], with_code, asked.builds)
         places = {name: str(folder) for name, folder in folders.items()}
         verdict, has_ended = process.run(argv, replace(asked, folders=places), env, progress)
     if failures and verdict.refusal:  # The missing file may be the cause.
@@ -124,9 +124,7 @@ def verdict(
     draft = question.draft(made.request)
     words = question.words(made.request, bool(gpus), with_draft=not draft or draft[0] in found)
     memory = min((round((gpu.memory_bytes or 0) / GIB) * GIB for gpu in gpus), default=None)
-    asked = Question(
-        target, checkpoint.source, words, {}, memory, builds=bool(gpus), loads=not checkpoint.gguf
-    )
+    asked = Question(target, checkpoint.source, words, {}, memory, builds=bool(gpus))
     kept = files.cache(environ) / "trials" / f"{key(made, argv, asked, found, env)}.json"
     try:
         result = Verdict(**json.loads(kept.read_bytes()))

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Collection, Iterator
 from types import CodeType, TracebackType
 
-JUDGES = ("vllm", "vllm_gfx_kernels", "vllm_gguf_plugin", "transformers", "compressed_tensors", "flash_attn")
+JUDGES = ("vllm", "vllm_gfx_kernels", "transformers", "compressed_tensors", "flash_attn")
 """The packages whose own checks count. torch's do not, since it knows that there is no GPU."""
 ALWAYS = re.compile(r"BadFlag|NoKernel|(StrictDataclass\w+)?ValidationError|OutOfResources|CompilationError")
 """The names of errors that are always a refusal. A strict dataclass is a config.json, as transformers checks it."""

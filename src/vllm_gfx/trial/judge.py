@@ -132,7 +132,7 @@ class Trial:
         gpu.prepare_engine()
         operators.require_vllms()
         loader.install(gpu, self.verdict.unchecked)
-        if arguments.load_format not in ("dummy", *loader.FORMATS) or not self.question.loads:
+        if arguments.load_format not in ("dummy", "gguf", *loader.FORMATS):
             self.verdict.unchecked.append(
                 f"{loader.WHAT}, since a trial reads only those of plain safetensors"
             )

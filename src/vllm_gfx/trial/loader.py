@@ -12,6 +12,8 @@ from safetensors.torch import _TYPES
 from vllm.config import LoadConfig
 from vllm.model_executor.model_loader import DefaultModelLoader, DummyModelLoader, register_model_loader
 
+from vllm_gfx.engine.gguf import loader as gguf
+from vllm_gfx.gguf.contents import METHOD, Contents
 from vllm_gfx.trial import faults, headers
 from vllm_gfx.trial.fake_gpu.gpu import FakeGpu
 
@@ -64,5 +66,10 @@ def install(gpu: FakeGpu, unchecked: list[str]) -> None:
             unchecked.append(f"{WHAT}, since {why}")
             DummyModelLoader(LoadConfig(load_format="dummy")).load_weights(model, model_config)
 
+    class GgufLoader(gguf.Loader):
+        def mapped(self, contents: Contents, name: str, model_config: Any) -> torch.Tensor:
+            return torch.empty(contents.files[name].size, dtype=torch.uint8, device="cpu")
+
+    register_model_loader(METHOD)(GgufLoader)
     for name in FORMATS:
         register_model_loader(name)(Loader)

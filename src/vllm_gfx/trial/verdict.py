@@ -20,8 +20,6 @@ class Question:
     """Of one GPU. vLLM sizes its batches by it."""
     builds: bool = True
     """Without it, only the settings are read and the parsers chosen."""
-    loads: bool = True
-    """Whether to load the tensors that the files' headers describe."""
     image_prompt: str | None = None
     """The text that stands for an image. With it, a request with an image is sent too."""
 

@@ -92,8 +92,8 @@ let
     flash-attn = runCommand "flash-attn" { passthru.version = "0"; } ''
       install -D /dev/null $out/${sitePackages}/flash_attn.py
     '';
-    ggufPlugin = runCommand "gguf" { passthru.version = "0"; } ''
-      install -D /dev/null $out/${sitePackages}/vllm_gguf_plugin/_C_gguf.py
+    ggufExtension = runCommand "gguf" { } ''
+      install -D /dev/null $out/${sitePackages}/_C_gguf.py
     '';
     patchSource = _: runCommand "source" { } "mkdir -p $out/tests/kernels";
     smokeModel = runCommand "model" { } "mkdir $out";

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -9,6 +10,7 @@ from huggingface_hub.utils import WeakFileLock
 
 from dev.fake_gpu.mock_host import MI50
 from tool.launch.test_gguf_alone import write as write_gguf
+from vllm_gfx.gguf.contents import Contents
 from vllm_gfx.launch import download, repository, request
 
 OLDER, OLD, NEW = "0" * 40, "1" * 40, "2" * 40
@@ -88,7 +90,9 @@ def test_a_gguf_file_is_found_in_the_snapshot_that_has_it(snapshot, started, man
     file = write_gguf(f"{snapshot(OLD, {})}/a-Q4_K_M.gguf")
     snapshot(NEW, {"a-Q8_0.gguf": "x"}, "main")
     asked = started("mock/model:Q4_K_M")
-    assert asked.model == file and os.path.isfile(f"{asked.text('--tokenizer')}/tokenizer.json")
+    contents = Contents.of(json.loads(Path(asked.model, "config.json").read_text())["quantization_config"])
+    assert (contents.commit, list(contents.files)) == (OLD, [os.path.basename(file)])
+    assert asked.text("--served-model-name") == "mock/model:Q4_K_M"
 
 
 def test_a_start_removes_the_partial_files_that_no_download_is_writing(tmp_path):

@@ -13,8 +13,8 @@ import tokenizers
 
 from dev.fake_gpu.mock_host import MI50
 from dev.setup import small_models
+from vllm_gfx.gguf.header import TYPES
 from vllm_gfx.launch import repository
-from vllm_gfx.models.formats import GGUF_TYPES
 from vllm_gfx.trial.verdict import Verdict
 
 TEXTS = [
@@ -58,7 +58,7 @@ def unpacked(plan, tmp_path):
     def unpack(*arguments, **named):
         made = plan(write(tmp_path / "a.gguf", *arguments, **named))
         assert made.status == 0, made["findings"]
-        return Path(made.value("--tokenizer"))
+        return Path(made["argv"][2])
 
     return unpack
 
@@ -68,13 +68,13 @@ def document(folder, name):
 
 
 def test_the_sizes_of_the_types_are_the_librarys():
-    assert {kind: gguf.GGML_QUANT_SIZES[kind] for kind in GGUF_TYPES} == GGUF_TYPES
+    assert {kind: gguf.GGML_QUANT_SIZES[kind] for kind in TYPES} == TYPES
 
 
 def test_the_file_wins_over_a_siblings_settings_beside_it(plan, folder):
     beside = folder({"model_type": "qwen3", "rope_theta": 1e6}, files={"tokenizer_config.json": {}})
-    own = Path(plan(write(beside / "a.gguf")).value("--tokenizer"))
-    assert document(own, "config")["rope_theta"] == 5e5
+    own = Path(plan(write(beside / "a.gguf"))["argv"][2])
+    assert document(own, "config")["rope_parameters"]["rope_theta"] == 5e5
     assert document(own, "tokenizer_config")["chat_template"] == "the fine-tune's"
     assert document(own, "generation_config")["eos_token_id"] == [257, 258]
 
@@ -90,7 +90,7 @@ def test_the_file_wins_over_a_siblings_settings_beside_it(plan, folder):
 )
 def test_a_siblings_settings_that_the_user_names_are_refused(plan, folder, tmp_path, config, sizes, named):
     made = plan(
-        write(tmp_path / "a.gguf", sizes=sizes), "--tokenizer", folder({"model_type": "qwen3", **config})
+        write(tmp_path / "a.gguf", sizes=sizes), "--hf-config-path", folder({"model_type": "qwen3", **config})
     )
     assert named in made.finding("gguf-needs-original")["message"]
 
@@ -107,8 +107,7 @@ def test_a_file_that_ends_before_its_tensors_is_damaged(plan, tmp_path):
         ({"tokenizer": SMALL | {"pre": "new"}}, "'new'"),
         ({"sizes": {"pooling_type": 3}}, "pooling_type"),
         ({"sizes": {"rope.dimension_count": 8}}, "rope.dimension_count"),
-        ({"architecture": "llama", "sizes": {"expert_count": 8}}, "architecture"),
-        ({"tensors": {"blk.0.attn_q.bias": np.zeros(64, np.float32)}}, "attn_q.bias"),
+        ({"architecture": "llama", "sizes": {"expert_count": 8}}, "expert_count"),
         ({"tensors": {"rope_freqs.weight": np.full(8, 2, np.float32)}}, "RoPE"),
     ],
 )
@@ -121,7 +120,7 @@ def test_a_fine_tune_on_the_hub_never_gets_its_bases_tokenizer(plan, folder, tmp
     write(files / "a-Q8_0.gguf"), write(files / "a-Q4_0.gguf", tokenizer=SMALL | {"pre": "new"})
     known = {"mock/tune": replace(repository.folder(files), original="mock/base")}
     monkeypatch.setattr(repository, "on_hub", lambda name, *_: known[name])
-    own = Path(plan("mock/tune:Q8_0").value("--tokenizer"))
+    own = Path(plan("mock/tune:Q8_0")["argv"][2])
     assert document(own, "tokenizer_config")["chat_template"] == "the fine-tune's"
     assert plan("mock/tune:Q4_0").ids("error") == ["gguf-needs-original"]
     assert repository.original({"base_model": "mock/base", "base_model_relation": "finetune"}) is None
@@ -211,7 +210,8 @@ def test_a_sentencepiece_tokenizer_gives_that_librarys_tokens(unpacked, architec
         "unknown_token_id": 0,
         "add_space_prefix": has_prefix,
     }
-    own = AutoTokenizer.from_pretrained(unpacked(architecture, tokenizer=tokenizer))
+    sizes = {"attention.sliding_window": 8} if architecture == "gemma3" else {}
+    own = AutoTokenizer.from_pretrained(unpacked(architecture, sizes, tokenizer))
     for text in (*TEXTS, *filter(None, corpus[::5])):
         assert own.encode(text) == [1, *original.encode(text)]
         assert own.decode(own.encode(text), skip_special_tokens=True) == text

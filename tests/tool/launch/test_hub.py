@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shlex
-import struct
 import subprocess
 import sys
 import threading
@@ -16,11 +15,12 @@ import pytest
 
 from dev.fake_gpu.mock_host import GIB, MI50, put
 from dev.setup.workspace import ROOT
+from tool.launch.test_gguf_alone import write as write_gguf
+from vllm_gfx.gguf.contents import Contents
 
 OLD, NEW = "0" * 40, "1" * 40
 CONFIG = json.dumps({"model_type": "qwen3"}).encode()
 HEADER = json.dumps({"w": {"dtype": "F32", "shape": [20 * GIB]}}).encode()
-NO_TOKENIZER = b"GGUF" + struct.pack("<IQQQ20sIQ5s", 3, 0, 1, 20, b"general.architecture", 8, 5, b"qwen3")
 TRIAL = {"_VLLM_GFX_TRIAL": shlex.join([sys.executable, str(Path(__file__).with_name("mock_trial.py"))])}
 OTHERS = {"own.py": 9, "results.json": 2**24, "../outside.json": 9, "pytorch_model.bin": GIB}
 SIZES = {"config.json": len(CONFIG), **OTHERS, "model.safetensors": 40 * GIB, "up-Q4_K_M.gguf": 11 * GIB}
@@ -35,17 +35,12 @@ class MockHub(BaseHTTPRequestHandler):
             body = [{"type": "file", "path": name, "size": size, "oid": NEW} for name, size in SIZES.items()]
         else:
             files = [{"rfilename": name, "size": None if is_mirror else size} for name, size in SIZES.items()]
-            body = {
-                "id": "mock/model",
-                "sha": NEW,
-                "siblings": files,
-                "cardData": {"base_model": ["mock/base"]},
-            }
+            body = {"id": "mock/model", "sha": NEW, "siblings": files}
         content = json.dumps(body).encode() if self.path.startswith("/api/") else CONFIG
         if self.path.endswith(".safetensors"):
             content = len(HEADER).to_bytes(8, "little") + HEADER + bytes(2**20)
         if self.path.endswith(".gguf"):
-            content = NO_TOKENIZER
+            content = self.server.gguf
         time.sleep(self.server.delay if "/api/" in self.path else 0)
         is_limited = self.server.limited and self.server.limited in self.path
         self.send_response(404 if "unknown" in self.path else 429 if is_limited else 200)
@@ -159,14 +154,19 @@ def test_offline_with_no_cache_says_so(host, serve):
     assert "offline" in serve(host(MI50), "gfx906", "mock/model").finding("model-not-checked")["message"]
 
 
-def test_a_gguf_repositorys_card_names_the_tokenizer_that_its_file_lacks(plan, hub, tmp_path):
-    made = plan("mock/model:Q4_K_M")
-    assert (made["fit"]["weights_bytes"], made["fit"]["family"]) == (11 * GIB, "Qwen3")
-    assert made["argv"][made["argv"].index("--tokenizer") + 1] == "mock/base"
-    (snapshot := tmp_path / f"huggingface/hub/models--mock--model/snapshots/{NEW}").mkdir(parents=True)
-    (snapshot / "up-Q4_K_M.gguf").write_bytes(NO_TOKENIZER)
-    offline = plan("mock/model:Q4_K_M", HF_HUB_OFFLINE="1")["argv"]
-    assert "models--mock--base" in offline[offline.index("--tokenizer") + 1]
+def test_a_gguf_file_is_judged_by_its_header_and_downloaded_by_the_engine(plan, hub, tmp_path):
+    hub.gguf = write_gguf(tmp_path / "a.gguf").read_bytes()
+    made = plan("mock/model:q4_k_m")
+    contents = Contents.of(
+        json.loads(Path(made["argv"][2], "config.json").read_text())["quantization_config"]
+    )
+    assert (made["fit"]["family"], made["fit"]["format"]) == ("Qwen3", "GGUF")
+    assert (contents.repository, contents.commit, list(contents.files)) == (
+        "mock/model",
+        NEW,
+        ["up-Q4_K_M.gguf"],
+    )
+    assert not list(tmp_path.glob("huggingface/**/*.gguf"))
 
 
 def test_a_cached_model_starts_while_the_hub_answers_429(plan, hub, cached, tmp_path):

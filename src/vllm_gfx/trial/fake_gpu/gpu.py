@@ -23,7 +23,7 @@ class FakeGpu:
     def __init__(self, target: str) -> None:
         self.target = target
         self.host = device.Host((target, target))
-        self.tensors = Hollow((*operators.VLLMS, operators.OURS))
+        self.tensors = Hollow((*operators.VLLMS, operators.OURS, operators.GGUF))
         self.memory = driver.GpuIsHost(self.tensors.keep_on_host)
         self.graphs = driver.Graphs()
 

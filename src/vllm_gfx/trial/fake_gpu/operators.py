@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 VLLMS = ("_C", "_C_cache_ops", "_moe_C", "_rocm_C")
-OURS = "vllm_gfx"
+OURS, GGUF = "vllm_gfx", "vllm_gfx_gguf"
 VIEW_OF_HOST = "_C::get_cuda_view_from_cpu_tensor"
 
 

@@ -11,12 +11,12 @@ from gguf import GGMLQuantizationType as Kind
 from dev import interpreter
 from dev.fake_gpu import gguf_hip, in_torch, rocm_platform
 from dev.setup import gguf_plugin
-from dev.whole_model import gguf_files
-from vllm_gfx.models.formats import GGUF_TYPES
+from dev.whole_model import gguf_blocks
+from vllm_gfx.gguf.header import TYPES
 
 pytestmark = pytest.mark.slow
 
-KINDS = [kind for kind in map(Kind, sorted(GGUF_TYPES)) if "Q" in kind.name]
+KINDS = [kind for kind in map(Kind, sorted(TYPES)) if "Q" in kind.name]
 FOR_BATCHES = [kind for kind in KINDS if kind.name.startswith("Q")]
 COMMON = (Kind.Q4_0, Kind.Q8_0, Kind.Q4_K, Kind.Q6_K)
 # Of the result's norm. A product rounds its activations to 8 bits first, as llama.cpp does.
@@ -25,7 +25,7 @@ ops = torch.ops._C_gguf
 
 
 def weights(kind, *shape):
-    packed = gguf_files.random_blocks(torch.empty(shape), kind)
+    packed = gguf_blocks.random_blocks(kind, *shape)
     return torch.from_numpy(packed), torch.from_numpy(gguf.dequantize(packed, kind)).double()
 
 
@@ -89,7 +89,7 @@ def error(case):
 def errors(target, is_patched=True):
     def run():
         if not is_patched:
-            gguf_plugin.patches = lambda folder: []
+            gguf_plugin.patches = list
         gguf_hip.install(target, lambda *_: None)
         return {name: error(CASES[name]) for name in (CASES if is_patched else MENDED)}
 

@@ -8,33 +8,40 @@ import math
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from vllm_gfx.launch import repository
-from vllm_gfx.models.formats import GGUF_TYPES
 
 MAGIC = b"GGUF"
 STRING, ARRAY = 8, 9
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 MOST_BYTES, MOST_ITEMS, MOST_ENTRIES = 32 << 20, 1 << 20, 1 << 16
+TYPES = {
+    **{0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34)},
+    **{10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210)},
+    **{16: (256, 66), 17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18)},
+    **{21: (256, 110), 22: (256, 82), 23: (256, 136), 29: (256, 56), 39: (32, 17)},
+}
+"""The types of tensor that we have kernels for, by their numbers: a block's values and bytes."""
 
 
 class Damaged(Exception):
     """Says what is wrong with the file."""
 
 
+class Unknown(Exception):
+    """Says what in the file we cannot express in vLLM's terms."""
+
+
 @dataclass(frozen=True)
 class Tensor:
     shape: tuple[int, ...]
-    """The innermost dimension comes first."""
+    """In torch's order, which is the reverse of the file's."""
     type: int
     start: int
     """In the file."""
 
     @property
     def end(self) -> int:
-        values, size = GGUF_TYPES.get(self.type, (1, 0))
+        values, size = TYPES.get(self.type, (1, 0))
         return self.start + math.prod(self.shape) // values * size
 
 
@@ -106,11 +113,10 @@ def parse(chunks: Iterator[bytes], size: int) -> Header:
     if not isinstance(alignment := values.get("general.alignment", 32), int) or alignment < 1:
         raise Damaged("its alignment is not a positive number")
     start = file.place + -file.place % alignment
-    tensors = {name: Tensor(shape, kind, start + offset) for name, shape, kind, offset in listed}
+    tensors = {name: Tensor(shape[::-1], kind, start + offset) for name, shape, kind, offset in listed}
+    for name, each in tensors.items():
+        if not each.shape or not all(each.shape) or each.shape[-1] % TYPES.get(each.type, (1,))[0]:
+            raise Damaged(f"its {name!r} is not a whole number of blocks")
     if size < (end := max((each.end for each in tensors.values()), default=0)):
         raise Damaged(f"it is cut short, with {size} of its {end} bytes")
     return Header(values, tensors, hashlib.sha256(file.data[: file.place]).hexdigest())
-
-
-def read(path: Path) -> Header:
-    return parse(repository.chunks(path), path.stat().st_size)

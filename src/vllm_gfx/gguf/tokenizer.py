@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vllm_gfx.launch.gguf_config import Unknown
-from vllm_gfx.launch.gguf_header import Header
+from vllm_gfx.gguf.header import Header, Unknown
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
 SPACE = "▁"
@@ -12,25 +11,31 @@ CONTRACTION, BLANK = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"\s*[\r\n]+|\s+(?!\S)|\s+
 LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 SIGNS = r" ?[^\s\p{L}\p{N}]+"
 QWEN2 = [rf"{CONTRACTION}|{LEAD}\p{{L}}+|\p{{N}}|{SIGNS}[\r\n]*|{BLANK}"]
+QWEN35 = [rf"{CONTRACTION}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{BLANK}"]
+CASED = f"{LEAD}{UPPER}*{LOWER}+", f"{LEAD}{UPPER}+{LOWER}*"
 SPLITS = {
     "llama-bpe": [rf"{CONTRACTION}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{SIGNS}[\r\n]*|{BLANK}"],
     "qwen2": QWEN2,
     "deepseek-r1-qwen": QWEN2,
+    "qwen35": QWEN35,
+    "gpt-4o": [rf"{CASED[0]}{CONTRACTION}?|{CASED[1]}{CONTRACTION}?|\p{{N}}{{1,3}}|{SIGNS}[\r\n/]*|{BLANK}"],
     "smollm": [r"\p{N}", rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+|{SIGNS}|\s+(?!\S)|\s+"],
-    "tekken": [rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}|{SIGNS}[\r\n/]*|{BLANK}"],
+    "tekken": [rf"{CASED[0]}|{CASED[1]}|\p{{N}}|{SIGNS}[\r\n/]*|{BLANK}"],
 }
 """How each kind of byte-level tokenizer cuts a text into words. A file has only the kind's name."""
-TIKTOKEN = ("llama-bpe", "tekken")
-"""These look a whole word up before they merge, and begin a text with a token."""
-ENDS = (
+WITH_BOS = ("llama-bpe", "tekken")
+TIKTOKEN = (*WITH_BOS, "gpt-4o")
+"""These look a whole word up before they merge."""
+ENDS = {
     "<|eot_id|>",
     "<|eom_id|>",
     "<|end_of_text|>",
     "<|im_end|>",
     "<|endoftext|>",
-    "<end_of_turn>",
-    "<eos>",
-)
+    "<|return|>",
+    "<|call|>",
+}
+ENDS |= {"<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>"}
 """A model may end with any of these, though a file names only one."""
 SAMPLING = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
 
@@ -48,15 +53,16 @@ class Tokenizer:
     def __init__(self, header: Header) -> None:
         self.header = header
         self.tokens, self.kinds = self.get("tokens"), self.get("token_type")
-        self.is_sentencepiece = self.get("model") == "llama"
+        self.is_sentencepiece = self.get("model") in ("llama", "gemma4")
+        self.has_merges = self.get("model") != "llama"
         if not (isinstance(self.tokens, list) and self.has_numbers("token_type")):
             raise Unknown("it has no tokenizer")
         is_byte_level = self.get("model") == "gpt2" and str(self.get("pre")) in SPLITS
-        if not (self.has_numbers("scores") if self.is_sentencepiece else is_byte_level):
+        if not (self.is_sentencepiece or is_byte_level):
             raise Unknown(
                 f"we do not know its kind of tokenizer, {str(self.get('pre') or self.get('model'))!r}"
             )
-        if is_byte_level and not isinstance(self.get("merges"), list):
+        if not (isinstance(self.get("merges"), list) if self.has_merges else self.has_numbers("scores")):
             raise Unknown("its tokenizer has no merges")
 
     def get(self, key: str, default: object = None) -> Any:
@@ -79,7 +85,9 @@ class Tokenizer:
     def generation_config(self) -> dict[str, Any]:
         advised = {name: self.header.values.get(f"general.sampling.{key}") for key, name in SAMPLING.items()}
         numbers = {name: round(each, 6) for name, each in advised.items() if isinstance(each, int | float)}
-        return self.ids() | numbers | ({"do_sample": True} if numbers else {})
+        banned = self.get("suppress_tokens")
+        never = {"suppress_tokens": banned} if isinstance(banned, tuple) else {}
+        return self.ids() | numbers | never | ({"do_sample": True} if numbers else {})
 
     def tokenizer_config(self) -> dict[str, Any]:
         roles = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
@@ -98,13 +106,14 @@ class Tokenizer:
         return found | {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template}
 
     def sentencepiece(self, ids: Mapping[str, int]) -> dict[str, Any]:
-        has_prefix, unknown = bool(self.get("add_space_prefix", True)), self.id_of("unknown")
+        has_prefix, unknown = bool(self.get("add_space_prefix", not self.has_merges)), self.id_of("unknown")
         marking: list[Any] = [{"type": "Prepend", "prepend": SPACE}] * has_prefix
         marking.append({"type": "Replace", "pattern": {"String": " "}, "content": SPACE})
         decoders: list[Any] = [{"type": "Replace", "pattern": {"String": SPACE}, "content": " "}]
         decoders += [{"type": "ByteFallback"}, {"type": "Fuse"}]
         decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * has_prefix
-        model = {"merges": merges(ids, self.get("scores"), self.kinds), "byte_fallback": True}
+        pairs = self.get("merges") if self.has_merges else merges(ids, self.get("scores"), self.kinds)
+        model = {"merges": pairs, "byte_fallback": True}
         return {
             "normalizer": {"type": "Sequence", "normalizers": marking},
             "decoder": {"type": "Sequence", "decoders": decoders},
@@ -119,7 +128,7 @@ class Tokenizer:
         ]
         as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
         return {
-            "normalizer": {"type": "NFC"} if cuts is QWEN2 else None,
+            "normalizer": {"type": "NFC"} if cuts in (QWEN2, QWEN35) else None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, as_bytes]},
             "decoder": as_bytes,
             "model": {"merges": self.get("merges"), "ignore_merges": self.get("pre") in TIKTOKEN},
@@ -143,7 +152,7 @@ class Tokenizer:
             return [*first, {"Sequence": {"id": name, "type_id": 0}}, *last]
 
         before, after = (
-            added("bos", self.is_sentencepiece or self.get("pre") in TIKTOKEN),
+            added("bos", self.is_sentencepiece or self.get("pre") in WITH_BOS),
             added("eos", False),
         )
         used = {text: {"id": text, "ids": [n], "tokens": [text]} for text, n in (before | after).items()}
@@ -153,6 +162,10 @@ class Tokenizer:
             "pair": framed("A") + framed("B"),
             "special_tokens": used,
         }
+
+    def number(self, token: str) -> int:
+        """Gemma 3's token for a part of an image comes after the file's last."""
+        return int(self.tokens.index(token)) if token in self.tokens else len(self.tokens)
 
     def document(self) -> dict[str, Any]:
         """tokenizer.json"""

@@ -1,0 +1,1 @@
+"""The methods of vLLM's layers that hold a GGUF file's weights."""

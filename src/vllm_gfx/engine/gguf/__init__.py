@@ -1,0 +1,1 @@
+"""Loads the GGUF files that a folder from `vllm_gfx.gguf` lists."""
