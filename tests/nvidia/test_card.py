@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import re
 import shlex
 import shutil
@@ -61,7 +62,7 @@ def test_a_sound_card_passes(tool):
 
 @pytest.mark.parametrize("plant", PLANTS)
 def test_a_planted_fault_is_caught_and_the_model_answers_on_the_other_path(plant, tool, packed, tmp_path):
-    ptx = shutil.copytree(packed / "kernels", tmp_path / "kernels") / "dot_gemm.ptx"
+    ptx = shutil.copytree(os.environ["VLLM_GFX_NVIDIA_KERNELS"], tmp_path / "kernels") / "dot_gemm.ptx"
     ptx.write_text(re.sub(*PLANTS[plant], ptx.read_text()))
     # The launcher becomes this `vllm`, which compares a tiny model with transformers under the plan's variables.
     answer = sys.executable, "-m", "dev.whole_model.on_nvidia", "dense", str(tmp_path / "report.json")

@@ -1,5 +1,6 @@
 """The card's tests of our kernels under compute-sanitizer, since the interpreter cannot see a race."""
 
+import os
 import re
 import shutil
 import sys
@@ -57,8 +58,8 @@ def test_a_kernel_is_clean(kernel, tool, sanitize):
 
 
 @pytest.mark.parametrize("tool", FAULTS)
-def test_a_planted_fault_is_found(tool, sanitize, packed, tmp_path):
-    ptx = shutil.copytree(packed / "kernels", tmp_path / "kernels") / "dot_gemm.ptx"
+def test_a_planted_fault_is_found(tool, sanitize, tmp_path):
+    ptx = shutil.copytree(os.environ["VLLM_GFX_NVIDIA_KERNELS"], tmp_path / "kernels") / "dot_gemm.ptx"
     ptx.write_text(re.sub(*FAULTS[tool], ptx.read_text()))
     chosen = "test_wvsplitk_dot and 1001 and 4104"
     done = sanitize(tool, "test_skinny_gemms.py", chosen, VLLM_GFX_NVIDIA_KERNELS=str(ptx.parent))

@@ -36,7 +36,7 @@ class Fetched {
  public:
   Fetched() = default;
   __device__ Fetched(const uint16_t* x, uint32_t row, uint32_t eights, uint32_t eight)
-      : loaded(Base(x).load<Words>(row * eights + min(eight, eights - 1))),
+      : loaded(Base(x).at<Words>(16 * (row * eights + min(eight, eights - 1)))),
         is_inside(eight < eights) {}
 
   __device__ operator Words() const { return is_inside ? loaded : Words{}; }

@@ -36,7 +36,7 @@ __device__ __forceinline__ void add_plain(float* sums, const Matrix& matrix, con
       Words weights[kLanes];
 #pragma unroll
       for (uint32_t r = 0; r < kLanes; ++r) {
-        weights[r] = Base(matrix.weights).load<Words>(starts[r] + min(first + lane, eights - 1));
+        weights[r] = Base(matrix.weights).at<Words>(16 * (starts[r] + min(first + lane, eights - 1)));
       }
       __builtin_amdgcn_sched_barrier(0);  // Start every load before any wait.
 #pragma unroll
