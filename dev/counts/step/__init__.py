@@ -17,6 +17,7 @@ DEFAULT_MODEL = "Qwen3.5-35B-A3B"
 MODELS = {
     DEFAULT_MODEL: Checkpoint(DEFAULT_MODEL, "awq", (*ATTENTION, "shared_expert")),
     "Qwen3.5-35B-A3B-all-4-bit": Checkpoint(DEFAULT_MODEL, "awq"),
+    "Qwen3.5-35B-A3B-Q4_K_M": Checkpoint(DEFAULT_MODEL, "gguf"),
     "Qwen3.5-27B": Checkpoint("Qwen3.5-27B", "awq"),
     "Qwen3.5-27B-MLP-4-bit": Checkpoint("Qwen3.5-27B", "awq", ATTENTION),
     "gpt-oss-20b": Checkpoint("gpt-oss-20b", "mxfp4"),

@@ -69,11 +69,11 @@ class GfxGgufExpertsMethod(GgufExpertsMethod):
 
 
 def share(layer: Any, block: int) -> slice:
-    """This GPU's blocks of the intermediate size. Where they do not divide, the GPUs' shares differ."""
+    """This GPU's blocks of the intermediate size. Where they do not divide, the first GPU gets more."""
     ranks, count = layer.moe_config.moe_parallel_config, layer.moe_config.intermediate_size // block
     if count < ranks.tp_size:
         raise ValueError(f"The GGUF file's experts have fewer blocks in a row ({count}) than there are GPUs")
-    return slice(*(count * rank // ranks.tp_size for rank in (ranks.tp_rank, ranks.tp_rank + 1)))
+    return slice(*(-(-count * rank // ranks.tp_size) for rank in (ranks.tp_rank, ranks.tp_rank + 1)))
 
 
 def local(layer: Any) -> slice | Tensor:
