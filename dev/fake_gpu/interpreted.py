@@ -135,7 +135,7 @@ def start(
         yield llm
 
 
-def answer(llm: Any, prompt: list[int], tokens: int, logprobs: int) -> Any:
+def answer(llm: Any, prompt: list[int], tokens: int, logprobs: int | None) -> Any:
     """The greedy continuation, as a RequestOutput."""
     sampling = importlib.import_module("vllm").SamplingParams(
         temperature=0, max_tokens=tokens, logprobs=logprobs, detokenize=False

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import sys
 import tempfile
@@ -12,14 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from dev.interpreter.timing import cards
 from dev.setup import command
 from dev.setup.workspace import Failure
-from vllm_gfx_hardware import targets
+from vllm_gfx_hardware import choice, targets
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TARGETS = tuple(name for name, gpu in targets.table().items() if gpu.lacks_matrix_unit)
+TARGETS = tuple(cards.CARDS)
 TOLERANCE = 0.1
-GGUF_TOLERANCE = 0.5  # Both sides round the activations to 8 bits, each in its own groups.
+ROUNDED_TOLERANCE = 0.5  # Where we or llama.cpp round the activations to 8 bits.
 LIKELIEST = 20  # The tokens whose log-probabilities are compared at each step.
 PROGRESS_SECONDS = 10
 
@@ -34,19 +36,20 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/emulate", description=__doc__)
     parser.add_argument("model", metavar="MODEL", nargs="?", default=DEFAULT_MODEL, help="a name or a folder")
     parser.add_argument("--prompt", required=True, metavar="TEXT", help="it is given with no chat template")
-    parser.add_argument("--target", default=TARGETS[0], help=" or ".join(TARGETS))
+    parser.add_argument("--target", default=TARGETS[0], help=", ".join(TARGETS))
     rounding = parser.add_mutually_exclusive_group()
     for name in ("int4", "fp8"):
         meaning = f"round the model's projections to {name} first"
         rounding.add_argument(f"--{name}", dest="rounding", action="store_const", const=name, help=meaning)
     meaning = "have llama.cpp make a GGUF file of Q4_K_M, serve that alone, and check against llama.cpp"
     rounding.add_argument("--gguf", dest="rounding", action="store_const", const="gguf", help=meaning)
+    parser.add_argument("--fast", action="store_true", help="as `vllm-gfx serve --fast`")
     parser.add_argument("--max-tokens", type=positive, default=2, metavar="N", help="2 by default")
     parser.add_argument("--json", action="store_true")
     call = parser.parse_args()
     call.target = ",".join(targets.parse_list(call.target))
     if call.target not in TARGETS:
-        parser.error(f"the interpreter runs whole models as {' or '.join(TARGETS)}, and not as {call.target}")
+        parser.error(f"the interpreter runs whole models as {', '.join(TARGETS)}, and not as {call.target}")
     return call
 
 
@@ -63,7 +66,13 @@ def output_to_stderr() -> Iterator[None]:
 
 
 def tolerance(call: argparse.Namespace) -> float:
-    return GGUF_TOLERANCE if call.rounding == "gguf" else TOLERANCE
+    return ROUNDED_TOLERANCE if call.fast or call.rounding == "gguf" else TOLERANCE
+
+
+def first_token_agrees(result: Any, plain: Any, allowed: float) -> bool:
+    """Whether the answer with no log-probabilities starts with a token that the other finds about as likely."""
+    likeliest = {token: each.logprob for token, each in result.outputs[0].logprobs[0].items()}
+    return bool(likeliest.get(plain.outputs[0].token_ids[0], -math.inf) >= max(likeliest.values()) - allowed)
 
 
 def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
@@ -93,7 +102,7 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     if length > limit:
         raise Failure(f"the prompt and the answer take {length} tokens, and the model holds {limit}")
 
-    tally = interpreted.Tally()
+    tally, os.environ[choice.FAST] = interpreted.Tally(), str(int(call.fast))
     with (
         tqdm(
             desc="starting", unit=" launches", mininterval=1 if sys.stderr.isatty() else PROGRESS_SECONDS
@@ -104,6 +113,8 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         bar.reset()
         bar.set_description("answering")
         result = interpreted.answer(llm, prompt, call.max_tokens, LIKELIEST * (10 if is_gguf else 1))
+        # A request for log-probabilities gets the whole of lm_head, and not its two passes.
+        plain = interpreted.answer(llm, prompt, 1, None) if call.fast else result
     errors = llama_cpp.judge(file, call.prompt, result) if is_gguf else comparison.compare(expected, [result])
     return {
         "text": tokenizer.decode(result.outputs[0].token_ids),
@@ -111,7 +122,7 @@ def emulate(call: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         "in_torch": dict(tally.in_torch.most_common()),
         "instructions": tally.instructions,
         "errors": asdict(errors),
-        "ok": errors.within(tolerance(call)),
+        "ok": errors.within(tolerance(call)) and first_token_agrees(result, plain, TOLERANCE),
         "seconds": round(time.monotonic() - began),
     }
 

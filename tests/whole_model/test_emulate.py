@@ -166,6 +166,19 @@ def test_smollm2_knows_the_capital_of_france(target, flags, kernel):
     assert "rocBLAS" not in report["in_torch"]
 
 
+@pytest.mark.slow
+@pytest.mark.network
+@pytest.mark.parametrize("flags", [[], ["--fast"]])
+@pytest.mark.parametrize("target", ["gfx906", "gfx1100", "gfx1151", "gfx1201"])
+def test_smollm2_in_4_bits_answers_with_and_without_fast(target, flags):
+    words = "--prompt", "The capital of France is", "--json", "--int4", "--target", target
+    done = emulate(small_models.download(), *words, *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+    report = json.loads(done.stdout)
+    assert report["text"].startswith(" Paris") and report["launches"]["gfx_quantized_few"] >= 2 * 30 * 4
+    assert ("gfx_head_exact" in report["launches"]) == bool(flags)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

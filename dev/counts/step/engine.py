@@ -14,9 +14,11 @@ from dev.counts.step import MODELS, Case, Launch, Step
 from dev.counts.step.tally import Tally
 from dev.fake_gpu import rocm_platform
 from dev.fake_gpu.compiled import Compiled
+from dev.interpreter.timing import occupancy
 from dev.models import check, checkpoints
 from dev.setup.workspace import Failure
 from vllm_gfx.models.config import Model, count
+from vllm_gfx.trial.fake_gpu import device
 from vllm_gfx.trial.fake_gpu.gpu import sample
 from vllm_gfx_card.quantized_models import vllm
 from vllm_gfx_hardware import choice
@@ -32,6 +34,7 @@ KV_CACHE_BYTES = 8 * 2**30
 def fake_gpu(target: str) -> Compiled:
     """It takes over the process, and forks inherit it."""
     logging.disable(logging.WARNING)
+    vars(device)["COMPUTE_UNITS"] = occupancy.processors(target)
     gpu: Compiled = check.set_up_fake_gpu(target)
     return gpu
 

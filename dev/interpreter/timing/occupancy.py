@@ -34,6 +34,11 @@ def simds(target: str) -> int:
     return cards.of(target).compute_units * Chip(target).lanes // 16
 
 
+def processors(target: str) -> int:
+    """The compute units that torch reports. On RDNA it counts them in pairs."""
+    return simds(target) // SIMDS
+
+
 def rounded_up(value: int, granule: int) -> int:
     return max(1, -(-value // granule)) * granule
 
