@@ -251,6 +251,11 @@ def wvSplitK(weight: Tensor, x: Tensor, bias: Tensor | None, _compute_units: int
 
 
 @stand_in
+def swmmacGEMM(x: Tensor, weight: Tensor, bias: Tensor | None, _rows: int, _compute_units: int) -> Tensor:
+    return F.linear(x, weight, bias)
+
+
+@stand_in
 def LLMM1(weight: Tensor, x: Tensor, _rows_in_block: int) -> Tensor:
     return F.linear(x, weight)
 

@@ -129,6 +129,10 @@ TINY: dict[str, dict[str, Any]] = {
         },
     },
 }
+TINY["qwen3.5-dense"] = {
+    **{name: value for name, value in TINY["qwen3.5"].items() if "expert" not in name and "moe" not in name},
+    **{"model_type": "qwen3_5_text", "num_attention_heads": 6},
+}
 
 
 def auto_class(config: Any) -> Any:

@@ -52,7 +52,10 @@ def differences(model: Any, result: Any) -> Iterator[float | None]:
 
 
 def compare(model: Any, results: Iterable[Any]) -> Errors:
-    found = [each for result in results for each in differences(model, result)]
+    return summary([each for result in results for each in differences(model, result)])
+
+
+def summary(found: list[float | None]) -> Errors:
     errors = [each for each in found if each is not None] or [math.inf]
     ties = found.count(None)
     return Errors(len(found) - ties, ties, statistics.median(errors), max(errors))

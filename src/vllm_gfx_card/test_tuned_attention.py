@@ -1,4 +1,4 @@
-"""TRITON_ATTN and TRITON_MLA at the sizes of real steps. On gfx906 and gfx1030 these reach the tuned kernels."""
+"""TRITON_ATTN and TRITON_MLA at the sizes of real steps. On gfx906 and RDNA these reach our kernel."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import torch
 
 from vllm_gfx_card import latent
 from vllm_gfx_card.unified import Batch
+from vllm_gfx_hardware import choice
 
 # Query heads, KV heads, the head size and the block size.
 MODELS = {
@@ -22,6 +23,8 @@ STEPS = {
     "long-decode": ((1, 16001),),
     "many-decodes": tuple((1, keys) for keys in range(1, 600, 12)),
     "speculation": ((4, 3000), (2, 70)),
+    "sixteen-drafts": ((16, 3000),),
+    "next-turn": ((100, 5000),),
     "mixed": ((1, 3000), (3, 1057), (0, 0), (5, 5), (301, 1400)),
 }
 
@@ -44,6 +47,14 @@ def test_a_step(model, step, compare):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_a_sliding_window_with_sinks_and_a_soft_cap(dtype, compare):
     batch = Batch(STEPS["mixed"], 4, 1, 256, window=512, dtype=dtype, soft_cap=2, has_sinks=True)
+    compare(attend(batch), batch.expected())
+
+
+@pytest.mark.parametrize("cache_type", ["int8_per_token_head", "fp8_per_token_head", "fp8"])
+def test_drafts_on_a_cache_of_8_bits(cache_type, target, compare):
+    if not choice.ATTENTION.is_for(target):
+        pytest.skip("vLLM's kernel keeps these caches here")
+    batch = Batch(((3, 1500), (1, 70)), 12, 2, 256, block_size=784, cache_type=cache_type)
     compare(attend(batch), batch.expected())
 
 

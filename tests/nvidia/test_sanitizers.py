@@ -16,7 +16,10 @@ TESTS = {
     "quantized-a16": ("test_quantized.py", "test_every_dense_kernel and 1004 and a16"),
     "quantized-a8": ("test_quantized.py", "test_every_dense_kernel and 1004 and a8"),
     "experts": ("test_quantized.py", "gpt_oss or test_moe and (awq or fp8-g128)"),
-    "attention": ("test_tuned_attention.py", "mixed and (Llama or 35B or Gemma) or window or latent"),
+    "attention": (
+        "test_tuned_attention.py",
+        "mixed and (Llama or 35B or Gemma) or window or latent or 8_bits",
+    ),
     "shared-expert": ("test_quantized.py", "test_a_shared_expert"),
     "listed-experts": ("test_quantized.py", "test_experts_in_tiles"),
 }

@@ -11,8 +11,12 @@ SIZE = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1, 
 QWEN = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "dtype": "bfloat16"}
 UNKNOWN = QWEN | {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2"}
 HEAD = QWEN | {"architectures": ["Eagle3LlamaForCausalLM"], "model_type": "llama"}
+BLOCKS = QWEN | {
+    "architectures": ["DFlashDraftModel"],
+    "dflash_config": {"mask_token_id": 5, "target_layer_ids": [0]},
+}
 HALF = {"dtype": "float16"}
-# The target, the method, the draft, --dtype, and what both run in.
+# The target, the method, the draft, --dtype, and what the draft runs in.
 CASES = {
     "no weights of its own": (QWEN, "ngram", None, "auto", "float16"),
     "a safe family": (QWEN, "draft_model", QWEN, "auto", "float16"),
@@ -20,6 +24,8 @@ CASES = {
     "a head saved in bfloat16": (QWEN, "eagle3", HEAD, "auto", "bfloat16"),
     "on a target saved in float16": (QWEN | HALF, "eagle3", HEAD, "auto", "bfloat16"),
     "a head saved in float16": (QWEN, "eagle3", HEAD | HALF, "auto", "float16"),
+    "DFlash": (QWEN, "dflash", BLOCKS, "auto", "bfloat16"),
+    "DFlash in float32": (QWEN, "dflash", BLOCKS | {"dtype": "float32"}, "auto", "bfloat16"),
     "the user's choice": (QWEN, "eagle3", HEAD, "float16", "float16"),
 }
 
@@ -54,5 +60,5 @@ def found(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_draft_is_float16_only_where_it_is_known_to_fit(found, case):
-    assert found[case] == [CASES[case][-1]] * 2
+def test_a_draft_that_may_overflow_gets_bfloat16_and_its_target_keeps_float16(found, case):
+    assert found[case] == ["float16", CASES[case][-1]]

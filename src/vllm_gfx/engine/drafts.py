@@ -1,8 +1,14 @@
-"""A draft model runs in its target's type, so the target is float16 only if the draft can be."""
+"""A draft that may overflow in float16 runs in bfloat16, beside a target that stays in float16."""
 
 from typing import Any
 
+import torch
+from torch import Tensor
+from vllm.logger import init_logger
+
 from vllm_gfx import models
+
+logger = init_logger("vllm.config.speculative")
 
 
 def may_overflow_float16(speculation: Any, saved_type: object) -> bool:
@@ -13,3 +19,55 @@ def may_overflow_float16(speculation: Any, saved_type: object) -> bool:
     # EAGLE's and DFlash's heads borrow a family's model type, but are trained apart from it.
     known = speculation.method == "draft_model" and models.is_safe_in_float16(draft.hf_config.model_type)
     return not known and str(saved_type).removeprefix("torch.") != "float16"
+
+
+def can_have_its_own_type(speculation: Any) -> bool:
+    if speculation.method in ("eagle", "eagle3"):
+        return not speculation.use_local_argmax_reduction  # That reaches lm_head past our hook.
+    casts = getattr(speculation.speculator_config, "runs_bf16_draft_with_fp16_target", False)
+    return bool(casts or speculation.method == "draft_model")
+
+
+def choose_type(speculation: Any) -> None:
+    from vllm.config.model import ModelArchConfigConvertorBase
+
+    draft = speculation and speculation.draft_model_config
+    if not draft or draft.dtype != torch.float16:
+        return
+    saved = ModelArchConfigConvertorBase.get_torch_dtype(
+        draft.hf_config, draft.model, draft.revision, draft.config_format
+    )
+    if not may_overflow_float16(speculation, saved):
+        return
+    if can_have_its_own_type(speculation):
+        logger.info("The draft runs in bfloat16, since it may overflow in float16.")
+        draft.dtype = torch.bfloat16
+    else:
+        logger.warning(
+            "This kind of draft runs in the model's float16, where it may overflow. If few of its tokens are "
+            "accepted, pass --dtype bfloat16."
+        )
+
+
+class Converted(torch.nn.Module):
+    def __init__(self, shared: torch.nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.shared, self.dtype = shared, dtype
+
+    def forward(self, tokens: Tensor) -> Any:
+        return self.shared(tokens).to(self.dtype)
+
+
+def convert_what_is_shared(head: Any, target: torch.nn.Module, speculation: Any) -> None:
+    """An EAGLE head may use the target's embeddings and lm_head, which keep the target's type."""
+    own, theirs = speculation.draft_model_config, speculation.target_model_config
+    if own.dtype == theirs.dtype:
+        return
+    shared = set(target.modules())
+    if head.model.embed_tokens in shared:
+        head.model.embed_tokens = Converted(head.model.embed_tokens, own.dtype)
+    if not getattr(head, "has_own_lm_head", False) or head.lm_head in shared:
+        head.logits_processor.head_dtype = theirs.head_dtype
+        head.logits_processor.register_forward_pre_hook(
+            lambda _, given: (given[0], given[1].to(theirs.dtype), *given[2:])
+        )

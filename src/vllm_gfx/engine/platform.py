@@ -126,6 +126,8 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
             )
         if vllm_config.model_config and vllm_config.model_config.quantization == "gguf":
             vllm_config.load_config.load_format = "gguf"
+        if vllm_config.parallel_config.worker_cls == "auto":
+            vllm_config.parallel_config.worker_cls = "vllm_gfx.engine.worker.GfxWorker"
         super().check_and_update_config(vllm_config)
 
     @classmethod

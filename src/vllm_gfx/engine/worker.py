@@ -1,0 +1,47 @@
+"""vLLM's worker, whose start also compiles the kernels that a hybrid model would otherwise compile in a request."""
+
+import math
+from typing import Any
+
+import torch
+from vllm.model_executor.layers.mamba.abstract import get_kv_cache_checkpoint_alignment
+from vllm.v1.worker import gpu_worker
+from vllm.v1.worker.gpu import warmup
+
+CHUNK = 64  # Of a delta net's prefill.
+STEP_TOKENS = (5, 6, 17, 32, 33, 64, 65, 96, 97, 128, 129, 160, 513, 544)
+"""Both ends of each range for which vLLM has a tile. Triton compiles again for a multiple of 16."""
+
+
+class GfxWorker(gpu_worker.Worker):  # type: ignore[misc]
+    def _maybe_activate_jit_monitor(self) -> None:
+        """This is the last step of vLLM's warm-up, which has no batch with both a draft and a prompt."""
+        config = self.vllm_config
+        if config.kernel_config.enable_jit_warmup and config.model_config.is_hybrid:
+            self.run_mixed_steps()
+        super()._maybe_activate_jit_monitor()
+
+    def run_mixed_steps(self) -> None:
+        runner = self.model_runner
+        with warmup.preserve_serving_state(runner):
+            for tokens in STEP_TOKENS:
+                if runner.decode_query_len < tokens <= runner.max_num_tokens:
+                    warmup.run_mixed_prefill_decode_warmup(
+                        runner,
+                        self.execute_with_checkpoints,
+                        self.sample_tokens,
+                        tokens,
+                        prefill_only_fallback=True,
+                    )
+        torch.accelerator.empty_cache()
+
+    def execute_with_checkpoints(self, step: Any) -> Any:
+        """As the scheduler does, it has a long prompt leave a state for the prefix cache. The null block gets it."""
+        if alignment := get_kv_cache_checkpoint_alignment(self.vllm_config):
+            offset = math.lcm(alignment, CHUNK)
+            long = {
+                name: (offset, 0) for name, tokens in step.num_scheduled_tokens.items() if tokens > offset
+            }
+            groups = range(len(self.model_runner.kv_cache_config.kv_cache_groups))
+            step.mamba_prefill_checkpoints = dict.fromkeys(groups, long)
+        return self.execute_model(step)

@@ -1,0 +1,25 @@
+"""With a daily recipe, the start compiles every kernel that a request can need."""
+
+import pytest
+
+from dev.fake_gpu import rocm_platform
+from dev.models import check, late_kernels
+
+MOE, DENSE = ("Qwen3.5-35B-A3B", "awq"), ("Qwen3.5-27B", "w4a16")
+OTHERS = [
+    ("gfx1151", "daily-32gb-moe", MOE),
+    ("gfx1201", "daily-32gb", DENSE),
+    ("gfx1100", "daily-24gb", DENSE),
+    ("gfx1030", "daily-16gb", DENSE),
+]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "recipe", "model"),
+    [("gfx906", "daily-32gb-moe", MOE), *(pytest.param(*each, marks=pytest.mark.slow) for each in OTHERS)],
+)
+def test_no_kernel_compiles_during_a_request(gpu, recipe, model):
+    def find():
+        return late_kernels.find(check.set_up_fake_gpu(gpu, late_kernels.Specialised), recipe, *model)
+
+    assert rocm_platform.forked(find) == {}
