@@ -51,8 +51,8 @@ def test_a_sliding_window_with_sinks_and_a_soft_cap(dtype, compare):
 
 
 @pytest.mark.parametrize("cache_type", ["int8_per_token_head", "fp8_per_token_head", "fp8"])
-def test_drafts_on_a_cache_of_8_bits(cache_type, target, compare):
-    if not choice.ATTENTION.is_for(target):
+def test_drafts_on_a_cache_of_8_bits(cache_type, card, compare):
+    if not choice.ATTENTION.is_for(card):
         pytest.skip("vLLM's kernel keeps these caches here")
     batch = Batch(((3, 1500), (1, 70)), 12, 2, 256, block_size=784, cache_type=cache_type)
     compare(attend(batch), batch.expected())
