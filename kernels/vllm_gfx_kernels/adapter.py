@@ -24,10 +24,13 @@ def is_on(tuned: Tuned) -> bool:
 
 
 def plain_weight(layer: Any, kind: object, dtype: torch.dtype) -> torch.Tensor | None:
-    """The weight of a linear layer that does nothing but multiply by it. One with LoRA is of another class."""
+    """The weight of a linear layer that does nothing but multiply by it. One with LoRA is of another class.
+
+    On RDNA 3, vLLM leaves a gap after each row.
+    """
     from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 
     if layer.__class__ is not kind or type(layer.quant_method) is not UnquantizedLinearMethod:
         return None
     weight: torch.Tensor = layer.weight
-    return weight if layer.bias is None and weight.dtype == dtype and weight.is_contiguous() else None
+    return weight if layer.bias is None and weight.dtype == dtype and weight.stride(1) == 1 else None

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vllm_gfx_card.quantized_models import vllm
-from vllm_gfx_card.reference import normal
+from vllm_gfx_card.reference import normal, with_gaps
 from vllm_gfx_kernels.decoder import launch
 
 EPSILON = 1e-6
@@ -71,7 +71,10 @@ class Routing:
     def prepare(self, device: str, is_stock: bool = False) -> Callable[[], Tensor]:
         kernels: Any = Unfused if is_stock else launch
         x, residual, weight, gate = (each.to(device) for each in self.inputs())
-        norm, router = launch.Norm(weight, EPSILON), launch.Router(gate, self.top_k, self.renormalizes)
+        norm, router = (
+            launch.Norm(weight, EPSILON),
+            launch.Router(gate if is_stock else with_gaps(gate), self.top_k, self.renormalizes),
+        )
 
         def run() -> Tensor:
             first, summed, (factors, choices) = kernels.route(x, residual, norm, router, None)

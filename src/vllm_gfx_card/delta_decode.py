@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import silu, softplus
 
 from vllm_gfx_card.quantized_models import vllm
-from vllm_gfx_card.reference import normal, starts
+from vllm_gfx_card.reference import normal, starts, with_gaps
 from vllm_gfx_kernels.delta_net import launch
 from vllm_gfx_kernels.delta_net.launch import SIZE, WIDTH
 
@@ -138,6 +138,8 @@ class Decode:
         steps = [
             ([each.to(device) for each in self.tokens(step)], self.batch(step, device)) for step in range(2)
         ]
+        if weights.gates is not None and not is_stock:
+            weights = weights._replace(gates=with_gaps(weights.gates))
         decode = unfused if is_stock else launch.decode
         first = [each.to(device) for each in self.caches()]
 

@@ -258,6 +258,10 @@ def truncations(device: str) -> Cases:
     yield switched(choice.SAMPLING, "five requests", sampling.Truncation(8192, usual_dtype()), device)
 
 
+def heads(device: str) -> Cases:
+    yield switched(choice.HEAD, "2 tokens", sampling.Head(2, 4096, 256, usual_dtype()), device)
+
+
 PROBES: dict[str, Callable[[str], Cases]] = {
     "matrix products, norms and activations": basics,
     "16-bit linear layers": plain_linear,
@@ -279,4 +283,5 @@ PROBES: dict[str, Callable[[str], Cases]] = {
     "a delta net's decode": delta_decodes,
     "Qwen3.5's norms, router and rotation": decoder_layers,
     "top-k and top-p": truncations,
+    "lm_head in two passes": heads,
 }

@@ -19,6 +19,11 @@ def normal(*shape: int, seed: int) -> torch.Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
+def with_gaps(weight: torch.Tensor) -> torch.Tensor:
+    """With NaN after each row, where vLLM leaves a gap on RDNA 3."""
+    return torch.nn.functional.pad(weight, (0, 64), value=torch.nan)[:, :-64]
+
+
 def starts(lengths: Sequence[int], device: str) -> torch.Tensor:
     """Where each sequence begins in a packed batch, and where the last ends."""
     return torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=device)

@@ -47,3 +47,32 @@ class Truncation:
             return lambda: sort(logits / divisors.where(divisors > 0, 1), *cuts).softmax(-1)
         settings, spoiled = launch.Settings(rows, temperatures, *cuts), torch.empty_like(rows).int()
         return lambda: launch.truncate(logits, settings, spoiled).softmax(-1)
+
+
+@dataclass(frozen=True)
+class Head:
+    """The results are each token's best logits, in order."""
+
+    tokens: int = 3
+    rows: int = 32768
+    columns: int = 1024
+    dtype: torch.dtype = torch.float16
+    best: int = 20
+
+    def inputs(self) -> tuple[Tensor, Tensor]:
+        weight = reference.normal(self.rows, self.columns, seed=0) * self.columns**-0.5
+        return reference.normal(self.tokens, self.columns, seed=1).to(self.dtype), weight.to(self.dtype)
+
+    def expected(self) -> Tensor:
+        x, weight = self.inputs()
+        return (x.double() @ weight.double().T).topk(self.best).values
+
+    def prepare(self, device: str, is_stock: bool = False) -> Callable[[], Tensor]:
+        from vllm_gfx_kernels.head import launch
+
+        x, weight = (each.to(device) for each in self.inputs())
+        if is_stock:
+            product = vllm("model_executor.layers.utils").rocm_unquantized_gemm_impl
+            return lambda: product(x, weight).topk(self.best).values
+        weight, copy = reference.with_gaps(weight), launch.in_four_bits(weight)
+        return lambda: launch.logits(x, weight, copy, None, self.rows).topk(self.best).values

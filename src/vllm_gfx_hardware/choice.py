@@ -35,11 +35,12 @@ GGUF = Tuned("VLLM_GFX_STOCK_GGUF", lambda gpu: gpu.family != "cdna")
 ATTENTION = Tuned("VLLM_GFX_STOCK_ATTENTION", lambda gpu: gpu.family != "cdna")
 TILES = Tuned("VLLM_GFX_STOCK_TILES", lambda gpu: True)
 SAMPLING = Tuned("VLLM_GFX_STOCK_SAMPLING", lambda gpu: gpu.family != "cdna")
+HEAD = Tuned("VLLM_GFX_STOCK_HEAD", lambda gpu: gpu.family != "cdna")
 DELTA_NET = Tuned("VLLM_GFX_STOCK_DELTA_NET", lambda gpu: gpu.family != "cdna")
 DECODER = Tuned("VLLM_GFX_STOCK_DECODER", lambda gpu: gpu.family != "cdna")
 
 IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, PLAIN_EXPERTS, FP8, MXFP4, GGUF, ATTENTION)
-OURS = (*IN_HIP, TILES, SAMPLING, DELTA_NET, DECODER)
+OURS = (*IN_HIP, TILES, SAMPLING, HEAD, DELTA_NET, DECODER)
 """The first start checks each of these on the card, and sets the switch of one that fails."""
 ROUNDING = "VLLM_GFX_ROUND_TO_INT8"
 INT8_PREFILL = "VLLM_GFX_INT8_PREFILL"

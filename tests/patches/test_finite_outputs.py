@@ -41,6 +41,7 @@ def step(requests):
 
     runner = SimpleNamespace(
         model_state=SimpleNamespace(compute_sample_logits=lambda hidden: hidden),
+        heads=SimpleNamespace(logits=lambda hidden, *_: hidden),
         masked_token_ids=None,
         batch_sharder=None,
         sampler=sampler,
@@ -49,6 +50,7 @@ def step(requests):
     )
     batch = SimpleNamespace(
         num_reqs=len(rows),
+        idx_mapping_np=None,
         num_draft_tokens=len(logits) - len(rows),
         logits_indices=torch.arange(len(logits)),
         cu_num_logits=torch.tensor([0, *map(len, rows)]).cumsum(0).int(),

@@ -13,8 +13,8 @@ from vllm_gfx_hardware import choice, targets
 
 pytestmark = pytest.mark.slow
 TOLERANCE = 0.02
-FUSED = {"gfx_delta_net", "gfx_rotate_and_cache", "gfx_logits_keep"}
-SWITCHES = tuple(each.switch for each in (choice.SAMPLING, choice.DELTA_NET, choice.DECODER))
+FUSED = {"gfx_delta_net", "gfx_rotate_and_cache", "gfx_route", "gfx_add_norm", "gfx_logits_keep"}
+SWITCHES = tuple(each.switch for each in (choice.SAMPLING, choice.HEAD, choice.DELTA_NET, choice.DECODER))
 
 
 @cache
@@ -54,3 +54,13 @@ def test_the_switches_give_vllms_own_kernels(target):
     found = report(target, "none", SWITCHES)
     assert not FUSED & found["launches"].keys()
     assert max(found["errors"]["worst"], found["shortfall"]) < TOLERANCE
+
+
+@pytest.mark.parametrize("drafts", ["greedy", "sampled"])
+def test_a_draft_takes_two_passes_and_the_model_only_with_fast(target, drafts):
+    is_fast = drafts == "sampled"
+    found = report(target, drafts, (choice.FAST,) * is_fast)
+    drafted = found["launches"]["_fused_pre_fc_norms_kernel"]
+    assert 0 < drafted <= found["launches"]["gfx_head_exact"]
+    assert (found["launches"]["gfx_head_exact"] > drafted) == is_fast
+    assert max(found["errors"]["worst"], found["shortfall"]) < TOLERANCE * (5 if is_fast else 1)

@@ -61,6 +61,7 @@ def gfx_route(
     residual,
     weight,
     gate,
+    gate_stride,
     padding,
     arrivals,
     normed,
@@ -81,7 +82,7 @@ def gfx_route(
     experts, logits = part * ROWS + tl.arange(0, ROWS), logits + token * EXPERTS
     values = tl.load(x + row + columns, columns < HIDDEN, 0.0)
     is_weight = (experts < EXPERTS)[:, None] & (columns < HIDDEN)[None, :]
-    weights = tl.load(gate + experts[:, None] * HIDDEN + columns[None, :], is_weight, 0.0)
+    weights = tl.load(gate + experts[:, None] * gate_stride + columns[None, :], is_weight, 0.0)
     values = add_and_norm(
         values, residual + row, weight, normed + row, summed + row, epsilon, part == 0, HIDDEN
     )

@@ -60,7 +60,15 @@ def route(
     )
     rows = min(8, WEIGHTS // triton.next_power_of_2(hidden))
     kernels.gfx_route[triton.cdiv(experts, rows), tokens](
-        *(x, residual, norm.weight, router.gate, padding, workgroups.counters(x.device)),
+        *(
+            x,
+            residual,
+            norm.weight,
+            router.gate,
+            router.gate.stride(0),
+            padding,
+            workgroups.counters(x.device),
+        ),
         *(normed, summed, logits, factors, choices, norm.epsilon),
         *(hidden, experts, router.top_k, router.renormalizes, rows),
         num_warps=THREADS // workgroups.wave(),

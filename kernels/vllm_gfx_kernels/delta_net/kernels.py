@@ -28,7 +28,16 @@ def pick(values, places, place):
 
 @gluon.jit
 def gates_of(
-    source, stride, weights, start, end, head, HEADS: gl.constexpr, HIDDEN: gl.constexpr, LANES: gl.constexpr
+    source,
+    stride,
+    weights,
+    start,
+    end,
+    head,
+    HEADS: gl.constexpr,
+    HIDDEN: gl.constexpr,
+    ROW_STRIDE: gl.constexpr,
+    LANES: gl.constexpr,
 ):
     """b and a, with a lane for each token. `source` has the hidden states, or with no HIDDEN their product."""
     WAVES: gl.constexpr = THREADS // LANES
@@ -37,7 +46,9 @@ def gates_of(
         ROWS: gl.constexpr = gl.BlockedLayout([2, 4], [1, LANES], [1, WAVES], [1, 0])
         which = gl.arange(0, 2, layout=gl.SliceLayout(1, ROWS))
         columns = gl.arange(0, triton.next_power_of_2(HIDDEN), layout=gl.SliceLayout(0, ROWS))[None, :]
-        rows = gl.load(weights + (head + HEADS * which[:, None]) * HIDDEN + columns, columns < HIDDEN, 0.0)
+        rows = gl.load(
+            weights + (head + HEADS * which[:, None]) * ROW_STRIDE + columns, columns < HIDDEN, 0.0
+        )
         x = gl.load(source + start * stride + columns, columns < HIDDEN, 0.0)
         b, a = gl.zeros_like(tokens).to(gl.float32), gl.zeros_like(tokens).to(gl.float32)
         for token in range(start, end):
@@ -81,6 +92,7 @@ def gfx_delta_net(
     KEY_HEADS: gl.constexpr,
     HEADS: gl.constexpr,
     HIDDEN: gl.constexpr,
+    GATE_STRIDE: gl.constexpr,
     IS_SILU: gl.constexpr,
     LANES: gl.constexpr,
 ):
@@ -127,7 +139,9 @@ def gfx_delta_net(
     z = gl.load(gate_of_output + start * projected_stride)
     places = (head * SIZE + rows) * SIZE + gl.arange(0, SIZE, layout=gl.SliceLayout(0, STATE))[None, :]
     state = gl.load(states + state_slot * STATE_STRIDE + places).to(gl.float32)
-    tokens, b, a = gates_of(source, source_stride, gate_weights, start, end, head, HEADS, HIDDEN, LANES)
+    tokens, b, a = gates_of(
+        source, source_stride, gate_weights, start, end, head, HEADS, HIDDEN, GATE_STRIDE, LANES
+    )
     a += step_bias
     betas, decays = sigmoid(b), gl.exp(rate * gl.where(a <= 20.0, gl.log(1 + gl.exp(a)), a))
 

@@ -70,6 +70,7 @@ def decode(
         KEY_HEADS=(windows.size(1) // SIZE - heads) // 2,
         HEADS=heads,
         HIDDEN=0 if weights.gates is None else source.size(1),
+        GATE_STRIDE=0 if weights.gates is None else weights.gates.stride(0),
         IS_SILU=is_silu,
         LANES=wave,
         num_warps=kernels.THREADS.value // wave,

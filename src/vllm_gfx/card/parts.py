@@ -140,6 +140,7 @@ PARTS = (
     ours("a delta net's decode", choice.DELTA_NET, is_qwen_3_5),
     ours("Qwen3.5's norms, router and rotation", choice.DECODER, is_qwen_3_5),
     ours("top-k and top-p", choice.SAMPLING, lambda _: True),
+    ours("lm_head in two passes", choice.HEAD, lambda _: True),
 )
 SWITCHES = {switch for part in PARTS for switch in part.switches}
 

@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from vllm.model_executor.layers import linear, vocab_parallel_embedding
+from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
+from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import UnquantizedFusedMoEMethod
 
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
@@ -48,12 +50,20 @@ class RoundedMethod(linear.LinearMethodBase):  # type: ignore[misc]
         return launch.linear(x, self.matrix(layer), bias, self.rounds)
 
 
+def beside_plain_experts(model: torch.nn.Module) -> set[torch.nn.Module]:
+    """A shared expert is part of the launches of 16-bit experts only while it has 16 bits too."""
+    runners: list[Any] = [each for each in model.modules() if isinstance(each, MoERunner)]
+    plain = (each for each in runners if type(each.routed_experts.quant_method) is UnquantizedFusedMoEMethod)
+    return {layer for each in plain if each.shared_experts for layer in each.shared_experts._layer.modules()}
+
+
 def round_layers(model: torch.nn.Module) -> None:
     """With --fast, lm_head keeps its bits for the exact pass over its best rows."""
     if not (choice.is_asked(choice.ROUNDING) and is_on(choice.INTEGER_LINEAR)):
         return
     kinds = LAYERS if choice.is_set(choice.FAST) else (*LAYERS, vocab_parallel_embedding.ParallelLMHead)
-    layers: list[Any] = [each for each in model.modules() if isinstance(each, kinds)]
+    kept = beside_plain_experts(model)
+    layers: list[Any] = [each for each in model.modules() if isinstance(each, kinds) and each not in kept]
     for layer in (each for each in layers if type(each.quant_method) in PLAIN):
         weight = layer.weight.data
         is_large = weight.dim() == 2 and len(weight) > MOST_KEPT_ROWS

@@ -1,0 +1,1 @@
+"""lm_head in two passes. README.md describes them."""
