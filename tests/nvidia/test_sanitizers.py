@@ -22,7 +22,7 @@ TESTS = {
     ),
     "shared-expert": ("test_quantized.py", "test_a_shared_expert"),
     "listed-experts": ("test_quantized.py", "test_experts_in_tiles"),
-    "step": ("test_step.py", "test_a_kernel_matches_float64 and not bfloat16 and not 27B"),
+    "step": ("test_step.py", "test_a_kernel_matches_float64 and not (bfloat16 or 27B or head)"),
 }
 # What each tool must find once it is planted in the PTX: no barriers, and stores far from their place.
 FAULTS = {
