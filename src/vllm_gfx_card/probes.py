@@ -86,6 +86,21 @@ def filled(operator: Callable[..., object], out: Tensor, *arguments: object) -> 
     return out
 
 
+def rotation(x: Tensor, device: str) -> Case:
+    """Each row is one head, which is turned by its own angles."""
+    angles = normal(len(x), x.size(1) // 2, seed=0)
+    table = torch.cat([angles.cos(), angles.sin()], dim=1).to(x.dtype)
+    (cos, sin), (first, second) = (each.double().chunk(2, dim=1) for each in (table, x))
+
+    def run() -> Tensor:
+        heads, positions = x.to(device, copy=True), torch.arange(len(x), device=device)
+        torch.ops._C.rotary_embedding(positions, heads, None, x.size(1), table.to(device), True)
+        return heads
+
+    expected = torch.cat([first * cos - second * sin, second * cos + first * sin], dim=1)
+    return Case(f"rotary_embedding in {x.dtype}", run, expected)
+
+
 def basics(device: str, dtypes: Sequence[torch.dtype] = ()) -> Cases:
     """The BLAS library, which an HSA override gives another chip's code, and what vLLM has in HIP for every model."""
     for dtype in dtypes or dict.fromkeys((HALF, usual_dtype())):
@@ -100,6 +115,7 @@ def basics(device: str, dtypes: Sequence[torch.dtype] = ()) -> Cases:
         yield Case(f"rms_norm in {dtype}", norm, F.rms_norm(exact, [256], weight[0].double(), 1e-6))
         activation = partial(filled, torch.ops._C.silu_and_mul, there.new_zeros(70, 128), there)
         yield Case(f"silu_and_mul in {dtype}", activation, F.silu(exact[:, :128]) * exact[:, 128:])
+        yield rotation(x, device)
 
 
 def plain_linear(device: str, dtypes: Sequence[torch.dtype] = ()) -> Cases:
