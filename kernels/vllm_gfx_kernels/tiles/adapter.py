@@ -2,9 +2,7 @@
 
 import pkgutil
 import warnings
-from collections.abc import Mapping
 from functools import cache
-from typing import TypeVar
 
 from torch import Tensor
 from vllm.triton_utils.dispatcher import register_kernels
@@ -13,21 +11,16 @@ from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import gpu, is_on
 from vllm_gfx_kernels.tiles import (
     CDNA,
-    EXPERTS,
     GFX11,
     MOST_SUMS_OF_A_WAVE,
-    ROCM_ATTN,
-    ROCM_ATTN_ON_EARLY_CDNA,
     SPARSE_ATTENTION,
     SPARSE_SCORES,
-    TRITON_ATTN,
-    WIDE,
     Tile,
+    candidates,
     fixed,
     kind_of,
 )
 
-T = TypeVar("T")
 FLA, SSD = "vllm.third_party.flash_linear_attention.ops", "vllm.model_executor.layers.mamba.ops"
 AUTOTUNED = {
     "chunk_local_cumsum_scalar_kernel": f"{FLA}.cumsum",
@@ -50,21 +43,17 @@ def kind() -> str:
     return kind_of(gpu()) if is_on(choice.TILES) else ""
 
 
-def for_head(table: Mapping[str, Mapping[int, T]], head_size: int) -> T | None:
-    return next((tile for size, tile in table.get(kind(), {}).items() if head_size <= size), None)
-
-
 def triton_attn(query: Tensor, heads_per_key: int, is_prefill: bool) -> Tile | None:
     """None keeps vLLM's choice. A query in fp8 needs longer tiles than these, and one in fp32 is rare."""
-    tiles = for_head(TRITON_ATTN, query.size(2))
-    is_usable = query.element_size() == 2 and heads_per_key <= 16
-    return tiles[bool(is_prefill)] if tiles and is_usable else None  # Llama 4's comes as NumPy's bool.
+    if not kind() or query.element_size() != 2 or heads_per_key > 16:
+        return None
+    shape = kind(), query.size(2), heads_per_key, bool(is_prefill)  # Llama 4's comes as NumPy's bool.
+    return candidates.triton_attn(candidates.ANY_TOKENS, *shape)
 
 
 def rocm_attn(head_size: int) -> Tile | None:
-    if kind() == CDNA and gpu().fp8 == "none" and head_size > 128:
-        return ROCM_ATTN_ON_EARLY_CDNA
-    return for_head(ROCM_ATTN, head_size)
+    shape = kind(), head_size, gpu().fp8 != "none"
+    return candidates.rocm_attn(candidates.ANY_TOKENS, *shape) if kind() else None
 
 
 def sparse_attention(keys: int, waves: int) -> tuple[int, int]:
@@ -89,12 +78,12 @@ def int8_linear(config: dict[str, int], group: int) -> dict[str, int]:
     return config | {"BLOCK_K": group} if is_too_large else config
 
 
-def experts(config: dict[str, int]) -> dict[str, int]:
-    """vLLM's default for fused_moe_kernel, with each setting cut to our limit."""
-    limits = EXPERTS.get(kind(), {})
-    if kind() == WIDE and config["BLOCK_SIZE_M"] >= 64:  # A second stage of widened bfloat16 would spill.
-        limits = limits | {"num_stages": 1}
-    return {name: min(value, limits.get(name, value)) for name, value in config.items()}
+def experts(config: dict[str, int], tokens: int, *shape: int) -> dict[str, int]:
+    """In place of vLLM's default for fused_moe_kernel."""
+    if not kind():
+        return config
+    values = candidates.experts(tokens, kind(), *shape, *(config[name] for name in candidates.EXPERT_FIELDS))
+    return config | dict(zip(candidates.EXPERT_FIELDS, values, strict=True))
 
 
 @cache

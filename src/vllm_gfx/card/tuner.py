@@ -23,8 +23,11 @@ MAIN_SHARE, SWITCHES_SHARE = 0.45, 0.8
 """Of the whole time: when the first and the second stage end."""
 GRACE_SECONDS = 30
 """To measure the step that was being tuned when the time ran out."""
-UNTIMED = {f"{choice.TILES.switch}=1", "TORCH_BLAS_PREFER_HIPBLASLT=0", f"{choice.DISABLED}=FLASH_ATTN"}
-"""The tiles are settings of their own, and vLLM would autotune for minutes without them. No step has an image."""
+UNTIMED = {
+    *(f"{each.switch}=1" for each in (choice.GEMM, choice.TILES, choice.SAMPLING)),
+    *("TORCH_BLAS_PREFER_HIPBLASLT=0", f"{choice.DISABLED}=FLASH_ATTN"),
+}
+"""The first two have settings of their own, and the steps that are timed have no sampler and no image."""
 
 Steps = dict[str, contest.Times]
 

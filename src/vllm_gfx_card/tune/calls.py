@@ -58,8 +58,8 @@ class Call:
     @contextmanager
     def undone(self) -> Iterator[list[tuple[Tensor, Tensor]]]:
         """A recurrent layer advances its state with each call. It yields each state, and a copy from before."""
-        caches = getattr(self.layer, "kv_cache", ())
-        states = [(each, each.clone()) for each in caches] if isinstance(caches, tuple) else []
+        caches = (getattr(layer, "kv_cache", ()) for layer in self.layer.modules())
+        states = [(each, each.clone()) for cache in caches if isinstance(cache, tuple) for each in cache]
         try:
             yield states
         finally:

@@ -74,6 +74,8 @@ class Session:
         expected = call.results()
         if not any(each.is_floating_point() and each.isfinite().all() and each.any() for each in expected):
             return  # No candidate could be seen to be wrong.
+        if not calls.agree(call.results(), expected, self.limit):
+            return  # Or to be right.
         held = self.choices.get(place, default)
         holder = held if held == default or (held in offers and is_right(held)) else default
         rivals = [each for each in offers if each != holder and time.time() < until and is_right(each)]

@@ -10,7 +10,7 @@ from vllm_gfx.card import contest, parts, planning
 from vllm_gfx_hardware import choice, tuning
 
 MODEL = {"model_type": "qwen3", "head_dim": 128, "hidden_size": 1024, "_name_or_path": "/home/ada/secret"}
-STOCK_GEMM = "VLLM_GFX_STOCK_GEMM"
+STOCK = "VLLM_GFX_STOCK_ATTENTION"
 STEP = {"decode": [100, 101, 102], "prefill": [900, 905, 910]}
 TIMES = {
     "k.a:slow": {"4": [20.1, 20.3, 20.2], "2": [15.2, 15.1, 15.4], "8": [17.0, 17.2, 17.1]},
@@ -80,19 +80,19 @@ def test_a_full_gpu_stops_the_run_and_blames_no_candidate(tune):
 
 
 def test_vllms_kernel_wins_for_the_models_of_that_shape(tune, card, model, folder):
-    done = tune(steps={f"{STOCK_GEMM}=1": STEP | {"decode": [80, 81, 82]}})
+    done = tune(steps={f"{STOCK}=1": STEP | {"decode": [80, 81, 82]}})
     assert done["steps"]["decode"]["gain"] == round(101 / 81, 3)
-    assert card.serve(model)["env"][STOCK_GEMM] == "1"
-    assert STOCK_GEMM in card.serve(folder(MODEL | {"_name_or_path": "a fine-tune"}))["env"]
-    assert STOCK_GEMM not in card.serve(folder(MODEL | {"hidden_size": 2048}))["env"]
-    assert STOCK_GEMM not in card.serve(model, **{STOCK_GEMM: "0"})["env"]
+    assert card.serve(model)["env"][STOCK] == "1"
+    assert STOCK in card.serve(folder(MODEL | {"_name_or_path": "a fine-tune"}))["env"]
+    assert STOCK not in card.serve(folder(MODEL | {"hidden_size": 2048}))["env"]
+    assert STOCK not in card.serve(model, **{STOCK: "0"})["env"]
     assert not any(word in Path(done["file"]).read_text() for word in ("ada", "secret", str(model), "qwen"))
-    assert tune(steps={f"{STOCK_GEMM}=1": STEP | {"decode": [80, 81, 82]}})["changes"] == []
+    assert tune(steps={f"{STOCK}=1": STEP | {"decode": [80, 81, 82]}})["changes"] == []
 
 
 def test_a_faster_kernel_with_wrong_results_is_not_chosen(tune, card, model, monkeypatch):
     monkeypatch.setattr(planning.Check, "passes", lambda _, parts, off: not parts)
-    assert tune({}, {f"{STOCK_GEMM}=1": STEP | {"decode": [80, 81, 82]}})["changes"] == []
+    assert tune({}, {f"{STOCK}=1": STEP | {"decode": [80, 81, 82]}})["changes"] == []
 
 
 @pytest.mark.parametrize(
@@ -129,8 +129,8 @@ def test_a_choice_that_does_not_hold_is_ignored_with_a_note(tune, card, model, e
 
 
 def test_a_file_cannot_set_a_variable_of_its_own(tune, card, model):
-    file = Path(tune(steps={f"{STOCK_GEMM}=1": STEP | {"decode": [80, 81, 82]}})["file"])
-    file.write_text(file.read_text().replace(STOCK_GEMM, choice.FAST))
+    file = Path(tune(steps={f"{STOCK}=1": STEP | {"decode": [80, 81, 82]}})["file"])
+    file.write_text(file.read_text().replace(STOCK, choice.FAST))
     assert choice.FAST not in (done := card.serve(model))["env"] and done.finding("tuning-ignored")
 
 
