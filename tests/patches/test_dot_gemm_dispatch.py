@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from unittest import mock
 
 import pytest
 
@@ -37,8 +38,7 @@ def observe():
         weight = torch.randint(2, (inputs, outputs)).to(dtype).T
         operands = x, weight if transposed else weight.contiguous(), torch.ones(outputs, dtype=dtype)
         reached[:] = ["torch"]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(os, "environ", {**os.environ, **environment})
+        with mock.patch.dict(os.environ, environment):
             result = utils.rocm_unquantized_gemm_impl(*operands)
         assert torch.equal(result, torch.nn.functional.linear(*operands))
         return reached[-1]
