@@ -144,6 +144,17 @@ def drafts():
     return [*copies, len(heads.copies)], best_of(own.compute_logits(hidden()), own), is_whole(heads)
 
 
+def second_share():
+    """As the last of two GPUs has it, in a head with more rows than the vocabulary. Those would win."""
+    heads = heads_of(model := Model())
+    head, processor = model.lm_head, model.logits_processor
+    head.shard_indices = SimpleNamespace(org_vocab_start_index=5000, org_vocab_end_index=5000 + SIZE)
+    head.weight[4100:], processor.org_vocab_size = hidden(), 5000 + 4100
+    heads.refresh()
+    kept = (heads.two_passes(processor, head, hidden(), None)[0] > -inf).nonzero()
+    return len(kept), int(kept.max()) < 4100
+
+
 def against_float64():
     case = Head(2, 4096, 192, torch.bfloat16)
     return reference.error(case.prepare("cpu")(), case.expected()) / reference.limit(case.dtype)
@@ -156,7 +167,7 @@ def in_a_worker(function, _ran):
 
 @cache
 def results(target):
-    functions = decisions, capped_and_reloaded, drafts, against_float64
+    functions = decisions, capped_and_reloaded, drafts, second_share, against_float64
     return run_cases(
         target, {each.__name__: partial(in_a_worker, each) for each in functions}, {choice.FAST: "1"}
     )
@@ -186,6 +197,10 @@ def test_a_soft_cap_applies_and_a_reload_makes_the_copy_again(target):
 
 def test_a_draft_shares_the_copy_or_has_its_own_and_needs_no_fast(target):
     assert result(target, "drafts") == [[1, 2, 1], [True, launch.BEST], True]
+
+
+def test_a_gpu_chooses_among_its_own_rows_of_the_vocabulary(target):
+    assert result(target, "second_share") == [launch.BEST, True]
 
 
 @pytest.mark.slow
