@@ -15,6 +15,14 @@ from vllm import forward_context
 
 from vllm_gfx_hardware import tuning
 from vllm_gfx_hardware.tuning import Place
+from vllm_gfx_kernels.decoder.adapter import feed_forward
+
+FUNCTIONS = ((feed_forward, "forward"),)
+"""Parts of a layer that are no modules. Timed with all of their layer, a gain in them would be lost in its noise."""
+
+
+class Incomparable(Exception):
+    """A layer returns something that a wrong result could hide in."""
 
 
 def copied(tensor: Tensor) -> Tensor:
@@ -26,6 +34,13 @@ def copied(tensor: Tensor) -> Tensor:
 
 def tensors(values: object) -> list[Tensor]:
     return [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+
+
+def returned(values: object) -> list[Tensor]:
+    leaves = [each + 0 if isinstance(each, feed_forward.Unsummed) else each for each in tree_leaves(values)]
+    if not all(isinstance(each, Tensor | int | float | None) for each in leaves):
+        raise Incomparable
+    return tensors(leaves)
 
 
 @contextmanager
@@ -40,7 +55,8 @@ def poisoned() -> Iterator[None]:
 
 @dataclass
 class Call:
-    layer: Any
+    layers: Sequence[torch.nn.Module]
+    """Those whose states it may advance."""
     function: Callable[..., object]
     arguments: tuple[Any, Any]
     context: Any
@@ -58,7 +74,7 @@ class Call:
     @contextmanager
     def undone(self) -> Iterator[list[tuple[Tensor, Tensor]]]:
         """A recurrent layer advances its state with each call. It yields each state, and a copy from before."""
-        caches = (getattr(layer, "kv_cache", ()) for layer in self.layer.modules())
+        caches = (getattr(layer, "kv_cache", ()) for layer in self.layers)
         states = [(each, each.clone()) for cache in caches if isinstance(cache, tuple) for each in cache]
         try:
             yield states
@@ -71,7 +87,7 @@ class Call:
         call = self.prepared()
         with self.undone() as states:
             with poisoned():
-                found = tensors(call())
+                found = returned(call())
             pairs = zip(tensors(call.args), tensors(self.arguments), strict=True)
             found += [after for after, before in pairs if not torch.equal(after, before)]
             for state, before in states:  # Other layers' pages may read as NaN, so the bits are compared.
@@ -117,11 +133,12 @@ def recording(models: Sequence[torch.nn.Module]) -> Iterator[Recording]:
         layer: Any, function: Callable[..., object], /, *positional: object, **named: object
     ) -> object:
         claim()
+        layers = list(layer.modules()) if isinstance(layer, torch.nn.Module) else []
         context = (
             forward_context.get_forward_context() if forward_context.is_forward_context_available() else None
         )
         inside.append(
-            call := Call(layer, function, tree_map_only(Tensor, copied, (positional, named)), context)
+            call := Call(layers, function, tree_map_only(Tensor, copied, (positional, named)), context)
         )
         result = function(*positional, **named)
         claim()
@@ -132,6 +149,7 @@ def recording(models: Sequence[torch.nn.Module]) -> Iterator[Recording]:
         return result
 
     with ExitStack() as stack:
-        for layer in {layer for model in models for layer in model.modules()}:
-            stack.enter_context(mock.patch.object(layer, "forward", partial(watched, layer, layer.forward)))
+        every = {(layer, "forward") for model in models for layer in model.modules()}
+        for owner, name in (*every, *FUNCTIONS):
+            stack.enter_context(mock.patch.object(owner, name, partial(watched, owner, getattr(owner, name))))
         yield found

@@ -71,7 +71,10 @@ class Session:
             return stopwatch.microseconds(prepared(value), LAYER_MS)
 
         trying(default)
-        expected = call.results()
+        try:
+            expected = call.results()
+        except calls.Incomparable:
+            return
         if not any(each.is_floating_point() and each.isfinite().all() and each.any() for each in expected):
             return  # No candidate could be seen to be wrong.
         if not calls.agree(call.results(), expected, self.limit):
