@@ -35,14 +35,14 @@ from vllm_gfx_card.quantized_weights import (
     W8A16,
     Format,
 )
-from vllm_gfx_card.reference import DTYPES, normal
+from vllm_gfx_card.reference import DTYPES, IN_8_BITS, normal
 from vllm_gfx_hardware import choice
 
 HALF, BFLOAT16 = DTYPES
 SYMMETRIC = Format("compressed-tensors", 128)
 """vLLM has HIP kernels for experts in this format alone."""
-IN_8_BITS, IN_FP8 = 0.05, 0.15
-"""The errors allowed where a kernel rounds its activations so."""
+IN_FP8 = 0.15
+"""The error allowed where a kernel rounds its activations so."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,7 @@ class Case:
     least_limit: float = 0
 
     def limit(self, dtype: torch.dtype) -> float:
-        """Twice the suite's, since to switch a sound kernel off would cost more than to miss a rounding."""
-        is_rounded = any(map(choice.is_set, choice.OPTIONS))
-        return max(2 * reference.limit(dtype), self.least_limit, IN_8_BITS * is_rounded)
+        return max(reference.loose_limit(dtype), self.least_limit)
 
 
 Cases = Iterator[Case]

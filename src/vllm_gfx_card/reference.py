@@ -5,9 +5,12 @@ from itertools import accumulate
 
 import torch
 
+from vllm_gfx_hardware import choice
 from vllm_gfx_hardware.targets import Target
 
 DTYPES = (torch.float16, torch.bfloat16)
+IN_8_BITS = 0.05
+"""The error allowed where a kernel rounds its activations so."""
 
 
 def fp8_dtype(target: Target) -> torch.dtype:
@@ -74,3 +77,8 @@ def error(actual: torch.Tensor, expected: torch.Tensor) -> float:
 def limit(dtype: torch.dtype) -> float:
     """The error allowed to a kernel that rounds to `dtype` a few times."""
     return 4 * torch.finfo(dtype).eps
+
+
+def loose_limit(dtype: torch.dtype) -> float:
+    """For a first start and a tuning, where to reject a sound kernel would cost more than to miss a rounding."""
+    return max(2 * limit(dtype), IN_8_BITS * any(map(choice.is_set, choice.OPTIONS)))

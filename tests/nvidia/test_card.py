@@ -19,7 +19,7 @@ from dev.whole_model.comparison import Errors
 from vllm_gfx.card import contest, worker
 from vllm_gfx_hardware import choice, tuning
 
-MODEL, WORST = "Qwen3.5-35B-A3B", 0.05
+MODEL, SMALL, WORST = "Qwen3.5-35B-A3B", "Qwen3-0.6B", 0.05
 SECONDS = 40  # Twice the check's limit. The kernel then ends by itself, whatever has become of its process.
 WAIT = f"""{{ .reg .u64 t<2>; .reg .pred late; mov.u64 t0, %globaltimer; add.u64 t0, t0, {SECONDS}000000000;
 WAIT: mov.u64 t1, %globaltimer; setp.lt.u64 late, t1, t0; @late bra WAIT; }}"""
@@ -47,7 +47,7 @@ def tool(run_as, tmp_path):
         began = time.monotonic()
         words = command, "--json", f"--sysroot={root}", "--targets=gfx906", *words
         done = run_as("gfx906", *launcher, *words, **variables)
-        print(done.stdout[-12000:])
+        print(done.stdout[-40000:], flush=True)
         found = json.JSONDecoder().raw_decode(done.stdout[re.search(r"(?m)^\{$", done.stdout).start() :])[0]
         return found, round(time.monotonic() - began)
 
@@ -79,14 +79,24 @@ def test_a_planted_fault_is_caught_and_the_model_answers_on_the_other_path(plant
     assert Errors(**report["errors"]).within(WORST)
 
 
-def model_in(folder, is_cut):
-    mock_host.put(folder / "config.json", json.dumps(checkpoints.config(MODEL, "awq", is_cut)))
+def model_in(folder, *model):
+    mock_host.put(folder / "config.json", json.dumps(checkpoints.config(*model)))
     return folder, "--skip-model-check", "--max-num-batched-tokens=2048", "--max-model-len=16384"
 
 
+def small_model_in(folder):
+    memory = "--kv-cache-memory-bytes=2G", "--gpu-memory-utilization=0.05"
+    return *model_in(folder, SMALL, "16-bit"), "--max-num-seqs=1", *memory
+
+
+def test_vllms_attention_and_the_other_backend_are_timed_against_ours(tool, tmp_path):
+    found, _ = tool("tune", *small_model_in(tmp_path / "model"), only="attention$")
+    tried = {each["switch"] for each in json.loads(Path(found["file"]).read_text())["switches"]}
+    assert found["ok"] and tried == {f"{choice.ATTENTION.switch}=1", f"{choice.DISABLED}=TRITON_ATTN"}
+
+
 def test_a_planted_slow_default_loses_and_a_second_run_changes_nothing(tool, tmp_path):
-    flags = *model_in(tmp_path / "model", is_cut=True), "--max-num-seqs=1", "--kv-cache-memory-bytes=2G"
-    flags += ("--gpu-memory-utilization=0.1",)
+    flags = small_model_in(tmp_path / "model")
     first, _ = tool("tune", *flags, plants=["planted"], only="$")
     stored = json.loads(text := Path(first["file"]).read_text())
     assert {each["value"] for each in stored["choices"] if "planted" in each["setting"]} == {"'once'"}
@@ -99,7 +109,7 @@ def test_a_planted_slow_default_loses_and_a_second_run_changes_nothing(tool, tmp
 def test_the_step_of_a_real_model_before_and_after(tool, run_as, tmp_path):
     """Run it alone. Its times show that the tuner works, and say nothing about an AMD card."""
     flags = (
-        *model_in(model := tmp_path / "model", is_cut=False),
+        *model_in(model := tmp_path / "model", MODEL, "awq", False),
         "--max-num-seqs=8",
         "--gpu-memory-utilization=0.4",
     )
@@ -115,8 +125,8 @@ def test_the_step_of_a_real_model_before_and_after(tool, run_as, tmp_path):
     with ThreadPoolExecutor() as threads, lock.open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         before = threads.submit(step, "before")
-        tuned, _ = tool("tune", *flags, "--kv-cache-memory-bytes=4G", "--minutes=2")
-        plan, _ = tool("serve", "--dry-run", *flags)
+        tuned, _ = tool("tune", *flags, "--kv-cache-memory-bytes=4G", "--minutes=2.2", only="$")
+        plan, _ = tool("serve", "--dry-run", *flags, only="$")
         held.close()
         after = step(
             "after", **{name: value for name, value in plan["env"].items() if name.startswith("VLLM_GFX")}

@@ -24,7 +24,7 @@ MAIN_SHARE, SWITCHES_SHARE = 0.45, 0.8
 GRACE_SECONDS = 30
 """To measure the step that was being tuned when the time ran out."""
 UNTIMED = {
-    *(f"{each.switch}=1" for each in (choice.GEMM, choice.TILES, choice.SAMPLING)),
+    *(f"{each.switch}=1" for each in (choice.GEMM, choice.TILES, choice.SAMPLING, choice.HEAD)),
     *("TORCH_BLAS_PREFER_HIPBLASLT=0", f"{choice.DISABLED}=FLASH_ATTN"),
 }
 """The first two have settings of their own, and the steps that are timed have no sampler and no image."""
@@ -179,7 +179,7 @@ class Tuner:
         held = held if self.cards.passes(held) else Switches()
         if held:  # The gain is told against the default kernels.
             self.before = self.session(Switches(), 0)[0]
-        steps = self.session(held, MAIN_SHARE)[1]
+        steps = self.session(held, MAIN_SHARE)[1] if offered else {}
         for switch in sorted(offered, key=lambda each: (self.cards.shapes, each) in self.own.switches):
             if time.time() > self.began + SWITCHES_SHARE * self.seconds:
                 self.is_cut_short = True

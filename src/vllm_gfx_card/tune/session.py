@@ -151,7 +151,7 @@ def run(task: Mapping[str, Any], say: Callable[..., None]) -> None:
 
     tuning.use(tuning.loads(task["choices"]))
     driver = steps.Driver(task["model"], task["flags"])
-    session = Session(task, say, 2 * reference.limit(driver.engine.config.model_config.dtype))
+    session = Session(task, say, reference.loose_limit(driver.engine.config.model_config.dtype))
     main, others = driver.steps()
     for number, step in enumerate(main + others * task["has_every_step"]):
         if step in others and time.time() > task["until"]:
