@@ -26,11 +26,12 @@ NOTE = (
     "for each KiB of K and V, and then the estimated microseconds, both with the merging of segments. The time "
     "model takes what several workgroups read to come from memory once. ROCM_RDNA_ATTN is counted for decodes only."
 )
+LONG = 30720  # An agent's context, which the workgroups of an MI50 share evenly.
 QWEN_27B = Batch((), 24, 4, 256, block_size=784)
 # The new tokens, the keys and the type of the cache.
 STEPS = [
-    *((tokens, 32768, "auto") for tokens in (1, 3, 4)),
-    *((1, 32768, cache) for cache in ("int8_per_token_head", "fp8")),
+    *((tokens, LONG, "auto") for tokens in (1, 3, 4)),
+    *((1, LONG, cache) for cache in ("int8_per_token_head", "fp8")),
     *((16, 8192, "auto"), (128, 2048, "auto"), (512, 512, "auto")),
 ]
 Call = Callable[[], object]

@@ -240,7 +240,7 @@ def test_nothing_spills(target):
 @cache
 def costs(target):
     def measure(tokens, cache_type):
-        batch = replace(counts.QWEN_27B, lengths=((tokens, 32768),), cache_type=cache_type)
+        batch = replace(counts.QWEN_27B, lengths=((tokens, counts.LONG),), cache_type=cache_type)
         found = counts.estimated(counts.ours(batch, target))
         return counts.per_kib(found, batch), found[0].occupancy
 

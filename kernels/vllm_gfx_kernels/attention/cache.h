@@ -10,6 +10,8 @@
 namespace vllm_gfx::attention {
 
 constexpr uint32_t kGroup = 16;  // Keys that always lie in one block.
+// A weight takes its value's scale. This keeps their product a normal float16.
+constexpr float kScaleLift = 64;
 
 // Strides and offsets are in bytes.
 struct Pages {
@@ -254,7 +256,8 @@ struct Cache {
 #pragma unroll
     for (uint32_t g = 0; g < kOwnGroups; ++g) {
       const uint32_t first = own(g, kOwnGroups) * kGroup;
-      lds[side][first + key] = int32_t(key) > int32_t(last - tile - first) ? 0 : found[g];
+      const bool is_past = int32_t(key) > int32_t(last - tile - first);
+      (&lds[side][key])[first] = is_past ? 0 : found[g] * (side ? kScaleLift : 1);
     }
   }
 };

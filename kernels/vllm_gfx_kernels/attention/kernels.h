@@ -15,8 +15,6 @@ namespace vllm_gfx::attention {
 // would give NaN.
 constexpr float kLowest = -1e30f;
 constexpr float kLog2E = 1.44269504f;
-// A weight takes its value's scale. This keeps their product a normal float16.
-constexpr float kScaleLift = 64;
 
 // How the workgroups share out a step, and where the results go.
 struct Sharing {
@@ -143,9 +141,7 @@ struct Softmax {
       total += score = __builtin_amdgcn_exp2f(fmaf(score, scale, -most));
     });
     if (scales)
-      each([&](float& score, uint32_t i) {
-        score *= scales[1][first + i] * kScaleLift;
-      });
+      each([&](float& score, uint32_t i) { score *= scales[1][first + i]; });
 #pragma unroll
     for (uint32_t i = 0; i < kShare / 2; ++i)
       own[first + i] = pair_of<T>(scores[2 * i], scores[2 * i + 1]);
@@ -344,7 +340,7 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
 #pragma unroll
       for (uint32_t r = 0; r < Product::kScoreRows; ++r)
 #pragma unroll
-        for (uint32_t k = 0; k < Product::kScoreKeys; ++k)
+        for (uint32_t k = 0; k < Product::kWholeKeys; ++k)
           rows[product.score_row(r) * kRowPitch + product.score_key(k)] =
               __float_as_uint(product.score(k, r));
     sync_lds();
@@ -356,7 +352,7 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
     sync_lds();
 
     lane = fresh(lane, tile) % kTeam;
-    if (has_rows) scale_sums();
+    if (has_rows && tile > first) scale_sums();
 #pragma unroll 1
     for (uint32_t next = Product::kValueKeys; next < kKeys;
          next += Product::kValueKeys) {
@@ -393,22 +389,22 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
   for (uint32_t r = 0; r < Product::kSumRows; ++r) {
     const uint32_t row = product.sum_row(r);
     if (team_row + row > last_row) break;
-    const auto store = [&]<typename Out>(Out* place) {
+    const auto store = [&]<typename Out>(Out* base, uint32_t offset) {
 #pragma unroll
       for (uint32_t d = 0; d < Product::kDimensions; ++d)
-        place[Values<Size>::dimension_at(product.place(d))] =
+        base[offset + Values<Size>::dimension_at(product.place(d))] =
             Out(product.sums[d][r]);
     };
     if (segments > 1)
-      store(parts + (part_row + row) * Size);
+      store(parts + part_row * Size, row * Size);
     else
-      store(out + first_token * sharing.out_token_stride +
+      store(out + first_token * sharing.out_token_stride,
             place_of(row, sharing.out_token_stride, sharing.out_head_stride));
   }
 }
 
 constexpr uint32_t kMergeLanes = 16;  // They share out a row's segments.
-constexpr uint32_t kMergeColumns = 8;
+constexpr uint32_t kMergeColumns = kMergeLanes;  // Each lane stores one.
 constexpr uint32_t kMergeThreads = 64 / kMergeColumns * kMergeLanes;
 
 // Weighs the segments of a row together. The grid is (`most_rows` for each
@@ -482,9 +478,8 @@ __global__ void __launch_bounds__(kMergeThreads)
   }
   const size_t token = start + row / sharing.heads;
   const uint32_t head = kv_head * sharing.heads + row % sharing.heads;
-  if (lane < kMergeColumns)
-    out[token * sharing.out_token_stride + head * sharing.out_head_stride +
-        column + lane] = T(total == 0 ? 0 : own * __builtin_amdgcn_rcpf(total));
+  out[token * sharing.out_token_stride + head * sharing.out_head_stride +
+      column + lane] = T(total == 0 ? 0 : own * __builtin_amdgcn_rcpf(total));
   if (log_totals && lane == 0 && column == 0)
     log_totals[token * kv_heads * sharing.heads + head] =
         (largest + __builtin_amdgcn_logf(total)) / kLog2E;

@@ -92,7 +92,12 @@ struct Dots {
   float scores[kScoreKeys][kScoreRows] = {};
   float sums[kDimensions][kSumRows] = {};
 
-  __device__ uint32_t score_key(uint32_t k) const { return lane / 4 + 16 * k; }
+  // Where there are registers for it, neighbours take their keys in different
+  // orders. Each then gets one key's whole score in three additions.
+  static constexpr bool kIsRotated = Loaders == 1;
+  __device__ uint32_t score_key(uint32_t k) const {
+    return lane / 4 + 16 * (kIsRotated ? k ^ lane % 4 : k);
+  }
   __device__ uint32_t score_row(uint32_t r) const {
     return kIsFew ? r : lane % 4 + 4 * r;
   }
@@ -103,8 +108,12 @@ struct Dots {
     constexpr uint32_t octets = Values<Size>::kOctets;
     return (lane % kAcross / octets * kDimensions + d) * octets + lane % octets;
   }
+  static constexpr uint32_t kWholeKeys = kIsRotated ? 1 : kScoreKeys;
   __device__ float score(uint32_t k, uint32_t r) const {
-    return kIsFew ? sum_of_lanes<4>(scores[k][r]) : scores[k][r];
+    if (!kIsRotated) return kIsFew ? sum_of_lanes<4>(scores[k][r]) : scores[k][r];
+    const float low = scores[0][r] + from_other_lane<0xb1>(scores[1][r]);
+    const float high = scores[2][r] + from_other_lane<0xb1>(scores[3][r]);
+    return low + from_other_lane<0x4e>(high);
   }
 
   __device__ void add_scores(const uint32_t* keys, const uint32_t* rows) {
@@ -169,7 +178,7 @@ template <typename T, uint32_t Size>
 struct Matrices {
   static constexpr uint32_t kKeyWords = 32, kKeyPitch = 36;
   static constexpr uint32_t kValueKeys = std::max(4096 / Size, 16u);
-  static constexpr uint32_t kScoreKeys = 2, kScoreRows = 8;
+  static constexpr uint32_t kScoreKeys = 2, kWholeKeys = 2, kScoreRows = 8;
   static constexpr uint32_t kDimensions = Size / 32, kSumRows = 8;
   using Sums = Vector<float, 8>;
 
