@@ -55,7 +55,9 @@ STAND_INS.update(get_cuda_view_from_cpu_tensor=view_on_gpu, weak_ref_tensor=view
 
 @stand_in
 def rms_norm(out: Tensor, x: Tensor, weight: Tensor | None, epsilon: float) -> None:
-    out.copy_(F.rms_norm(x.float(), x.shape[-1:], None if weight is None else weight.float(), epsilon))
+    """A weight of two dimensions has a row for each index of the input's first."""
+    normed = F.rms_norm(x.float(), x.shape[-1:], None, epsilon)
+    out.copy_(normed if weight is None else normed * weight.view(-1, *[1] * (x.dim() - 2), x.size(-1)))
 
 
 @stand_in

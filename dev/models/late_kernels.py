@@ -29,6 +29,7 @@ SAMPLING = (
     {"temperature": 0.7, "top_k": 20, "top_p": 0.8, "presence_penalty": 1.5},
     {"temperature": 0},
     {"temperature": 1.0},
+    *({"temperature": 0, "logprobs": count} for count in (0, 3, 20)),
 )
 
 

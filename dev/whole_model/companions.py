@@ -13,6 +13,11 @@ from dev.models import checkpoints as mock
 from dev.whole_model import checkpoints
 
 RANK = 8
+FAMILIES = {
+    "dflash": "qwen3",
+    "eagle3": "llama",
+    "draft_model": "qwen2",
+}  # The last is not known to fit float16.
 TOWER = {
     "depth": 1,
     "hidden_size": 144,
@@ -30,7 +35,7 @@ def save_draft(method: str, target: Any, folder: Path) -> Path:
         "hidden_size": width,
         "num_hidden_layers": 1,
     }
-    shape |= {"model_type": "qwen3" if method == "dflash" else "llama", "max_position_embeddings": 8192}
+    shape |= {"model_type": FAMILIES[method], "max_position_embeddings": 8192}
     checkpoints.save_random(shape, folder, torch.bfloat16)
     if method == "draft_model":
         return folder

@@ -11,7 +11,7 @@ from vllm_gfx_hardware import targets
 
 MEDIAN, WORST = 0.005, 0.05
 # How many times those errors each may have. A number near the middle of two fp8 values may be rounded to either.
-LOOSER = {"bf16": 8, "fast": 16, "fp8": 8, "fp8_per_token_head": 8, "int8_per_token_head": 3}
+LOOSER = {"bf16": 8, "fast": 16, "fp8": 2, "fp8_per_token_head": 2}
 MOE, DENSE = "qwen3.5,int4", "qwen3.5-dense,int4"
 CASES = [
     (MOE, "mtp", "gfx906"),
@@ -50,7 +50,7 @@ def test_daily_use_matches_transformers(model, features, target, run_as, tmp_pat
         assert report["num_preemptions" if "preemption" in words else "prefix_cache_hits"] > 0
     if words & DRAFTS.keys():
         assert report["spec_decode_num_accepted_tokens"] > 0
-    if words & {"dflash", "eagle3"} and targets.table()[target].bf16 == "no":
+    if words & {"dflash", "eagle3", "draft_model"} and targets.table()[target].bf16 == "no":
         assert report["types"] == ["float16", "bfloat16"]
     if features in ("mtp", "mtp,fast", "image"):
         assert report["compiled late"] == []

@@ -1,6 +1,8 @@
 """vLLM's worker, whose start also compiles the kernels that a hybrid model would otherwise compile in a request."""
 
 import math
+from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from vllm.v1.worker.gpu import warmup
 CHUNK = 64  # Of a delta net's prefill.
 STEP_TOKENS = (5, 6, 17, 32, 33, 64, 65, 96, 97, 128, 129, 160, 513, 544)
 """Both ends of each range for which vLLM has a tile. Triton compiles again for a multiple of 16."""
+LOGPROBS = (None, 0, 1, 2, 4, 8, 15, 16)
+"""How many a request asks for. With the sampled token, they make each power of two that has a kernel."""
 
 
 class GfxWorker(gpu_worker.Worker):  # type: ignore[misc]
@@ -23,20 +27,19 @@ class GfxWorker(gpu_worker.Worker):  # type: ignore[misc]
 
     def run_mixed_steps(self) -> None:
         runner = self.model_runner
+        sizes = [each for each in STEP_TOKENS if runner.decode_query_len < each <= runner.max_num_tokens]
         with warmup.preserve_serving_state(runner):
-            for tokens in STEP_TOKENS:
-                if runner.decode_query_len < tokens <= runner.max_num_tokens:
-                    warmup.run_mixed_prefill_decode_warmup(
-                        runner,
-                        self.execute_with_checkpoints,
-                        self.sample_tokens,
-                        tokens,
-                        prefill_only_fallback=True,
-                    )
+            for tokens, logprobs in zip(sizes, cycle(LOGPROBS)):
+                execute = partial(self.execute_as_served, logprobs)
+                warmup.run_mixed_prefill_decode_warmup(
+                    runner, execute, self.sample_tokens, tokens, prefill_only_fallback=True
+                )
         torch.accelerator.empty_cache()
 
-    def execute_with_checkpoints(self, step: Any) -> Any:
-        """As the scheduler does, it has a long prompt leave a state for the prefix cache. The null block gets it."""
+    def execute_as_served(self, logprobs: int | None, step: Any) -> Any:
+        """As under the scheduler, a long prompt leaves a state for the prefix cache. The null block gets it."""
+        for request in step.scheduled_new_reqs:
+            request.sampling_params.logprobs = logprobs
         if alignment := get_kv_cache_checkpoint_alignment(self.vllm_config):
             offset = math.lcm(alignment, CHUNK)
             long = {
