@@ -18,7 +18,7 @@ SIZE = 4500
 OURS = ["gfx_logits_maxima", "gfx_logits_cut", "gfx_logits_keep"]
 USUAL = {"temperature": 0.7, "top_k": 20, "top_p": 0.95}
 MIXED = [USUAL, {"top_p": 0.9, "temperature": 1.5}, {"top_k": 300}, {"temperature": 0}, {"temperature": 0.8}]
-EDITED = [USUAL | {"presence_penalty": 1.5, "logit_bias": {9: 30}}, {"min_p": 0.05, "top_k": 40}]
+EDITED = [USUAL | {"presence_penalty": 1.5, "logit_bias": {9: 9}}, {"min_p": 0.05, "top_k": 40}, {"top_k": 2}]
 
 
 def logits_of(rows, dtype=torch.float16, seed=0):
