@@ -8,6 +8,7 @@ import numpy as np
 
 from dev.interpreter import addressing
 from dev.interpreter.chip import Access
+from dev.interpreter.faults import Unsupported
 from dev.interpreter.lockstep import Lanes, column, each, scalar_of
 from dev.interpreter.operands import U32, U64, Operands, signed
 from dev.interpreter.transfer import HALF_LOADS, UPDATES, Format, Locator, Update, atomically, loaded
@@ -82,6 +83,8 @@ def store(addresses: Addressing, format: Format, operands: Operands) -> Action:
 
 def atomic(addresses: Addressing, update: Update, operands: Operands, width: int = 1) -> Action:
     returns = operands.flag("glc") or "RETURN" in operands.modifiers.get("th", "")
+    if returns and addresses is addressing.buffer:
+        raise Unsupported("an atomic on a buffer that returns the old value")
     returned = operands.use(operands.take(), width, vector=True, write=True) if returns else None
     count = width * (2 if "cmpswap" in operands.opcode else 1)
     first, locate = data_and_place(addresses, Format(4 * count), operands, "load" if returns else "store")
@@ -92,9 +95,8 @@ def atomic(addresses: Addressing, update: Update, operands: Operands, width: int
 def family(prefix: str, addresses: Addressing) -> Iterator[tuple[str, Callable[[Operands], Action]]]:
     yield from ((f"{prefix}_load_{name}", partial(load, addresses, each)) for name, each in LOADS.items())
     yield from ((f"{prefix}_store_{name}", partial(store, addresses, each)) for name, each in STORES.items())
-    if addresses is not addressing.buffer:
-        yield from ((f"{prefix}_atomic_{name}", partial(atomic, addresses, f)) for name, f in UPDATES.items())
-        yield f"{prefix}_atomic_cmpswap_x2", partial(atomic, addresses, UPDATES["cmpswap"], width=2)
+    yield from ((f"{prefix}_atomic_{name}", partial(atomic, addresses, f)) for name, f in UPDATES.items())
+    yield f"{prefix}_atomic_cmpswap_x2", partial(atomic, addresses, UPDATES["cmpswap"], width=2)
 
 
 BUILDERS: dict[str, Callable[[Operands], Action]] = {

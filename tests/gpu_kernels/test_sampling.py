@@ -149,7 +149,12 @@ def results(target):
 def result(target):
     if not choice.SAMPLING.is_for(targets.table()[target]):
         pytest.skip(f"{target} keeps vLLM's sampler")
-    return results(target).get
+
+    def found(name):
+        assert "Traceback" not in str(results(target)[name]), results(target)[name]
+        return results(target)[name]
+
+    return found
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -7,7 +7,9 @@ import pytest
 
 from vllm_gfx_hardware import choice
 
-WORST, BFLOAT16, FAST = 0.05, 8, 4
+# The median and the worst error, in float16 and with 8 bits of precision. The delta net's norm magnifies a few
+# roundings: with its products in 8 bits, transformers itself has 0.033 and 0.56 on this model.
+FINE, COARSE = (0.005, 0.05), (0.04, 0.8)
 FUSED = {"gfx_delta_net", "gfx_rotate_and_cache", "gfx_route", "gfx_add_norm", "gfx_logits_keep"}
 CASES = [
     ("gfx906", "qwen3.5,int4", "accepted", False),
@@ -27,7 +29,9 @@ def test_it_matches_transformers(target, model, drafts, is_fast, run_as, tmp_pat
     print(
         target, model, drafts, fast, {name: report[name] for name in ("errors", "shortfall", "graph_replays")}
     )
-    limit = WORST * (BFLOAT16 if "bf16" in model else FAST if is_fast else 1)
-    assert report["errors"]["worst"] <= limit and report["graph_replays"] > 0
-    assert drafts == "accepted" or report["shortfall"] <= limit  # A synthetic rate accepts any token.
+    median, worst = COARSE if is_fast or "bf16" in model else FINE
+    assert report["errors"]["median"] <= median and report["errors"]["worst"] <= worst
+    # A shortfall is the difference of two logits. A synthetic rate accepts any token.
+    assert drafts == "accepted" or report["shortfall"] <= 2 * worst
+    assert report["graph_replays"] > 0
     assert report["launches"].keys() >= FUSED | {"gfx_head_exact"}
