@@ -121,6 +121,15 @@ __device__ __forceinline__ T pinned(T value) {
   return value;
 }
 
+// The same for a value that the whole wave shares.
+template <typename T>
+__device__ __forceinline__ T pinned_scalar(T value) {
+#ifdef __AMDGCN__
+  asm volatile("" : "+s"(value));
+#endif
+  return value;
+}
+
 // Orders a wave's use of LDS. It binds the compiler, and is no instruction.
 __device__ __forceinline__ void sync_wave() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");

@@ -142,7 +142,7 @@ def linear(form: Format, dtype: torch.dtype, counts: tuple[int, ...], device: st
 
 
 def integer_linear(device: str) -> Cases:
-    yield from linear(AWQ, usual_dtype(), (1, 4, 130, 300), device)
+    yield from linear(AWQ, usual_dtype(), (1, 4, 130, 520), device)
     yield from linear(GPTQ, HALF, (1, 130), device)
     yield from linear(SYMMETRIC, BFLOAT16, (2, 130), device)
     yield from linear(W8A16, usual_dtype(), (1, 130), device)

@@ -80,9 +80,8 @@ __device__ __forceinline__ void add_packed(float* sums, const Matrix& matrix, ui
       for (uint32_t t = 0; t < kFewTokens; ++t) {
         if (t && t >= tokens) break;
         const uint32_t* const own = staged + Places<Rounded, false>::value(t, 0);
-        sums[t] = part.added_to(
-            sums[t], Dots<Rounded, const uint32_t*>{
-                         static_cast<const uint32_t*>(__builtin_assume_aligned(own, 16))});
+        const auto aligned = static_cast<const uint32_t*>(__builtin_assume_aligned(own, 16));
+        sums[t] = pinned(part.added_to(sums[t], Dots<Rounded>{aligned}));
       }
     }
   }

@@ -11,7 +11,7 @@ ENOUGH_TEAMS = 960
 # In multiply-adds. A product this small stays in the cache, and takes less time than a second launch would add.
 MOST_FEW_WORK, MOST_FEW_TOKENS = 2**27, 128
 # Expanding moves nine times the bytes of a 4-bit matrix. MFMA repays that soon, since our product does not use it.
-MOST_PACKED_TOKENS = {"mfma": 32, "wmma": 256, "none": 256}
+MOST_PACKED_TOKENS = {"mfma": 32, "wmma": 512, "none": 256}
 # Listing the choices by expert takes six more launches, in which an MI50 could read so much.
 BYTES_OF_LISTING = 16 * 2**20
 

@@ -102,6 +102,7 @@ template <typename Format, bool Rounded>
 struct Sums {
   static constexpr uint32_t kTokens = kRecordTokens, kRows = 1;
   using Decoded = Part<Format, Rounded>;
+  using Token = ScalarToken<Rounded>;
   float sums[kTokens] = {};
 
   __device__ static uint32_t place(uint32_t) { return threadIdx.x; }
@@ -115,11 +116,14 @@ struct Sums {
     for (uint32_t number = 0; number < Decoded::kInStep; ++number) {
       const Decoded part(codes, loaded, number, matrix.bfloat16);
 #pragma unroll
-      for (uint32_t t = 0; t < kTokens; ++t) {
+      for (uint32_t t = 0; t < kTokens; t += 2) {
+        if (t && t >= pinned_scalar(tokens)) break;
         // Two tokens fill the scalar registers, and share one wait for them.
-        if (t && t % 2 == 0 && t >= tokens) break;
-        const auto own = Constant<uint32_t>(record) + Places<Rounded, false>::value(t, 0);
-        sums[t] = part.added_to(sums[t], Dots<Rounded, Constant<uint32_t>>{own});
+        Token one(record, t), other(record, t + 1);
+        one.wait_with(other);
+        const float first = part.added_to(sums[t], one.dots());
+        const float second = part.added_to(sums[t + 1], other.dots());
+        sums[t] = pinned(first), sums[t + 1] = pinned(second);
       }
     }
   }

@@ -8,10 +8,10 @@
 
 namespace vllm_gfx::quantized {
 
-// One token, which is the same for every lane. It is in LDS or in constant memory.
-template <bool Rounded, typename Pointer>
+// One token, which is the same for every lane. It is in LDS or in scalar registers.
+template <bool Rounded>
 struct Dots {
-  Pointer token;
+  const uint32_t* token;
 
   __device__ float number(uint32_t index) const {
     const uint32_t bits = token[Places<Rounded, false>::number(0, index)];
@@ -32,10 +32,40 @@ struct Dots {
   }
 };
 
-#if defined(__GFX11__) || defined(__GFX12__)
-constexpr bool kHasWmma = true;
 template <typename T, int Count>
 using Vector = T __attribute__((ext_vector_type(Count)));
+
+// A token's step, from a record. Only the words that are used are loaded.
+template <bool Rounded>
+struct ScalarToken {
+  using Place = Places<Rounded, false>;
+  struct __attribute__((packed, aligned(16))) Sixteen {
+    Vector<uint32_t, 16> words;
+  };
+  uint32_t words[Place::kTokenWords];
+
+  __device__ ScalarToken(const uint32_t* record, uint32_t token) {
+    const auto own = Constant<uint32_t>(record) + Place::value(token, 0);
+#pragma unroll
+    for (uint32_t w = 0; w < Place::kValues; w += 16) {
+      const Vector<uint32_t, 16> loaded = Constant<Sixteen>(own + w)->words;
+      __builtin_memcpy(words + w, &loaded, sizeof(loaded));
+    }
+#pragma unroll
+    for (uint32_t w = Place::kValues; w < Place::kTokenWords; ++w) words[w] = own[w];
+  }
+
+  // Left alone, the compiler loads each scale just before its use, and waits again.
+  __device__ void wait_with(ScalarToken& other) {
+    asm("" : "+s"(words[Place::kValues]), "+s"(other.words[Place::kValues]));
+    __builtin_amdgcn_sched_barrier(0);
+  }
+
+  __device__ Dots<Rounded> dots() const { return {words}; }
+};
+
+#if defined(__GFX11__) || defined(__GFX12__)
+constexpr bool kHasWmma = true;
 using Floats = Vector<float, 8>;
 
 // 16 tokens times 16 rows. A lane's results are for its row, and for the first

@@ -154,7 +154,7 @@ struct Part {
   __device__ __forceinline__ float added_to(float sum, const Activations& x) const {
 #pragma unroll
     for (uint32_t group = 0; group < kGroups; ++group) sum = added_to(sum, x, group);
-    return pinned(sum);
+    return sum;
   }
 };
 
