@@ -1,7 +1,8 @@
 """Launch parameters with which vLLM's own Triton kernels keep their values in registers.
 
-They were chosen by compiling, for few spills, and tests/audit holds them to that. A setting that vLLM timed on a
-chip comes before ours, and gfx11's decode with heads of 256 is the one that it timed on a gfx1100.
+They were chosen by compiling, for few spills, and tests/audit holds them to that. Where a delta net has no matrix
+unit, the time model chose among those. A setting that vLLM timed on a chip comes before ours, and gfx11's decode
+with heads of 256 is the one that it timed on a gfx1100.
 """
 
 from dataclasses import dataclass
@@ -69,7 +70,7 @@ DELTA_NET: Settings = {
     ),
     "chunk_scaled_dot_kkt_fwd_kernel": (
         ("BK",),
-        {WIDE: (16, 4), NARROW: (16, 8), GFX11: (32, 4), GFX12: (32, 4), CDNA: (64, 4)},
+        {WIDE: (8, 2), NARROW: (8, 4), GFX11: (32, 4), GFX12: (32, 4), CDNA: (64, 4)},
     ),
     "merge_16x16_to_64x64_inverse_kernel": (
         (),
@@ -82,7 +83,7 @@ DELTA_NET: Settings = {
     ),
     "chunk_fwd_kernel_o": (
         ("BK", "BV"),
-        {WIDE: (16, 32, 4), NARROW: (16, 32, 8), GFX11: (32, 32, 4), GFX12: (32, 32, 4), CDNA: (64, 64, 4)},
+        {WIDE: (8, 64, 4), NARROW: (8, 64, 8), GFX11: (32, 32, 4), GFX12: (32, 32, 4), CDNA: (64, 64, 4)},
     ),
 }
 # CDNA has the registers for most of vLLM's settings, and so keeps its choice among them.
