@@ -35,7 +35,10 @@ class Tower:
 
 
 def normalising(own: Values) -> Settings:
-    return {key: own.get(key) for key in ("image_mean", "image_std")}
+    """vLLM does this on the GPU, by what the file states and not by the processor's defaults."""
+    return {"do_rescale": True, "do_normalize": True} | {
+        key: own.get(key) for key in ("image_mean", "image_std")
+    }
 
 
 def shape(header: Header, name: str, dimensions: int) -> tuple[int, ...]:
@@ -87,10 +90,11 @@ def of_gemma4(own: Values, text: Config, model_type: str, name: str, settings: S
         "patch_size": own.size("patch_size"),
         "pooling_kernel_size": own.size("projector.scale_factor", 3),
     }
+    scaling = {"do_rescale": True, "do_normalize": False}  # The tower centres the pixels itself.
     processor = {
         "processor_class": f"{name}Processor",
-        "image_processor": {"image_processor_type": f"{name}ImageProcessor", **patches},
-        "video_processor": {"video_processor_type": f"{name}VideoProcessor", **patches},
+        "image_processor": {"image_processor_type": f"{name}ImageProcessor", **patches, **scaling},
+        "video_processor": {"video_processor_type": f"{name}VideoProcessor", **patches, **scaling},
         "feature_extractor": {"feature_extractor_type": f"{name}AudioFeatureExtractor"},
     }
     order = None if text.get("hidden_size_per_layer_input") else "vision"
