@@ -7,14 +7,17 @@ import torch
 from dev.counts import attention, weights
 from dev.counts.llama_cpp import binary, formats, kernels
 from dev.fake_gpu import hip_host
+from dev.interpreter.timing import cards
 from vllm_gfx import markdown
 from vllm_gfx_card.unified import Batch
-from vllm_gfx_hardware import choice, targets
+from vllm_gfx_hardware import targets
+from vllm_gfx_kernels.quantized.layout import Format, Matrix
 
-TARGETS = ("gfx906", "gfx1030")
-ROWS, GROUP = 4096, 128
-FEW_TOKENS = ((1, 768), (1, 2048), (1, 4096), (1, 9728), (8, 2048), (8, 4096))
-PREFILLS = (2048,)
+TARGETS, FOR_GGUF = ("gfx906", "gfx1030"), ("gfx906", "gfx1100")
+ROWS, TOKENS = 4096, (1, 4, 8)
+KINDS = {"Q4_0": Format.INT4, "Q4_K": Format.Q4_K, "Q6_K": Format.Q6_K, "Q8_0": Format.INT8}
+LARGEST_TILE = {"gfx906": 64, "gfx1100": 128}
+"""The tokens of a tile that llama.cpp takes for a long prompt."""
 ATTENTION = (
     (4, 1, 2048),
     (8, 1, 2048),
@@ -36,22 +39,20 @@ def whole(call: hip_host.Call) -> float:
     return float(call.counts.vector_instructions * call.result.nbytes / call.traffic(call.result).written)
 
 
-def four_bits(target: str, tokens: int, columns: int, *, rounds: bool = False) -> tuple[float, int]:
-    """Our instructions, and the bytes of the matrix."""
-    matrix = weights.unfilled(ROWS, columns, group=GROUP)
-    return weights.linear(target, matrix, tokens, rounds).instructions, matrix.nbytes
+def repacked(format: str, *shape: int) -> Matrix:
+    return weights.unfilled(*shape, kind=KINDS[format], group=32, zeros=False)
 
 
 def few_tokens(target: str) -> Rows:
-    for tokens, columns in FEW_TOKENS:
-        peers = [theirs(kernels.few_tokens(target, format, columns, tokens)) for format in formats.FORMATS]
-        yield (
-            target,
-            str(tokens),
-            f"{columns:,}",
-            *peers,
-            per_kib(*four_bits(target, tokens, columns)),
-        )
+    rows, columns = weights.GATE_UP
+    for format, kind in formats.FORMATS.items():
+        size, cells = rows * columns // kind.block * kind.bytes, []
+        for tokens in TOKENS:
+            ours = weights.linear(target, repacked(format, rows, columns), tokens, True)
+            share = size / ours.running_us / 1e3 / cards.of(target).memory_gbps
+            peer = theirs(kernels.few_tokens(target, format, columns, tokens))
+            cells.append(f"{peer} → {per_kib(ours.instructions, size)}, {share:.0%}")
+        yield target, format, *cells
 
 
 def few_tokens_in_fp16(target: str, columns: int = 4096) -> Rows:
@@ -63,13 +64,36 @@ def few_tokens_in_fp16(target: str, columns: int = 4096) -> Rows:
 
 
 def prefill(target: str) -> Rows:
-    lanes, tokens = targets.table()[target].wave, kernels.TILE_TOKENS
-    for columns in PREFILLS:
-        runs = [kernels.prefill(target, format, columns) for format in formats.FORMATS]
-        rates = [run.multiply_adds / run.counts.vector_instructions for run in runs]
-        rates.append(tokens * ROWS * columns / four_bits(target, tokens, columns)[0])
-        rates.append(tokens * ROWS * columns / four_bits(target, tokens, columns, rounds=True)[0])
-        yield target, f"{columns:,}", *(f"{rate / lanes:.2f}" for rate in rates)
+    def rate(runs: Sequence[kernels.Run], shapes: Sequence[tuple[int, int]]) -> float:
+        """Over whole matrices of these shapes."""
+        sizes = [rows * columns for rows, columns in shapes]
+        costs = (each.counts.vector_instructions / each.multiply_adds for each in runs)
+        return (
+            sum(sizes)
+            / sum(size * cost for size, cost in zip(sizes, costs, strict=True))
+            / targets.table()[target].wave
+        )
+
+    for format in formats.FORMATS:
+        matrix, stacks = (
+            repacked(format, *weights.GATE_UP),
+            [repacked(format, 32, *each) for each in weights.EXPERT],
+        )
+        dense = [
+            (matrix, weights.PREFILL_TOKENS, weights.linear(target, matrix, weights.PREFILL_TOKENS, True))
+        ]
+        tokens = weights.EXPERT_TOKENS
+        sparse = [(each, 32 * tokens, weights.experts(target, each, tokens, True)) for each in stacks]
+        peers = (
+            rate([kernels.prefill(target, format, matrix.columns, LARGEST_TILE[target])], [weights.GATE_UP]),
+            rate([kernels.prefill(target, format, each.columns, tokens) for each in stacks], weights.EXPERT),
+        )
+        pairs = zip(peers, (dense, sparse), strict=True)
+        yield (
+            target,
+            format,
+            *(f"{peer:.2f} → {weights.multiply_adds(target, ours):.2f}" for peer, ours in pairs),
+        )
 
 
 def our_attention(target: str) -> list[float]:
@@ -84,22 +108,20 @@ def attention_rows(target: str) -> Rows:
 
 
 def text() -> str:
-    def table(header: Sequence[str], rows: Callable[[str], Rows]) -> str:
-        return markdown.table(["target", *header], [row for target in TARGETS for row in rows(target)])
+    def table(header: Sequence[str], rows: Callable[[str], Rows], chips: Sequence[str] = TARGETS) -> str:
+        return markdown.table(["target", *header], [row for target in chips for row in rows(target)])
 
     return markdown.joined(
         f"The peer is Debian's `{binary.PACKAGE}` {binary.version()}, and each of its answers is checked. Its "
-        "kernels take activations that another launch has rounded to int8, and that launch is not counted. "
-        "K is the length of a row of weights.",
-        "This is a decode with 4-bit weights, in vector instructions for each KiB of them. Fewer is better. "
-        f"Ours has groups of {GROUP} with zero points.",
-        table(["tokens", "K", *formats.FORMATS, "ours"], few_tokens),
-        "This is the same with fp16 weights, and sums in fp32.",
+        "figure comes first, and ours after the arrow. Rounding the activations to 8 bits is counted only for ours.",
+        "This is a decode of Qwen3.5-27B's gate_up, in vector instructions for each KiB of the GGUF file. Fewer is "
+        "better. After ours comes the share of the memory's speed that it reaches, by our estimate.",
+        table(["type", "1 token", *(f"{each} tokens" for each in TOKENS[1:])], few_tokens, FOR_GGUF),
+        "This is a prefill, in multiply-adds for each lane and vector instruction. More is better. It is of that "
+        f"layer, and of Qwen3.5-35B-A3B's experts with {weights.EXPERT_TOKENS} tokens each.",
+        table(["type", "dense", "experts"], prefill, FOR_GGUF),
+        "This is a decode with fp16 weights, in vector instructions for each KiB. K is the length of a row.",
         table(["tokens", "K", "llama.cpp", "ours"], few_tokens_in_fp16),
-        "This is a prefill with 4-bit weights, in multiply-adds for each lane and vector instruction. More is "
-        f"better. Our activations stay in fp16 unless `{choice.INT8_PREFILL}` is set. The launch that then "
-        "rounds them is not counted either.",
-        table(["K", *formats.FORMATS, "ours", "ours in int8"], prefill),
         f"This is attention with heads of {kernels.HEAD} in fp16, in vector instructions for each KiB of K and V. "
         "llama.cpp's keys are not split here, and it sums the values in fp16. Ours sums in fp32, and its figure "
         "includes the splitting and the merging.",

@@ -128,12 +128,16 @@ def speed(case: Published) -> float:
     """A Q4_K_M file has Q6_K for half of its values' and down projections."""
     model, base = case.model, formats.FORMATS[case.format[:4]]
     us, narrow = partial(product, case.target, base, case.tokens), model.kv_heads * kernels.HEAD
-    finer = partial(product, case.target, formats.Q6_K, case.tokens) if case.format == "Q4_K_M" else us
+    finer = (
+        partial(product, case.target, formats.FORMATS["Q6_K"], case.tokens) if case.format == "Q4_K_M" else us
+    )
     layer = 2 * us(WIDTH, WIDTH) + us(narrow, WIDTH) + attention(case) + others(case)
     layer += us(2 * model.mlp, WIDTH) if case.tokens == 1 else 2 * us(model.mlp, WIDTH)
     layer += sum(each(narrow, WIDTH) + each(WIDTH, model.mlp) for each in (us, finer)) / 2
     return (
-        case.tokens * 1e6 / (LAYERS * layer + product(case.target, formats.Q6_K, 1, model.vocabulary, WIDTH))
+        case.tokens
+        * 1e6
+        / (LAYERS * layer + product(case.target, formats.FORMATS["Q6_K"], 1, model.vocabulary, WIDTH))
     )
 
 

@@ -56,7 +56,7 @@ def experts(dtype: torch.dtype, device: str) -> Iterator[Check]:
     for tokens in (1, 40):
         x, choices = (normal(tokens, COLUMNS, seed=tokens) / 16).to(dtype), torch.arange(tokens) % 2
         gates, values = torch.einsum("trk,tk->tr", first[choices], x.double()).chunk(2, 1)
-        given = (each.to(device) for each in (x, choices[:, None].int(), torch.ones(tokens, 1)))
+        given = x.to(device), choices[:, None].int().to(device), torch.ones(tokens, 1, device=device)
         run = partial(routed.experts, *given, Routed(up, down, None, None, Activation.SILU, None, True))
         yield (
             f"{tokens} tokens by experts",

@@ -19,6 +19,7 @@ KERNELS = (
     "13mul_mat_vec_qIL9ggml_type",
     "13mul_mat_vec_fI6__half",
     "9mul_mat_qIL9ggml_type2E",
+    "9mul_mat_qIL9ggml_type8E",
     "9mul_mat_qIL9ggml_type12E",
     "9mul_mat_qIL9ggml_type14E",
     "15flash_attn_tileILi128ELi128E",

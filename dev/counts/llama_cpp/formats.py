@@ -21,11 +21,16 @@ class Format:
     block: int
     """How many weights share a header."""
     bytes: int
+    has_sums: bool = True
+    """Whether a prefill's activations come with their sums."""
 
 
-FORMATS = {"Q4_0": Format(2, 32, 18), "Q4_K": Format(12, 256, 144)}
-Q6_K = Format(14, 256, 210)
-"""Its launches are estimated, and never computed."""
+FORMATS = {
+    "Q4_0": Format(2, 32, 18),
+    "Q4_K": Format(12, 256, 144),
+    "Q6_K": Format(14, 256, 210, has_sums=False),
+    "Q8_0": Format(8, 32, 34, has_sums=False),
+}
 
 
 def halves(*numbers: Array) -> Array:
@@ -38,6 +43,17 @@ def weights(format: str, rows: int, columns: int) -> Matrix:
     if format == "Q4_0":
         q = random.integers(0, 16, (*blocks, 32), np.uint8)
         parts, values = [halves(scale), q[..., :16] | q[..., 16:] << 4], (q - 8.0) * scale[..., None]
+    elif format == "Q8_0":
+        q = random.integers(0, 16, (*blocks, 32), np.uint8)
+        parts, values = [halves(scale), q - np.uint8(8)], (q - 8.0) * scale[..., None]
+    elif format == "Q6_K":  # Two halves, each of four runs of 32 weights. Every 16 have a scale.
+        q, scales = (
+            random.integers(0, 64, (*blocks, 2, 4, 32), np.uint8),
+            random.integers(0, 16, (*blocks, 16), np.uint8),
+        )
+        low, high = q[..., :2, :] & 15 | q[..., 2:, :] << 4, sum(q[..., n, :] >> 4 << 2 * n for n in range(4))
+        parts = [*(np.reshape(each, (*blocks, -1)) for each in (low, high)), scales, halves(scale)]
+        values = (q.reshape(*blocks, 16, 16) - 32.0) * (scales * scale[..., None])[..., None]
     else:  # Eight runs of 32 weights, each with a scale and a minimum of six bits.
         q = random.integers(0, 16, (*blocks, 8, 32), np.uint8)
         scales, least = random.integers(0, 64, (2, *blocks, 8), np.uint8)
@@ -51,9 +67,10 @@ def weights(format: str, rows: int, columns: int) -> Matrix:
     return Matrix(np.concatenate(parts, -1), values.reshape(rows, columns))
 
 
-def activations(tokens: int, columns: int, block: int) -> Matrix:
+def activations(tokens: int, columns: int, block: int, has_sums: bool = True) -> Matrix:
     """Q8_1: a block has a scale and a sum for each 32 of its numbers, and then the numbers."""
     q = np.random.default_rng(1).integers(-31, 32, (tokens, columns // block, block // 32, 32), np.int8)
-    headers = halves(np.full(q.shape[:-1], 1 / 16), q.sum(-1) / 16)
+    scales = np.full(q.shape[:-1], 1 / 16, np.float32)
+    headers = halves(scales, q.sum(-1) / 16) if has_sums else scales.view(np.uint8)
     parts = [each.reshape(*q.shape[:2], -1) for each in (headers, q.view(np.uint8))]
     return Matrix(np.concatenate(parts, -1), q.reshape(tokens, columns) / 16)

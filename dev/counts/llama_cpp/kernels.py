@@ -116,7 +116,7 @@ def mul_mat_q(
     (tokens, rows), blocks, batch = out.shape, w.shape[1], (divisor(1), *ONE_MATRIX)
     sizes = (divisor(blocks), rows, tokens, blocks, tokens, rows)
     return launch(
-        f"9mul_mat_qIL9ggml_type{kind.number}ELi{TILE_TOKENS}ELb0E",
+        f"9mul_mat_qIL9ggml_type{kind.number}ELi{tokens // grid[1]}ELb0E",
         target,
         [w, x, None, None, out, None, None, *sizes, *batch, *batch, divisor(grid[1])],
         grid=grid,
@@ -124,15 +124,16 @@ def mul_mat_q(
     )
 
 
-def prefill(target: str, format: str, columns: int, lds: int = LDS_BYTES) -> Run:
+def prefill(target: str, format: str, columns: int, tokens: int = TILE_TOKENS) -> Run:
     """One tile."""
-    w, x = formats.weights(format, TILE_ROWS, columns), formats.activations(TILE_TOKENS, columns, TILE_BLOCK)
-    out = np.full((TILE_TOKENS, TILE_ROWS), np.nan, np.float32)
+    w = formats.weights(format, TILE_ROWS, columns)
+    x = formats.activations(tokens, columns, TILE_BLOCK, formats.FORMATS[format].has_sums)
+    out = np.full((tokens, TILE_ROWS), np.nan, np.float32)
     by_block = np.pad(x.stored.swapaxes(0, 1), ((0, 1), (0, 0), (0, 0))).copy()  # It reads past the last.
-    counts = mul_mat_q(target, formats.FORMATS[format], w.stored, by_block, out, (1, 1), lds)
+    counts = mul_mat_q(target, formats.FORMATS[format], w.stored, by_block, out, (1, 1), LDS_BYTES)
     rows = counts.memory.written // out[:, 0].nbytes  # Some chips' tiles have half as many.
     check("mul_mat_q", out[:, :rows], x.values @ w.values[:rows].T, EXACT)
-    return Run(counts, w.stored[:rows].nbytes, TILE_TOKENS * rows * columns)
+    return Run(counts, w.stored[:rows].nbytes, tokens * rows * columns)
 
 
 def flash_attn_tile(target: str, q: Array, k: Array, v: Array, mask: Array, out: Array) -> interpreter.Counts:
