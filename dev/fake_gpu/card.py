@@ -31,7 +31,7 @@ def carry_out(task: dict[str, Any], _device: str, say: worker.Say) -> None:
         return
     (gpu := Interpreted(sys.argv[1], Tally())).take_over().prepare_engine()
     vars(stopwatch).update(microseconds=counted, replayable=lambda call: call)
-    vars(importlib.import_module("vllm_gfx_card.tune.steps"))["MOST_CACHE_BYTES"] = 2**25
+    vars(importlib.import_module("vllm_gfx_card.tune.steps")).update(MOST_CACHE_BYTES=2**25, CONTEXTS=(8,))
     planted.install()
     with gpu.running():
         worker.carry_out(task, "cpu", say)

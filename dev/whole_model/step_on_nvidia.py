@@ -47,9 +47,10 @@ def main(folder: str, report: str, lock: str = os.devnull) -> None:
     on_nvidia.allow_an_older_torch()
     vllm = importlib.import_module("vllm")
     device.inspect_models_here()
+    (weights := importlib.import_module("vllm_gfx_card.tune.weights")).register()
     llm = vllm.LLM(
         folder,
-        load_format=importlib.import_module("vllm_gfx_card.tune.weights").FORMAT,
+        load_format=weights.FORMAT,
         skip_tokenizer_init=True,
         language_model_only=True,
         max_num_seqs=8,

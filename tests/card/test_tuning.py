@@ -1,10 +1,13 @@
 """`tune` with the real engine and worker, in the interpreter, on a planted setting whose times are counts."""
 
+import importlib
 import json
 from pathlib import Path
 
+import gguf
 import pytest
 
+from dev.fake_gpu import rocm_platform
 from dev.fake_gpu.layers import run_cases
 from vllm_gfx.card import parts, planning, tuning_file
 from vllm_gfx_card import worker
@@ -41,3 +44,22 @@ def test_a_slow_default_loses_to_the_fastest_candidate_that_is_right(interpreted
     assert rejected == {"'unwritten'", "'scaled'"}
     plan = interpreted("gfx906", "serve", "--dry-run", *flags)
     assert set(tuning.loads(Path(plan["env"][tuning.VARIABLE]).read_text()).values()) == {"'once'"}
+
+
+@pytest.mark.slow
+@pytest.mark.network
+def test_a_gguf_model_is_tuned_with_none_of_its_files_weights(interpreted, tmp_path, monkeypatch):
+    """Its tensors are NaN here, which would leave no result to compare."""
+    monkeypatch.setattr(parts, "PARTS", ())
+    made = rocm_platform.forked(lambda: str(importlib.import_module("dev.whole_model.gguf_models").made()))
+    source = Path(made, "qwen3-moe/model.gguf")
+    start = gguf.GGUFReader(source).data_offset
+    (file := tmp_path / source.name).write_bytes(
+        source.read_bytes()[:start].ljust(source.stat().st_size, b"\xff")
+    )
+    flags = "--skip-model-check", "--max-num-seqs=1", "--max-num-batched-tokens=4", "--minutes=60"
+    done = interpreted("gfx906", "tune", file, *flags)
+    assert done["is_finished"] and not [
+        each for each in done["findings"] if "planted" not in each["message"]
+    ], done
+    assert "quantized.geometry:few_teams" in Path(done["file"]).read_text()

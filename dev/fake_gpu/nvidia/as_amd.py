@@ -68,9 +68,10 @@ def install(tree: Path, libraries: Path, target: str) -> None:
     modules["vllm.third_party"].__path__ = [str(tree / "vllm/third_party")]
     drop_amd_launch_options()
     geometry.WMMA_TILE = geometry.RECORD_TOKENS  # The PTX has the dot product.
-    for table in (tiles.SPARSE_ATTENTION, *(by_chip for names, by_chip in tiles.DELTA_NET.values() if names)):
+    tables: list[Any] = [by_chip for names, by_chip in tiles.DELTA_NET.values() if names]
+    for table in (tiles.SPARSE_ATTENTION, *tables):
         for chip, (terms, *rest) in table.items():  # NVIDIA's Triton sums no fewer than 16 products.
-            table[chip] = max(terms, 16), *rest  # type: ignore[assignment]
+            table[chip] = max(terms, 16), *rest
     in_torch.install(tree, "CUDA", IN_TORCH)
     for library in libraries.glob("*.so"):
         kernels.load(library, LAUNCHES)

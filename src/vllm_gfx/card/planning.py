@@ -13,7 +13,7 @@ from vllm_gfx.card.check import Check, Switches
 from vllm_gfx.card.identity import Card
 from vllm_gfx.card.parts import Layers, Part
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import checkpoint
+from vllm_gfx.launch import checkpoint, gguf
 from vllm_gfx.launch.findings import Setting, has_error, listing
 from vllm_gfx.launch.host import Host
 from vllm_gfx.launch.plan import Plan
@@ -67,7 +67,7 @@ class Cards:
 
     @cached_property
     def layers(self) -> Layers:
-        request = self.made.request
+        request = gguf.unpacked(self.made, self.find, self.environ).request
         found = checkpoint.read(request, self.find)
         name = formats.quantization(found.config, request.text("--quantization")).name
         return Layers(Model(found.config), name, request.text("--dtype") or "auto")

@@ -13,7 +13,7 @@ from vllm_gfx import recipes, redaction
 from vllm_gfx.card import planning
 from vllm_gfx.card.tuner import Stopped, Tuner
 from vllm_gfx.findings import Finding
-from vllm_gfx.launch import build, host, model, offline, options, overrides, report, repository, request
+from vllm_gfx.launch import build, gguf, host, model, offline, options, overrides, report, repository, request
 from vllm_gfx.launch.findings import has_error, worst_first
 from vllm_gfx.launch.plan import plan
 
@@ -112,7 +112,7 @@ def command(
     tuner, status = None, 1
     if cards and not has_error(made.findings):
         if skip_model_check:
-            made = model.unjudged(made, machine)
+            made = model.unjudged(gguf.unpacked(made, find, os.environ), machine)
         else:
             made = model.judged(made, machine, find, os.environ, report.progress)
     if cards and not has_error(made.findings):

@@ -37,7 +37,10 @@ def tensors(values: object) -> list[Tensor]:
 
 
 def returned(values: object) -> list[Tensor]:
-    leaves = [each + 0 if isinstance(each, feed_forward.Unsummed) else each for each in tree_leaves(values)]
+    leaves = [
+        each.shared + each.routed if isinstance(each, feed_forward.Unsummed) else each
+        for each in tree_leaves(values)
+    ]
     if not all(isinstance(each, Tensor | int | float | None) for each in leaves):
         raise Incomparable
     return tensors(leaves)

@@ -53,6 +53,7 @@ class Driver:
             distributed_executor_backend="uni",
             max_model_len=-1,
         )
+        weights.register()
         config.kernel_config.enable_jit_warmup = False  # The steps compile what they launch.
         text = config.model_config.hf_text_config
         text.num_hidden_layers = -(-text.num_hidden_layers // arguments.pipeline_parallel_size)
