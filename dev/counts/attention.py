@@ -32,7 +32,7 @@ QWEN_27B = Batch((), 24, 4, 256, block_size=784)
 STEPS = [
     *((tokens, LONG, "auto") for tokens in (1, 3, 4)),
     *((1, LONG, cache) for cache in ("int8_per_token_head", "fp8")),
-    *((16, 8192, "auto"), (128, 2048, "auto"), (512, 512, "auto")),
+    *((16, 2048, "auto"), (128, 1024, "auto"), (256, 256, "auto")),
 ]
 Call = Callable[[], object]
 calls: list[hip_host.Call] = []
@@ -100,6 +100,13 @@ def estimated(call: Call) -> list[Estimate]:
 
 def per_kib(launches: list[Estimate], batch: Batch) -> float:
     return sum(each.vector_instructions for each in launches) * 1024 / batch.kv_bytes
+
+
+def counted(batch: Batch, target: str) -> float:
+    """Our instructions for each KiB, from every workgroup. A sample misjudges a launch in which few have work."""
+    calls.clear()
+    ours(batch, target)()
+    return sum(each.counts.vector_instructions for each in calls) * 1024 / batch.kv_bytes
 
 
 def cell(batch: Batch, call: Call | None) -> str:

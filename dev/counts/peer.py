@@ -98,7 +98,7 @@ def prefill(target: str) -> Rows:
 
 def our_attention(target: str) -> list[float]:
     batches = [Batch(((queries, keys),), group, 1, kernels.HEAD) for group, queries, keys in ATTENTION]
-    return [attention.per_kib(attention.estimated(attention.ours(each, target)), each) for each in batches]
+    return [attention.counted(each, target) for each in batches]
 
 
 def attention_rows(target: str) -> Rows:

@@ -24,7 +24,7 @@ Variant = dict[str, str]
 # Triton compiles again for an integer that is 1 or a multiple of 16, and for an address that is not one.
 PROMPTS = ([1], [16], [33, 64], [5, 48, 257], [1600, 3, 2, 31], [4100], [2048, 2500, 96, 1, 7])
 IMAGES = ((64, 64), (512, 512), (200, 330), (1400, 900))
-SAMPLING = (
+SAMPLING: tuple[dict[str, Any], ...] = (
     {"temperature": 1.0, "top_k": 20, "top_p": 0.95},
     {"temperature": 0.7, "top_k": 20, "top_p": 0.8, "presence_penalty": 1.5},
     {"temperature": 0},

@@ -66,7 +66,8 @@ def save_draft(method: str, target: Any, folder: Path) -> Path:
 
 def save_adapter(model: Any, folder: Path) -> Any:
     """One for every projection. It returns a copy of the model with the adapter merged in."""
-    merged, tensors = copy.deepcopy(model), {}
+    merged = copy.deepcopy(model)
+    tensors: dict[str, torch.Tensor] = {}
     layers = {name: each for name, each in merged.named_modules() if name.endswith("_proj")}
     for name, layer in layers.items():
         a, b = (

@@ -95,7 +95,7 @@ def generate(llm: Any, prompts: list[Any], length: int = 40, **options: object) 
     return list(llm.generate(prompts, how, use_tqdm=False, **options))
 
 
-def conversations(llm: Any, **options: object) -> Iterator[Any]:
+def conversations(llm: Any, **options: Any) -> Iterator[Any]:
     """More of them than the engine runs at once, so that prompts and decodes share steps."""
     system = tokens(SYSTEM_TOKENS)
     talks = [system + tokens(length) for length in QUESTIONS]

@@ -120,6 +120,11 @@ def expected(gpu, case):
         return {"_fwd_kernel"} if decodes_in_hip else {"_fwd_kernel", "kernel_paged_attention_2d"}
 
     delta_net = DELTA_NET | (set() if gpu.name == "gfx1151" else DELTA_NET_PREFILL)  # That chip's is in HIP.
+    if choice.DELTA_NET.is_for(gpu):
+        decode = {"_causal_conv1d_update_kernel", "fused_recurrent_gated_delta_rule_packed_decode_kernel"}
+        delta_net = delta_net - decode | {"gfx_delta_net"}
+    if choice.DECODER.is_for(gpu):
+        delta_net |= {"gfx_add_norm", "gfx_route", "gfx_rotate_and_cache"}
     return {
         "Llama-3.1-8B": usual | rocm_attn(gpu.paged_attention),
         "Qwen3-0.6B": usual | rocm_attn(gpu.paged_attention and gpu.family == "cdna"),

@@ -115,8 +115,12 @@ def takes_latent(config: Any) -> bool:
 class LatentBuilder(triton_mla.TritonMLAMetadataBuilder):  # type: ignore[misc]
     def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: Any) -> None:
         """vLLM's class would set memory aside for its own kernel, up to a gigabyte."""
-        parent = super(triton_mla.TritonMLAMetadataBuilder, self) if takes_latent(vllm_config) else super()
-        parent.__init__(kv_cache_spec, layer_names, vllm_config, device)
+        parent = (
+            triton_mla.MLACommonMetadataBuilder
+            if takes_latent(vllm_config)
+            else triton_mla.TritonMLAMetadataBuilder
+        )
+        parent.__init__(self, kv_cache_spec, layer_names, vllm_config, device)
         self.supports_draft_decode_metadata_update = self.dcp_world_size == 1
 
 

@@ -438,11 +438,9 @@ __global__ void __launch_bounds__(kMergeThreads)
     return segment < segments ? log : -INFINITY;
   };
 
-  constexpr uint32_t kAtOnce = 4;
   float largest = kLowest, total = 0;
   Vector<float, kMergeColumns> sums = {};
-#pragma unroll 1
-  for (uint32_t next = 0; next < segments; next += kAtOnce * kMergeLanes) {
+  const auto add = [&]<uint32_t kAtOnce>(uint32_t next) {
     float found[kAtOnce], most = largest;
     decltype(sums) part[kAtOnce];
 #pragma unroll
@@ -468,7 +466,13 @@ __global__ void __launch_bounds__(kMergeThreads)
       total += weight;
       sums += part[i] * weight;
     }
-  }
+  };
+  if (segments <= kMergeLanes)
+    add.template operator()<1>(0);
+  else
+#pragma unroll 1
+    for (uint32_t next = 0; next < segments; next += 4 * kMergeLanes)
+      add.template operator()<4>(next);
   total = sum_of_lanes<kMergeLanes>(total);
   float own = 0;
 #pragma unroll

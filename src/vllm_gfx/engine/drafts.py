@@ -22,10 +22,14 @@ def may_overflow_float16(speculation: Any, saved_type: object) -> bool:
 
 
 def can_have_its_own_type(speculation: Any) -> bool:
+    from vllm.v1.worker.gpu.spec_decode.dflash.config import DFlashSpeculatorConfig
+
     if speculation.method in ("eagle", "eagle3"):
         return not speculation.use_local_argmax_reduction  # That reaches lm_head past our hook.
-    casts = getattr(speculation.speculator_config, "runs_bf16_draft_with_fp16_target", False)
-    return bool(casts or speculation.method == "draft_model")
+    # Of DFlash's descendants, vLLM has already given bfloat16 to those that can have it.
+    return (
+        speculation.method == "draft_model" or type(speculation.speculator_config) is DFlashSpeculatorConfig
+    )
 
 
 def choose_type(speculation: Any) -> None:
