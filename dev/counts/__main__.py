@@ -16,10 +16,11 @@ from dev.setup import command, hip
 from dev.setup.workspace import ROOT
 
 PAGE = ROOT / "docs/performance.md"
-ON_THE_PAGE = ("peer",)
+ON_THE_PAGE = ("steps", "layer", "published")
 SECTIONS = {
     "steps": "Tokens a second of whole models, on each card.",
-    "peer": "Our kernels beside llama.cpp's.",
+    "layer": "One layer's time, llama.cpp's beside ours.",
+    "peer": "Instructions, llama.cpp's beside ours.",
     "published": "The time model beside llama.cpp's published speeds.",
     "gemm": "Linear layers in 16 bits.",
     "attention": "Attention, vLLM's beside ours.",
@@ -31,8 +32,10 @@ SECTIONS = {
 def section(name: str) -> str:
     with redirect_stdout(sys.stderr):  # vLLM logs to it.
         text = importlib.import_module(f"dev.counts.{name}").text()
+    if name in ON_THE_PAGE[1:]:  # The page names the compilers once.
+        return str(text)
     compilers = f"{hip.compiler_version()} and Triton {importlib.metadata.version('triton')}"
-    return f"These counts are from {compilers}.\n\n{text}"
+    return f"The machine code is from {compilers}. {text}"
 
 
 def rewritten(page: str, name: str, text: str) -> str:

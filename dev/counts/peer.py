@@ -16,8 +16,6 @@ from vllm_gfx_kernels.quantized.layout import Format, Matrix
 TARGETS, FOR_GGUF = ("gfx906", "gfx1030"), ("gfx906", "gfx1100")
 ROWS, TOKENS = 4096, (1, 4, 8)
 KINDS = {"Q4_0": Format.INT4, "Q4_K": Format.Q4_K, "Q6_K": Format.Q6_K, "Q8_0": Format.INT8}
-LARGEST_TILE = {"gfx906": 64, "gfx1100": 128}
-"""The tokens of a tile that llama.cpp takes for a long prompt."""
 ATTENTION = (
     (4, 1, 2048),
     (8, 1, 2048),
@@ -85,7 +83,10 @@ def prefill(target: str) -> Rows:
         tokens = weights.EXPERT_TOKENS
         sparse = [(each, 32 * tokens, weights.experts(target, each, tokens, True)) for each in stacks]
         peers = (
-            rate([kernels.prefill(target, format, matrix.columns, LARGEST_TILE[target])], [weights.GATE_UP]),
+            rate(
+                [kernels.prefill(target, format, matrix.columns, kernels.LARGEST_TILE[target])],
+                [weights.GATE_UP],
+            ),
             rate([kernels.prefill(target, format, each.columns, tokens) for each in stacks], weights.EXPERT),
         )
         pairs = zip(peers, (dense, sparse), strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dev import interpreter
 from dev.counts.llama_cpp import binary, formats, kernels
-from dev.counts.step import roofline
+from dev.counts.step import SAMPLES, roofline
 from dev.interpreter.dispatch import LDS_BYTES
 from dev.interpreter.lockstep import Array
 from dev.interpreter.timing import cards, occupancy
@@ -18,6 +18,7 @@ from vllm_gfx import markdown
 
 TOLERANCE = 0.25
 WIDTH, HEADS, LAYERS = 4096, 32, 32
+FEW_TOKENS = 8
 KEYS_AT_ONCE = 256  # llama.cpp pads the cache to this.
 # A layer's launches that are neither products nor attention: norms, roundings to 8 bits, rotations, the cache's
 # copies and attention's merging. A decode fuses its activation, its sums and two of its products.
@@ -48,22 +49,22 @@ class Published:
     keys: int
     """In its average step."""
     speed: float
-    source: str
-    """In github.com/ggml-org/llama.cpp."""
+    pull_request: int
+    """Of github.com/ggml-org/llama.cpp."""
 
 
 PUBLISHED = (
-    Published("gfx906", LLAMA_3, "Q4_0", "one token at a depth of 32,768", 1, 33024, 64.40, "pull/17505"),
-    Published("gfx906", LLAMA_3, "Q4_0", "pp1024", 512, 768, 1083.08, "pull/27841"),
-    Published("gfx906", LLAMA_3, "Q4_K_S", "pp1024, 256 at a time", 256, 768, 734.97, "pull/27841"),
-    Published("gfx1100", LLAMA_3, "Q4_K_M", "tg64", 1, 256, 105.81, "pull/26284"),
-    Published("gfx1100", LLAMA_3, "Q4_K_M", "tg64 at a depth of 4,096", 1, 4352, 98.54, "pull/26284"),
-    Published("gfx1100", LLAMA_3, "Q4_K_M", "pp2048", 512, 1280, 3226.54, "pull/26284"),
+    Published("gfx906", LLAMA_3, "Q4_0", "one token at a depth of 32,768", 1, 33024, 64.40, 17505),
+    Published("gfx906", LLAMA_3, "Q4_0", "pp1024", 512, 768, 1083.08, 27841),
+    Published("gfx906", LLAMA_3, "Q4_K_S", "pp1024, 256 at a time", 256, 768, 734.97, 27841),
+    Published("gfx1100", LLAMA_3, "Q4_K_M", "tg64", 1, 256, 105.81, 26284),
+    Published("gfx1100", LLAMA_3, "Q4_K_M", "tg64 at a depth of 4,096", 1, 4352, 98.54, 26284),
+    Published("gfx1100", LLAMA_3, "Q4_K_M", "pp2048", 512, 1280, 3226.54, 26284),
 )
 
 
 def estimated(run: Callable[[], object]) -> interpreter.Estimate:
-    with interpreter.estimating(workgroups=8) as found:
+    with interpreter.estimating(workgroups=8, cache=SAMPLES) as found:
         run()
     return found[0]
 
@@ -80,23 +81,22 @@ def operands(kind: formats.Format, tokens: int, rows: int, columns: int) -> tupl
 @cache
 def tile(target: str, kind: formats.Format) -> tuple[int, int]:
     """The rows of a prefill's tile, and the least LDS that it stays within."""
-    w, x, out = operands(kind, kernels.TILE_TOKENS, kernels.TILE_ROWS, 256)
+    w, x, out = operands(kind, kernels.LARGEST_TILE[target], kernels.TILE_ROWS, 256)
     for lds in range(LDS_STEP, LDS_BYTES + 1, LDS_STEP):
         with contextlib.suppress(interpreter.OutOfBounds):
-            return kernels.mul_mat_q(target, kind, w, x, out, (1, 1), lds).memory.written // out[
-                :, 0
-            ].nbytes, lds
+            counts = kernels.mul_mat_q(target, kind, w, x, out, (1, 1), lds)
+            return counts.memory.written // out[:, 0].nbytes, lds
     raise Failure("no size of LDS suits mul_mat_q")
 
 
 @cache
 def product(target: str, kind: formats.Format, tokens: int, rows: int, columns: int) -> float:
     given = target, kind, *operands(kind, tokens, rows, columns)
-    if tokens == 1:
+    if tokens <= FEW_TOKENS:
         return estimated(partial(kernels.mul_mat_vec_q, *given)).us
     tile_rows, lds = tile(target, kind)
     return estimated(
-        partial(kernels.mul_mat_q, *given, (rows // tile_rows, tokens // kernels.TILE_TOKENS), lds)
+        partial(kernels.mul_mat_q, *given, (rows // tile_rows, tokens // kernels.LARGEST_TILE[target]), lds)
     ).us
 
 
@@ -144,12 +144,21 @@ def speed(case: Published) -> float:
 def text() -> str:
     def row(case: Published) -> list[str]:
         found = speed(case)
-        link = f"[{case.speed:,.0f}](https://github.com/ggml-org/llama.cpp/{case.source})"
         name = f"{case.model.name} {case.format}, {case.test}"
-        return [cards.of(case.target).name, name, link, f"{found:,.0f}", f"{found / case.speed - 1:+.0%}"]
+        return [
+            cards.of(case.target).name,
+            name,
+            str(case.pull_request),
+            f"{case.speed:,.0f}",
+            f"{found:,.0f}",
+            f"{found / case.speed - 1:+.0%}",
+        ]
 
     return markdown.joined(
         f"The products and the attention are the machine code of Debian's `{binary.PACKAGE}` {binary.version()}. "
-        "The speeds are tokens a second, and were published for other releases.",
-        markdown.table(["card", "llama-bench", "published", "estimated", "error"], map(row, PUBLISHED)),
+        "The speeds are tokens a second, and were published for other releases in the pull requests of "
+        "[ggml-org/llama.cpp](https://github.com/ggml-org/llama.cpp/pulls).",
+        markdown.table(
+            ["card", "llama-bench", "pull request", "published", "estimated", "error"], map(row, PUBLISHED)
+        ),
     )

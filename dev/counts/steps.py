@@ -14,6 +14,7 @@ from vllm_gfx import markdown
 ROWS = (
     Case("gfx906"),
     Case("gfx906", fast=True),
+    Case("gfx906", f"{DEFAULT_MODEL}-Q4_K_M", fast=True),
     Case("gfx1030", fast=True),
     Case("gfx1100", "Qwen3.5-27B", fast=True),
     Case("gfx1151", fast=True),
@@ -22,10 +23,11 @@ ROWS = (
 )
 COLUMNS: dict[str, dict[str, Any]] = {
     "one stream": {},
-    "`--drafts 2`": {"drafts": 2},
-    "`--streams 8`": {"streams": 8},
-    "`--prefill`": {"prefill": True},
+    "--drafts 2": {"drafts": 2},
+    "--streams 8": {"streams": 8},
+    "--prefill": {"prefill": True},
 }
+PREFILLED = "gfx906"  # A prefill takes the longest to estimate.
 
 
 def cell(step: Step) -> str:
@@ -39,12 +41,12 @@ def rows(cases: Sequence[Case]) -> list[list[str]]:
 
     found = []
     for case in cases:
-        steps = [engine.run(replace(case, **changes)) for changes in COLUMNS.values()]
+        kinds = [each for each in COLUMNS.values() if case.target == PREFILLED or "prefill" not in each]
+        steps = [engine.run(replace(case, **changes)) for changes in kinds]
+        cells = [*map(cell, steps), *[""] * (len(COLUMNS) - len(steps))]
         sizes = (f"{each.count:,} / {each.megabytes:,.0f}" for each in steps[:2])
-        model = f"{case.model}{' `--fast`' * case.fast}"
-        found.append(
-            [f"{cards.of(case.target).name}, {case.target}", model, *map(cell, steps), "; ".join(sizes)]
-        )
+        model = f"{case.model}{' --fast' * case.fast}"
+        found.append([f"{cards.of(case.target).name}, {case.target}", model, *cells, "; ".join(sizes)])
     return found
 
 

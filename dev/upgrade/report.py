@@ -16,7 +16,7 @@ CHECKS = (
     "src/vllm_gfx/models/verdicts.toml and dev/audit/budgets.toml.",
     "Run scripts/rehearse --slow, which builds what the tests do not.",
     "With an NVIDIA GPU, run the checks of dev/fake_gpu/nvidia/README.md.",
-    "Run scripts/counts --write, for the figures in docs/performance.md.",
+    "Run scripts/counts steps --write layer --write, for the figures in docs/performance.md.",
 )
 
 

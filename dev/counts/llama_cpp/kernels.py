@@ -16,6 +16,8 @@ from vllm_gfx_hardware import targets
 
 NO_FUSION = bytes(80)
 TILE_ROWS, TILE_TOKENS, TILE_BLOCK = 128, 64, 128  # Of mul_mat_q.
+LARGEST_TILE = {"gfx906": 64, "gfx1030": 64, "gfx1100": 128}
+"""The tokens of a tile that it takes for a long prompt."""
 HEAD = 128
 # The errors allowed, as a share of the largest value. That of a sum in fp16 grows with the root of its length.
 EXACT, IN_HALVES = 1e-6, 2**-10

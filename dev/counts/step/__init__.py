@@ -3,6 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from dev.setup.workspace import CACHE
+
+SAMPLES = CACHE / "samples"
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -42,7 +46,7 @@ class Case:
 
     @property
     def tokens(self) -> float:
-        return self.context if self.prefill else self.streams * (1 + DRAFT_YIELD * self.drafts)
+        return self.streams * (self.context if self.prefill else 1 + DRAFT_YIELD * self.drafts)
 
 
 @dataclass(frozen=True)

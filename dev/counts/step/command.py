@@ -10,7 +10,7 @@ import click
 
 from dev.counts.step import MODELS, Case, report
 from dev.interpreter.timing import cards
-from vllm_gfx import markdown
+from vllm_gfx import markdown, models
 
 
 @click.command("step", context_settings={"show_default": True})
@@ -27,9 +27,11 @@ from vllm_gfx import markdown
 @click.option("--json", "as_json", is_flag=True, help="Print the totals as JSON.")
 def command(flags: str, is_listed: bool, as_json: bool, **fields: Any) -> None:
     """Estimate one step of a whole model, by kernel."""
+    case = Case(**fields, flags=tuple(shlex.split(flags)))
+    if case.drafts and not models.document("shapes")[MODELS[case.model].shape].get("head"):
+        raise click.UsageError(f"{case.model} has no MTP head to draft with")
     from dev.counts.step import engine
 
-    case = Case(**fields, flags=tuple(shlex.split(flags)))
     with redirect_stdout(sys.stderr):  # vLLM logs to it.
         step = engine.run(case)
     if as_json:

@@ -11,12 +11,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from dev import interpreter
-from dev.counts.step import Launch, roofline
+from dev.counts.step import SAMPLES, Launch, roofline
 from dev.counts.step.roofline import tensors_in
 from dev.counts.step.sides import Sides
 from dev.fake_gpu import hip_host, in_torch, triton_launch, triton_offline
 from dev.interpreter.timing import cards
-from dev.setup.workspace import CACHE
 from vllm_gfx.trial.fake_gpu.gpu import sample
 from vllm_gfx.trial.fake_gpu.hollow import Hollow, is_large
 from vllm_gfx.trial.fake_gpu.operators import OURS, VLLMS
@@ -31,7 +30,6 @@ INDICES = (torch.int32, torch.int64)
 MOST_COMPUTED = 3e6  # Vector instructions.
 SPREAD = 3  # The standard deviation of logits.
 OUR_ROUTER = "gfx_route"
-SAMPLES = CACHE / "samples"
 
 
 def is_in_model() -> bool:

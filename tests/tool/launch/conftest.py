@@ -24,6 +24,7 @@ from vllm_gfx.card import check, worker
 from vllm_gfx.commands import serve as serve_command
 from vllm_gfx.launch import build
 from vllm_gfx.trial import process
+from vllm_gfx_hardware.choice import FAST
 
 
 @dataclass
@@ -120,10 +121,10 @@ def session_environment():
 
 @pytest.fixture(scope="session")
 def trials(session_environment, tmp_path_factory):
-    """For each target, a process that has imported vLLM."""
+    """For each target and value of --fast's variable, a process that has imported vLLM."""
     env = session_environment | {"HF_MODULES_CACHE": str(tmp_path_factory.mktemp("modules"))}
     with ExitStack() as stack:
-        yield cache(lambda target: stack.enter_context(Trials(target, env=env)))
+        yield cache(lambda target, fast: stack.enter_context(Trials(target, env=env | {FAST: fast})))
 
 
 @pytest.fixture
@@ -145,8 +146,19 @@ def answering(monkeypatch):
 
 
 @pytest.fixture
-def engine(answering, trials):
-    return answering(lambda question: trials(question.target).ask(question))
+def engine(answering, trials, monkeypatch):
+    variables = {}
+    asked, answer = (
+        answering(lambda each: trials(each.target, variables.get(FAST, "0")).ask(each)),
+        process.run,
+    )
+
+    def run(argv, question, environ, progress):
+        variables[FAST] = environ.get(FAST, "0")
+        return answer(argv, question, environ, progress)
+
+    monkeypatch.setattr(process, "run", run)
+    return asked
 
 
 @pytest.fixture
