@@ -125,6 +125,6 @@ def text() -> str:
         table(["tokens", "K", "llama.cpp", "ours"], few_tokens_in_fp16),
         f"This is attention with heads of {kernels.HEAD} in fp16, in vector instructions for each KiB of K and V. "
         "llama.cpp's keys are not split here, and it sums the values in fp16. Ours sums in fp32, and its figure "
-        "includes the splitting and the merging.",
+        "includes splitting the keys into tiles of 64, to fill the card, and merging them.",
         table(["heads for a KV head", "queries", "keys", "llama.cpp", "ours"], attention_rows),
     )

@@ -11,6 +11,8 @@ from vllm_gfx_kernels.tiles import (
     CDNA,
     DELTA_NET,
     EXPERTS,
+    GFX11,
+    GFX12,
     MAMBA,
     NARROW,
     ROCM_ATTN,
@@ -58,6 +60,8 @@ def rocm_attn(tokens: int, chip: str, size: int, has_fp8: bool) -> list[Tile | N
         both = [None, ROCM_ATTN_ON_EARLY_CDNA]
         return [both[size > 128 and not has_fp8], *both, *around(ROCM_ATTN_ON_EARLY_CDNA)]
     tile = next((each for most, each in ROCM_ATTN[chip].items() if size <= most), None)
+    if tile and chip in (GFX11, GFX12) and size <= 128:  # vLLM has a tile for RDNA, which fits such heads.
+        return [None, tile, *around(tile)]
     return [tile, *around(tile), *with_vllms(chip)] if tile else [None]
 
 
