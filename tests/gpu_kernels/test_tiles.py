@@ -142,9 +142,7 @@ def attention_on(gpu):
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", ["gfx1151", "gfx1200"])
 def test_nothing_spills(gpu):
-    """But for the decode that vLLM timed on gfx11, with pages that are a power of two."""
-    allowed = {"256 decode": 72} if gpu == "gfx1151" else {}
-    assert {case: spilled for case, (_, spilled) in attention_on(gpu).items() if spilled} == allowed
+    assert {case: spilled for case, (_, spilled) in attention_on(gpu).items() if spilled} == {}
 
 
 @pytest.mark.slow
