@@ -62,7 +62,7 @@ def matches(file, reference, target, scratch, gpus=1, prompt=9, **options):
     def answer(rank):
         layout = as_one_of_two(rank, scratch) if gpus > 1 else {}
         with interpreted.start(
-            folder, target, prompt + TOKENS, tally, max_logprobs=-1, dtype="float16", **layout, **options
+            folder, target, prompt + 2 * TOKENS, tally, max_logprobs=-1, dtype="float16", **layout, **options
         ) as llm:
             tally.clear()
             return interpreted.answer(llm, wanted.prompt, TOKENS, 512)
@@ -123,6 +123,12 @@ def test_a_file_may_mix_any_types(name, mix, types, made, tmp_path):
     options = (word for each in types for word in ("--tensor-type", each))
     file = llama_cpp.quantise(made / name / "exact/model-F32.gguf", tmp_path / f"{mix}.gguf", mix, *options)
     assert any("mul_mat" in each for each in matches(file, file, "gfx906", tmp_path)) == (len(types) > 1)
+
+
+def test_an_mtp_head_drafts(made, tmp_path):
+    file, drafts = made / "qwen3.5-moe/model.gguf", {"method": "mtp", "num_speculative_tokens": 1}
+    launches = [matches(file, file, "gfx906", tmp_path, speculative_config=each) for each in (None, drafts)]
+    assert launches[1]["gfx_attention"] > launches[0]["gfx_attention"]
 
 
 def rewritten(source, file, without="", **options):

@@ -38,7 +38,8 @@ def write(path, architecture="qwen3", sizes=(), tokenizer=SMALL, tensors=(), tem
         writer.add_key_value(key, each, gguf.GGUFValueType.UINT32 if kind.name == "INT32" else kind)
     embedding = np.zeros((len(tokenizer["tokens"]), 64), np.float16)
     for name, tensor in {"token_embd.weight": embedding, **dict(tensors)}.items():
-        writer.add_tensor(name, tensor)
+        data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
+        writer.add_tensor(name, data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -5,12 +5,15 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from gguf import GGMLQuantizationType as Kind
 
 from dev.fake_gpu.mock_host import GIB, MI50, MI300_PARTITION, RX_9070
 from dev.models import checkpoints
 from dev.setup.workspace import ROOT, run
 from tool.launch import mock_tokenizer
+from tool.launch.test_gguf_alone import write as write_gguf
 
 pytestmark = pytest.mark.usefixtures("engine")
 SIZES = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2, "vocab_size": 1024}
@@ -69,6 +72,22 @@ def test_float32_files_count_as_they_land_and_the_verdict_is_kept(host, serve, f
     # 2 layers, keys and values, 2 heads of 128, 2 bytes.
     second = serve(root, "gfx906", path, "--api-key=other", "--kv-cache-memory-bytes", str(10_000 * 2048))
     assert second["fit"]["context"] == pytest.approx(10_000, rel=0.01) and len(engine) == 1
+
+
+def test_a_gguf_file_is_built_from_its_header(attempt, tmp_path):
+    """Its tensors are in 16 bits, but for the output layer on our kernel and one layer on the plugin's."""
+    shapes = {"attn_q": (64, 64), "attn_k": (64, 64), "attn_v": (64, 64), "attn_output": (64, 64)}
+    shapes |= {"ffn_gate": (96, 64), "ffn_up": (96, 64), "attn_norm": 64, "ffn_norm": 64}
+    tensors = {f"blk.0.{name}.weight": np.zeros(shape, np.float16) for name, shape in shapes.items()}
+    tensors["output_norm.weight"] = np.zeros(64, np.float32)
+    tensors["blk.0.ffn_down.weight"] = np.zeros((64, 72), np.uint8), Kind.Q5_1
+    tensors["output.weight"] = np.zeros((259, 68), np.uint8), Kind.Q8_0
+    sizes = {"block_count": 1, "attention.head_count": 1, "context_length": 4096}
+    found = attempt(
+        write_gguf(tmp_path / "a.gguf", "llama", sizes, tensors=tensors, template="{{ messages }}")
+    )
+    assert (found["ok"], found["dtype"], found["context"]) == (True, "float16", 4096), found["reason"]
+    assert {"GfxGgufLinearMethod", "GgufLinearMethod"} < found["kernels"].keys()
 
 
 def test_a_config_alone_gets_a_verdict_and_what_was_not_checked(attempt, folder):
