@@ -32,7 +32,8 @@ class GgufExpertsMethod(FusedMoEMethodBase):  # type: ignore[misc]
     """On the plugin's kernels."""
 
     def create_weights(self, *_: object, **__: object) -> None:
-        pass
+        if self.moe.is_lora_enabled:
+            raise ValueError("A GGUF file's quantised experts do not support LoRA")
 
     def get_fused_moe_quant_config(self, layer: Any) -> None:
         return None
