@@ -292,6 +292,9 @@ def results():
     cases |= {name: case for group in ARGUMENTS.values() for name, case in group.items()}
     for name, case in VARIABLES.items():
         cases[name] = partial(with_variable, name, case, 8 if name in choice.OPTIONS else 1)
+    for tokens in (3, 9):
+        case = partial(outcome, Unquantised(AWQ, **SHAPE, shared=384), tokens)
+        cases[f"rounded experts, {tokens}"] = partial(with_variable, choice.FAST, case, 8)
     return run_cases("gfx906", {name: lambda _, case=case: case() for name, case in cases.items()})
 
 
@@ -329,6 +332,12 @@ def test_each_switch_gives_its_part_back_to_vllm():
 
 def test_a_shared_expert_that_was_rounded_at_load_still_joins():
     assert launches(choice.ROUNDING) == launches(choice.FAST) == FUSED
+
+
+def test_fast_rounds_16_bit_experts_for_a_decode_and_a_prefill():
+    decode, prefill = (f"rounded experts, {tokens}" for tokens in (3, 9))
+    assert (launches(decode), results()[decode]["rounded"]) == (FUSED, 2)
+    assert launches(prefill).count("quantized_many") == 2
 
 
 def test_a_prefill_is_listed_by_expert():

@@ -54,6 +54,17 @@ def kept(variable, _):
     ]
 
 
+def offloaded(_):
+    from vllm_gfx_kernels.quantized.adapter import at_load
+
+    with mock.patch.dict("os.environ", {choice.ROUNDING: "0"}):
+        models = [load(GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16), "cpu") for _ in range(2)]
+    models[0].layer.attn.qkv_proj.weight._vllm_is_uva_offloaded = True
+    for each in models:
+        at_load.round_layers(each.whole)
+    return [hasattr(each.layer.attn.qkv_proj, "rounded") for each in models]
+
+
 def gpt_oss(ran):
     checkpoint = GptOss(MXFP4, hidden=128, experts=4, dtype=torch.bfloat16)
     weight, x = (
@@ -93,7 +104,12 @@ def readers(_):
 
 @cache
 def results():
-    cases = {"gpt-oss": gpt_oss, "readers": readers, "fast": partial(kept, choice.FAST)}
+    cases = {
+        "gpt-oss": gpt_oss,
+        "readers": readers,
+        "offloaded": offloaded,
+        "fast": partial(kept, choice.FAST),
+    }
     return run_cases("gfx906", cases, {choice.ROUNDING: " True"})
 
 
@@ -105,6 +121,10 @@ def result(name):
 
 def test_fast_leaves_the_head_and_small_layers_their_bits():
     assert result("fast") == [["qkv_proj"], ["qkv_proj", "o_proj"]]
+
+
+def test_an_offloaded_layer_stays_off_the_gpu():
+    assert result("offloaded") == [False, True]
 
 
 def test_a_draft_keeps_its_own_head():

@@ -54,8 +54,10 @@ def in_16_bits(layer: Any, theirs: Any, x: Tensor) -> mixture.Routed | None:
     return mixture.Routed(up, down, theirs.w1_bias, theirs.w2_bias, activation, layer.expert_map)
 
 
-def routed_experts(runner: Any, x: Tensor) -> mixture.Routed | None:
-    layer, method = runner.routed_experts, runner.routed_experts.quant_method
+def described(layer: Any, x: Tensor) -> mixture.Routed | None:
+    """A layer's experts, if the two launches compute all of them for activations of this type."""
+    method = layer.quant_method
+    found: mixture.Routed | None
     if (kernel := method.moe_kernel) is None:
         found = method.routed(layer) if hasattr(method, "routed") else None
     elif type(kernel.prepare_finalize) is MoEPrepareAndFinalizeNoDPEPModular:
@@ -65,10 +67,12 @@ def routed_experts(runner: Any, x: Tensor) -> mixture.Routed | None:
         found = own.routed(layer) if hasattr(own, "routed") else in_16_bits(layer, own, x)
     else:
         return None
-    top_k = runner.moe_config.experts_per_token
-    if not (found and found.activation and top_k > 0) or layer.apply_router_weight_on_input:
-        return None
-    return None if found.is_listed(len(x), top_k) else found
+    return found if found and found.activation and not layer.apply_router_weight_on_input else None
+
+
+def routed_experts(runner: Any, x: Tensor) -> mixture.Routed | None:
+    found, top_k = described(runner.routed_experts, x), runner.moe_config.experts_per_token
+    return found if found and top_k > 0 and not found.is_listed(len(x), top_k) else None
 
 
 def projection(layer: Any, kind: object) -> Matrix | None:
