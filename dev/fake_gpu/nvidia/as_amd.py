@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 from unittest.mock import MagicMock
 
 import torch
@@ -69,7 +69,7 @@ def install(tree: Path, libraries: Path, target: str) -> None:
     drop_amd_launch_options()
     geometry.WMMA_TILE = geometry.RECORD_TOKENS  # The PTX has the dot product.
     tables: list[Any] = [by_chip for names, by_chip in tiles.DELTA_NET.values() if names]
-    for table in (tiles.SPARSE_ATTENTION, *tables):
+    for table in [*tables, cast(Any, tiles.SPARSE_ATTENTION)]:
         for chip, (terms, *rest) in table.items():  # NVIDIA's Triton sums no fewer than 16 products.
             table[chip] = max(terms, 16), *rest
     in_torch.install(tree, "CUDA", IN_TORCH)
