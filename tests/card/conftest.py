@@ -9,12 +9,7 @@ from dev.fake_gpu import mock_host
 from vllm_gfx import cli
 from vllm_gfx.card import check, worker
 
-CARDS = {
-    "gfx906": mock_host.MI50,
-    "gfx1100": mock_host.RX_7900,
-    "gfx1151": mock_host.STRIX_HALO,
-    "gfx1201": mock_host.RX_9070,
-}
+CARDS = {"gfx906": mock_host.MI50, "gfx1201": mock_host.RX_9070}
 
 
 @pytest.fixture

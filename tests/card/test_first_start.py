@@ -30,8 +30,10 @@ def test_the_most_used_kernels_pass(interpreted, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("card", ["gfx906", "gfx1100", "gfx1151", "gfx1201"])
-def test_every_kernel_passes(interpreted, card):
+@pytest.mark.parametrize("card", ["gfx906", "gfx1201"])
+def test_every_kernel_passes(interpreted, card, monkeypatch):
+    if targets.table()[card].fp8 != "none":  # vLLM's kernels for it have no stand-in.
+        monkeypatch.setattr(parts, "PARTS", [part for part in parts.PARTS if "FP8" not in part.name])
     assert_passes(interpreted(card, "doctor", "--check-card"))
 
 

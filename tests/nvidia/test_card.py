@@ -128,6 +128,7 @@ def test_the_step_of_a_real_model_before_and_after(tool, run_as, tmp_path):
         tuned, _ = tool("tune", *flags, "--kv-cache-memory-bytes=4G", "--minutes=2.2", only="$")
         plan, _ = tool("serve", "--dry-run", *flags, only="$")
         held.close()
+        before.result()
         after = step(
             "after", **{name: value for name, value in plan["env"].items() if name.startswith("VLLM_GFX")}
         )
