@@ -1,12 +1,17 @@
-"""Finds the Triton kernels that a daily recipe would compile during a request. It compiles none itself."""
+"""Finds the Triton kernels that a daily recipe would compile during a request. It compiles none itself.
+
+scripts/env python -m dev.models.late_kernels TARGET RECIPE MODEL FORMAT REPORT.json
+"""
 
 import importlib
 import json
 import os
 import random
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -104,3 +109,8 @@ def find(gpu: Specialised, recipe: str, shape: str, format: str) -> dict[str, li
     return {
         name: [difference(each, known.get(name, [])) for each in new] for name, new in late.items() if new
     }
+
+
+if __name__ == "__main__":
+    target, *case, report = sys.argv[1:]
+    Path(report).write_text(json.dumps(find(check.set_up_fake_gpu(target, Specialised), *case)))

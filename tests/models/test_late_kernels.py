@@ -1,9 +1,11 @@
 """With a daily recipe, the start compiles every kernel that a request can need."""
 
+import json
+import sys
+
 import pytest
 
-from dev.fake_gpu import rocm_platform
-from dev.models import check, late_kernels
+from dev.setup.workspace import ROOT, run
 
 MOE, DENSE = ("Qwen3.5-35B-A3B", "awq"), ("Qwen3.5-27B", "w4a16")
 OTHERS = [
@@ -18,8 +20,7 @@ OTHERS = [
     ("gpu", "recipe", "model"),
     [("gfx906", "daily-32gb-moe", MOE), *(pytest.param(*each, marks=pytest.mark.slow) for each in OTHERS)],
 )
-def test_no_kernel_compiles_during_a_request(gpu, recipe, model):
-    def find():
-        return late_kernels.find(check.set_up_fake_gpu(gpu, late_kernels.Specialised), recipe, *model)
-
-    assert rocm_platform.forked(find) == {}
+def test_no_kernel_compiles_during_a_request(gpu, recipe, model, tmp_path):
+    """In a new process, since transformers looks for torchvision only once."""
+    run(sys.executable, "-m", "dev.models.late_kernels", gpu, recipe, *model, tmp_path / "late", cwd=ROOT)
+    assert json.loads((tmp_path / "late").read_text()) == {}

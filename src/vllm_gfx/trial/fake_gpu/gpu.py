@@ -12,9 +12,11 @@ from vllm_gfx.trial.fake_gpu.hollow import Hollow
 
 
 def sample(arguments: Mapping[str, Any]) -> None:
-    """The one result of a skipped kernel that is filled in. With no token sampled, a request would never decode."""
+    """The results of skipped kernels that are filled in. With no token sampled, a request would never decode."""
     if (counts := arguments.get("num_sampled_ptr")) is not None:
         counts.fill_(1)
+    if (places := arguments.get("last_token_indices_ptr")) is not None:  # A draft model indexes with these.
+        places.zero_()
 
 
 class FakeGpu:
