@@ -40,7 +40,9 @@ def kernel(
     is_bound_by_arithmetic = wave == 64 and tokens == FEW_TOKENS and rows * columns > MOST_FEW_WORK // 2
     if is_small or (tokens <= FEW_TOKENS and not is_bound_by_arithmetic):
         return ["few", "many"]
-    blas_is_slower = activations == "int8" or (activations == "bfloat16" and unit == "none")
+    # With a scale for every 32 weights or fewer, applying the scales takes about as long as WMMA's products.
+    is_rounding_faster = activations == "int8" and (unit != "wmma" or decoder.endswith(str(STEP)))
+    blas_is_slower = is_rounding_faster or (activations == "bfloat16" and unit == "none")
     default = "many" if blas_is_slower or tokens <= MOST_PACKED_TOKENS[unit] else "expand"
     return [default, "many", "few" if tokens <= RECORD_TOKENS else "expand"]
 
