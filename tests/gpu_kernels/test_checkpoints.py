@@ -118,21 +118,28 @@ def compiled_once(form, experts, ran):
     return {"graphs": graphs, "outcomes": outcomes}
 
 
-def reloaded(ran):
-    """K and V are narrow, so that a g_idx which is counted thrice would end the layer before V has come."""
-    checkpoint, x = Checkpoint(ACT_ORDER, hidden=1024, heads=2, head_size=32), activations(1, 1024)
+RELOADED = {
+    # K and V are narrow, so that a g_idx which is counted thrice would end the layer before V has come.
+    "act-order": Checkpoint(ACT_ORDER, hidden=1024, heads=2, head_size=32),
+    **{str(form): small(form, experts=2) for form in (GPTQ, AWQ, FP8_BLOCKS)},
+}
+
+
+def reloaded(checkpoint, ran):
+    x = checkpoint.tokens(1)
     tensors = checkpoint.tensors()
     model = load(
         checkpoint,
         "cpu",
-        tensors={name: each.clone().zero_() if "scales" in name else each for name, each in tensors.items()},
+        tensors={name: each.clone().zero_() if "scale" in name else each for name, each in tensors.items()},
     )
     reload = vllm("model_executor.model_loader.reload")
     with vllm("config").set_current_vllm_config(model.config):
         reload.initialize_layerwise_reload(model.whole)
         model.whole.load_weights(sorted(tensors.items(), key=lambda item: item[0].endswith("v_proj.bias")))
         reload.finalize_layerwise_reload(model.whole, model.config.model_config)
-    return outcome(ran, lambda: model.linear(QKV, x), checkpoint.linear(QKV, x))
+    found = [outcome(ran, lambda: model.linear(QKV, x), checkpoint.linear(QKV, x))]
+    return found + ([outcome(ran, lambda: model.moe(x), checkpoint.moe(x))] if checkpoint.experts else [])
 
 
 @dataclass(frozen=True)
@@ -268,7 +275,7 @@ def on_gfx906():
         "compiled moe": partial(compiled_once, AWQ, 3),
         **{f"rule {name}": partial(with_rule, each) for name, each in RULES.items()},
         **{f"read {name}": partial(read_back, each) for name, each in READ_BACK.items()},
-        "reloaded": reloaded,
+        **{f"reloaded {name}": partial(reloaded, each) for name, each in RELOADED.items()},
         "refusals": refusals,
         "choices": choices,
     }
@@ -334,8 +341,11 @@ def test_vllm_reads_the_checkpoints_weights_back_from_a_layer(name):
     assert_right([product], FEW)
 
 
-def test_a_reload_keeps_the_act_order():
-    assert_right([result("reloaded")], FEW)
+@pytest.mark.parametrize("name", RELOADED)
+def test_a_reload_repacks_the_new_weights(name):
+    linear, *experts = result(f"reloaded {name}")
+    assert_right([linear], FEW)
+    assert_right(experts, DECODE)
 
 
 @pytest.mark.parametrize(
