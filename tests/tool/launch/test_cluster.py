@@ -40,7 +40,7 @@ def node(spawn, host, program, manifest, ports):
 
     def start(rank, *words, nodes=2, card=MI50, **env):
         place = ["-pp", nodes, "--nnodes", nodes, "--node-rank", rank, "--port", free_port(), *ports]
-        return spawn("--sysroot", host(card, card), "m", *place, *words, **env)
+        return spawn("--sysroot", host(card, card), "--skip-card-check", "m", *place, *words, **env)
 
     return start
 

@@ -181,12 +181,12 @@ def test_a_model_that_starts_whole_and_not_in_stages_is_refused(attempt, folder)
     assert attempt(folder(config))["ok"] and "fewer stages" in attempt(folder(config), "-pp=3")["fix"]
 
 
-def test_the_type_is_the_one_that_a_draft_makes_vllm_choose(host, serve, folder):
+def test_a_draft_that_needs_bfloat16_leaves_the_model_its_type(host, serve, folder):
     flash = {"block_size": 8, "dflash_config": {"mask_token_id": 5, "target_layer_ids": [0, 1]}}
     draft = folder(QWEN | flash | {"architectures": ["DFlashDraftModel"]})
     speculation = json.dumps({"method": "dflash", "model": str(draft), "num_speculative_tokens": 7})
     made = serve(host(MI50), "gfx906", folder(QWEN), "--speculative-config", speculation)
-    assert (made.status, made["fit"]["dtype"], made["fit"]["support"]) == (0, "bfloat16", "tuned")
+    assert (made.status, made["fit"]["dtype"], made["fit"]["support"]) == (0, "float16", "tuned")
 
 
 def test_what_is_emulated_is_slow(host, serve, folder):
