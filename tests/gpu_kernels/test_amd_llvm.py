@@ -10,7 +10,13 @@ import pytest
 from dev.fake_gpu import our_hip
 from dev.setup import amd_llvm
 
-FILES = ("test_bfloat16.py", "test_dot_gemm.py", "test_mixture.py", "test_quantized.py")
+FILES = (
+    "test_bfloat16.py",
+    "test_dot_gemm.py",
+    "test_mixture.py",
+    "test_quantized.py",
+    "test_tuned_attention.py",
+)
 
 
 @pytest.mark.slow
