@@ -97,6 +97,11 @@ class Base {
     return moved;
   }
 
+  template <typename T>
+  __device__ void put(uint32_t byte, T value) const {
+    *(__attribute__((address_space(1))) T*)(address + byte) = value;
+  }
+
   // A number or a vector, whose address is a multiple of its size.
   template <typename T>
   __device__ T at(uint32_t byte) const {

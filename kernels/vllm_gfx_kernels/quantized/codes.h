@@ -42,17 +42,16 @@ struct Nibbles {
   }
 };
 
-// A nibble less 8.
+// -8 to 7, in two's complement.
 struct CentredNibbles : Nibbles {
   static constexpr float kByteUnit = 1.0f / 16;
 
   __device__ Word2 bytes(Eight codes) const {
-    const uint32_t word = in_register(codes.first ^ 0x88888888);
-    return {word << 4 & kHighNibbles, word & kHighNibbles};
+    return {codes.first << 4 & kHighNibbles, codes.first & kHighNibbles};
   }
 
   __device__ void halves(Eight codes, uint32_t, Pairs& pairs) const {
-    Nibbles::halves(codes, 8, pairs);
+    Nibbles::halves({in_register(codes.first ^ 0x88888888)}, 8, pairs);
   }
 };
 

@@ -154,10 +154,9 @@ def nibbles(pairs: Tensor) -> Tensor:
     return torch.stack([pairs & 15, pairs >> 4], dim=-1).flatten(-2)
 
 
-def laid_out(codes: Tensor, format: Format) -> Tensor:
+def laid_out(codes: Tensor, bits: int, is_signed: bool) -> Tensor:
     """[..., tiles, chunks, bytes]. A chunk has 16 bytes of each row, and then the rest of each row's bits."""
-    bits = format.bits
-    if bits > 4 and format != Format.FP8:
+    if is_signed:
         codes = codes ^ 1 << bits - 1  # Two's complement.
     # Each eight becomes two words of four codes: (0, 4, 1, 5) and (2, 6, 3, 7).
     eights = in_tiles(codes, CHUNK).unflatten(-1, (4, 2, 2, 2))
@@ -173,15 +172,15 @@ def laid_out(codes: Tensor, format: Format) -> Tensor:
     return torch.cat([plane.flatten(-2) for plane in planes], dim=-1)
 
 
-def weights_of(codes: Tensor, format: Format, is_paired: bool) -> Tensor:
+def weights_of(codes: Tensor, bits: int, is_signed: bool, is_paired: bool) -> Tensor:
     """A slice at a time, so that little more than the result is held."""
     *stack, rows, columns = codes.shape
     columns <<= is_paired
     tiles, chunks = -(-rows // TILE_ROWS), -(-columns // CHUNK)
-    out = codes.new_empty(*stack, tiles, chunks, TILE_ROWS * CHUNK * format.bits // 8)
+    out = codes.new_empty(*stack, tiles, chunks, TILE_ROWS * CHUNK * bits // 8)
     count = max(1, WEIGHTS_AT_ONCE // (columns * (rows if stack else TILE_ROWS)))
     for part, given in zip(out.split(count), codes.split(count if stack else count * TILE_ROWS), strict=True):
-        part.copy_(laid_out(nibbles(given) if is_paired else given, format))
+        part.copy_(laid_out(nibbles(given) if is_paired else given, bits, is_signed))
     return out.view(torch.int32)  # So that code which takes FP8 weights for what they were fails.
 
 
@@ -244,4 +243,7 @@ def pack(
 
         scales = records(scales, columns if format == Format.NVFP4 else STEP << (format in TWO_LEVELS))
         minors = None if minors is None else records(minors, STEP).view(torch.uint8)
-    return Matrix(weights_of(codes, format, is_paired), scales, minors, decoder, rows, columns)
+    is_signed = decoder == Decoder.SYMMETRIC_INT4_32 or (format.bits > 4 and format != Format.FP8)
+    return Matrix(
+        weights_of(codes, format.bits, is_signed, is_paired), scales, minors, decoder, rows, columns
+    )

@@ -58,7 +58,12 @@ template <typename Format, bool Rounded>
 struct Sums {
   static constexpr uint32_t kTokens = kMaxTile, kRecords = kTokens / kRecordTokens, kRows = 2;
   using Decoded = Part<Format, Rounded, Wmma<Rounded>::kSharers>;
-  Floats sums[kRecords][kRows] = {};
+  Floats sums[kRecords][kRows];
+
+  __device__ Sums(const float (&starts)[kRows]) {
+#pragma unroll
+    for (uint32_t i = 0; i < kRecords * kRows; ++i) sums[i / kRows][i % kRows] = starts[i % kRows];
+  }
 
   __device__ static uint32_t place(uint32_t r) { return threadIdx.x / 32 * 32 + r * 16 + threadIdx.x % 16; }
 
@@ -102,8 +107,13 @@ template <typename Format, bool Rounded>
 struct Sums {
   static constexpr uint32_t kTokens = kRecordTokens, kRows = 1;
   using Decoded = Part<Format, Rounded>;
-  using Token = ScalarToken<Rounded>;
-  float sums[kTokens] = {};
+  using Token = ScalarToken<Rounded, Decoded::kGroups>;
+  float sums[kTokens];
+
+  __device__ Sums(const float (&starts)[kRows]) {
+#pragma unroll
+    for (float& sum : sums) sum = pinned(starts[0]);
+  }
 
   __device__ static uint32_t place(uint32_t) { return threadIdx.x; }
 
@@ -170,23 +180,26 @@ __global__ void __launch_bounds__(kMaxTeams* kTeam)
   const uint32_t tokens = slots.filled(first, tiling.tile);
   records += size_t{first / kRecordTokens} * steps * kRecordWords;
 
-  Own sums;
+  float biases[Own::kRows];
+#pragma unroll
+  for (uint32_t r = 0; r < Own::kRows; ++r) {
+    biases[r] = is_held && !split ? output.bias_of(expert, output.row(block, Own::place(r))) : 0;
+  }
+  Own sums(biases);
 #pragma nounroll
   for (uint32_t step = is_held ? split : steps; step < steps; step += tiling.splits) {
     sums.add(codes, matrix, rows, step, records + step * kRecordWords, steps * kRecordWords, tokens);
   }
-  float biases[Own::kRows];
-#pragma unroll
-  for (uint32_t r = 0; r < Own::kRows; ++r) {
-    biases[r] = is_held && !split ? output.bias_of(expert, output.row(block, pinned(Own::place(r)))) : 0;
-  }
   sums.each(tokens, [&](uint32_t t, uint32_t r, float sum) {
-    rooms[split * tiling.room + t * kTeam + Own::place(r)] = sum + biases[r];
+    rooms[split * tiling.room + t * kTeam + Own::place(r)] = sum;
   });
   __syncthreads();
+  // The loop had no registers for these, so they are fetched back once.
+  const Slots listed{pinned_scalar(slots.slots)};
+  const auto factors = Constant<float>(pinned_scalar(is_held ? output.factors : nullptr));
   output.store(block, rooms, tiling.room, tiling.splits, split, tokens, [&](uint32_t t) {
-    const uint32_t index = slots[first + t];
-    return Destination{index, output.factors && is_held ? Constant<float>(output.factors)[index] : 1};
+    const uint32_t index = listed[first + t];
+    return Destination{index, factors ? factors[index] : 1};
   });
 }
 

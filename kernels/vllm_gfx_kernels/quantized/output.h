@@ -71,13 +71,26 @@ struct Output {
       return sum;
     };
     sums += (place << (activation == kSwigluOai)) + team * kTeam;
+    uint32_t byte = 2 * column;
+    const auto put = [&](uint32_t row, float sum) {
+      const uint16_t bits = bfloat16 ? pinned(uint32_t{narrowed(sum, true)}) : narrowed(sum, false);
+      Base(static_cast<uint16_t*>(out) + size_t{row} * width).put(byte = pinned(byte), bits);
+    };
+    if (teams == 1 && activation == kNoActivation) {  // As in most of a prefill.
+#pragma nounroll
+      for (uint32_t t = 0; t < tokens; ++t) {
+        const Destination to = find(t);
+        put(to.row, sums[t * kTeam] * to.factor);
+      }
+      return;
+    }
 #pragma nounroll
     for (uint32_t t = team; t < tokens; t += teams, sums += teams * kTeam) {
       const Destination to = find(t);
       float sum = total(sums) * to.factor;
       if (is_gated) sum = gated(activation, sum, total(sums + (is_in_halves() ? kTeam / 2 : 1)));
       if (activation == kSigmoid) static_cast<float*>(out)[to.row] = sigmoid(sum);
-      else (static_cast<uint16_t*>(out) + size_t{to.row} * width)[column] = narrowed(sum, bfloat16);
+      else put(to.row, sum);
     }
   }
 };

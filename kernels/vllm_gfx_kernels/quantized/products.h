@@ -35,30 +35,33 @@ struct Dots {
 template <typename T, int Count>
 using Vector = T __attribute__((ext_vector_type(Count)));
 
-// A token's step, from a record. Only the words that are used are loaded.
-template <bool Rounded>
+// A token's step, from a record. Only the values that are used are loaded.
+template <bool Rounded, uint32_t Groups>
 struct ScalarToken {
   using Place = Places<Rounded, false>;
-  struct __attribute__((packed, aligned(16))) Sixteen {
-    Vector<uint32_t, 16> words;
+  template <int Count>
+  struct __attribute__((packed, aligned(16))) Run {
+    Vector<uint32_t, Count> words;
   };
   uint32_t words[Place::kTokenWords];
+  Vector<uint32_t, 2 * Groups> numbers;
 
   __device__ ScalarToken(const uint32_t* record, uint32_t token) {
     const auto own = Constant<uint32_t>(record) + Place::value(token, 0);
 #pragma unroll
     for (uint32_t w = 0; w < Place::kValues; w += 16) {
-      const Vector<uint32_t, 16> loaded = Constant<Sixteen>(own + w)->words;
+      const Vector<uint32_t, 16> loaded = Constant<Run<16>>(own + w)->words;
       __builtin_memcpy(words + w, &loaded, sizeof(loaded));
     }
-#pragma unroll
-    for (uint32_t w = Place::kValues; w < Place::kTokenWords; ++w) words[w] = own[w];
+    numbers = Constant<Run<2 * Groups>>(own + Place::kValues)->words;
   }
 
   // Left alone, the compiler loads each scale just before its use, and waits again.
   __device__ void wait_with(ScalarToken& other) {
-    asm("" : "+s"(words[Place::kValues]), "+s"(other.words[Place::kValues]));
+    asm("" : "+s"(numbers), "+s"(other.numbers));
     __builtin_amdgcn_sched_barrier(0);
+    __builtin_memcpy(words + Place::kValues, &numbers, sizeof(numbers));
+    __builtin_memcpy(other.words + Place::kValues, &other.numbers, sizeof(numbers));
   }
 
   __device__ Dots<Rounded> dots() const { return {words}; }
