@@ -12,6 +12,7 @@ from dev.setup import engine
 from dev.setup.workspace import ROOT
 from vllm_gfx.smoke import server
 
+pytestmark = pytest.mark.slow
 RECIPES = ROOT / "recipes/cpu"
 SERVE = shlex.quote(str(ROOT / "scripts/serve"))
 
@@ -64,7 +65,6 @@ def test_ngram_gives_an_acceptance_length_and_lm_eval_a_score(tool):
     assert report["build"]["manifest"]["targets"] == ["cpu"]
 
 
-@pytest.mark.slow
 def test_a_data_set_of_real_prompts_is_sent(tool, tmp_path):
     (tmp_path / "mine.jsonl").write_text('{"prompt": "What is the capital of France?"}\n')
     more = "load = { dataset = 'custom', dataset_path = 'mine.jsonl', prompts = 2, warmups = 0 }"
@@ -75,7 +75,6 @@ def test_a_data_set_of_real_prompts_is_sent(tool, tmp_path):
     assert run["speed"]["output_tokens"] < 2 * 32, "the model ends its own answer"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("attempt", range(5))
 def test_a_against_a_raises_no_alarm(tool, preloaded, attempt):
     build = shlex.join([*preloaded["program"], "serve"])
@@ -85,14 +84,12 @@ def test_a_against_a_raises_no_alarm(tool, preloaded, attempt):
     assert case["status"] in ("same", "cannot tell")
 
 
-@pytest.mark.slow
 def test_a_b_that_does_not_batch_is_caught(tool):
     status, report = tool("compare", SERVE, f"{SERVE} --max-num-seqs 1")
     [case] = report["cases"]
     assert (status, case["status"], case["ttft_ms"]["verdict"]) == (1, "regression", "worse"), report["notes"]
 
 
-@pytest.mark.slow
 def test_a_b_with_random_weights_fails(tool):
     status, report = tool("compare", "--repeats", "1", SERVE, f"{SERVE} --load-format dummy")
     [case] = report["cases"]

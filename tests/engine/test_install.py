@@ -38,7 +38,7 @@ def files(package):
     return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_the_installed_tool_works(source, repository, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     environment = tmp_path / "venv"

@@ -105,7 +105,7 @@ def complete(server, port, prompt):
     return httpx.post(url, json=body, timeout=PATIENCE_SECONDS, trust_env=False).raise_for_status().json()
 
 
-@pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C"])
+@pytest.mark.parametrize("how", ["SIGTERM", pytest.param("Ctrl-C", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("when", ["serving", pytest.param("loading", marks=pytest.mark.slow)])
 def test_a_stop_leaves_nothing_running_and_a_busy_port_is_reported(start, tiny, how, when):
     port = free_port()

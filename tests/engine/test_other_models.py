@@ -26,22 +26,13 @@ def curl(line, url):
     return httpx.post(route, data=fields, files=files, trust_env=False, timeout=300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "kind", "is_right"),
     [
         (SPEECH, "transcribes", lambda reply: "are you doing today" in reply["text"]),
-        pytest.param(
-            EMBEDDER,
-            "embeds",
-            lambda reply: [len(each["embedding"]) for each in reply["data"]] == [384, 384],
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(
-            RERANKER,
-            "reranks",
-            lambda reply: [each["index"] for each in reply["results"]] == [1, 0],
-            marks=pytest.mark.slow,
-        ),
+        (EMBEDDER, "embeds", lambda reply: [len(each["embedding"]) for each in reply["data"]] == [384, 384]),
+        (RERANKER, "reranks", lambda reply: [each["index"] for each in reply["results"]] == [1, 0]),
     ],
     ids=["speech", "embeddings", "reranking"],
 )

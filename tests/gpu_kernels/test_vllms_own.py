@@ -172,12 +172,14 @@ def quick():
     return run(NAVI_48, {"large head": large_head, **NARROW})
 
 
+@pytest.mark.slow
 def test_a_narrow_layer_sums_all_of_its_inputs():
     for name in NARROW:
         assert_right(quick()[name])
     assert "LLGemm1" in quick()["4096 inputs"]["ran"][0]
 
 
+@pytest.mark.slow
 def test_a_large_head_keeps_the_kernel_for_few_tokens():
     assert_right(found := quick()["large head"])
     assert ["wvSplitK" in kernel for kernel in found["ran"]] == [True]

@@ -98,7 +98,7 @@ def test_update_asks_the_index(user, tmp_path):
 @pytest.mark.parametrize(
     ("app", "file"),
     [
-        ("check-gfx906", "src/vllm_gfx_card/test_tuned_attention.py"),
+        pytest.param("check-gfx906", "src/vllm_gfx_card/test_tuned_attention.py", marks=pytest.mark.slow),
         ("update", "dev/upgrade/update.py"),
         pytest.param("vllm-gfx", "src/vllm_gfx/commands/explain.py", marks=pytest.mark.slow),
     ],

@@ -67,8 +67,9 @@ def binaries(wheel):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.network
-@pytest.mark.parametrize("python", ["3.13", pytest.param("3.14", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("python", ["3.13", "3.14"])
 def test_every_needed_library_is_bundled_or_named(python):
     compiled = [
         wheel for wheel in wheels.locked(SETTINGS["groups"], python) if "-any.whl" not in wheel["file"]

@@ -80,6 +80,7 @@ def node(with_ray, spawn, host, program, tmp_path):
         yield start
 
 
+@pytest.mark.slow
 @pytest.mark.network
 def test_with_no_token_the_plans_fix_makes_a_cluster_form_and_a_killed_raylet_ends_it(node, tmp_path):
     head, worker = node(0), node(1)
@@ -103,6 +104,7 @@ def test_a_cluster_forms_with_authentication_off(node):
     assert "no Ray token" not in head.says("cluster [2.0, 2.0]")
 
 
+@pytest.mark.slow
 @pytest.mark.network
 def test_two_tokens_end_both_nodes_and_are_explained(node, run):
     head, worker = (node(rank, RAY_AUTH_TOKEN=f"mock-token-{rank}") for rank in (0, 1))
