@@ -13,6 +13,14 @@ def cache(environ: Mapping[str, str]) -> Path:
     return Path(folder if os.path.isabs(folder) else os.path.expanduser("~/.cache"), "vllm-gfx")
 
 
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """A folder that cannot be read, such as another user's home, has none."""
+    try:
+        return sorted(folder.glob(pattern))
+    except OSError:
+        return []
+
+
 def replace(path: Path, text: str, end: str = "\n") -> None:
     """Whenever this is interrupted, the file is wholly old or wholly new. A link to it stays a link."""
     if path.exists() and not path.is_file():  # Such as /dev/stdout.

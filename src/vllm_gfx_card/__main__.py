@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import shutil
-import signal
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -13,7 +12,7 @@ from typing import Any
 
 import click
 
-from vllm_gfx import files, redaction
+from vllm_gfx import files, redaction, signals
 from vllm_gfx_card import markdown, suite, terminal, timing, tool
 from vllm_gfx_hardware import targets
 
@@ -119,10 +118,8 @@ def main(target: str, source: Path, model: Path, file: Path | None, as_json: boo
         raise click.BadParameter(f"cannot write {file}", param_hint="--report")
     if not shutil.which("vllm-gfx"):
         raise click.UsageError("vllm-gfx is not on PATH")
-    for number in (signal.SIGTERM, signal.SIGHUP):  # So that what is finished is kept.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    report = examine(target, source, model, lambda unfinished: save(unfinished, file))
+    with signals.interrupting():  # So that what is finished is kept.
+        report = examine(target, source, model, lambda unfinished: save(unfinished, file))
     is_saved, report = save(report, file, is_last=True), shareable(report)
     terminal.show(json.dumps(report, indent=2) if as_json else markdown.of_report(report), sys.stdout)
     where = f" The report is in {file}" if is_saved else ""

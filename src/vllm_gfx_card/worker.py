@@ -27,8 +27,10 @@ Say = Callable[..., None]
 def require_a_gpu(device: str) -> None:
     """What goes wrong before the first part is no kernel's fault."""
     import torch
+    import triton
 
     torch.ones(1, device=device).cpu()
+    triton.runtime.driver.active.get_current_target()  # It needs a C compiler, and a cache that can hold programs.
     if (free := torch.cuda.mem_get_info()[0]) < LEAST_FREE_BYTES:
         sys.exit(f"only {free // 2**20} MiB of its memory is free")
 
@@ -103,11 +105,15 @@ def main(carry_out: Callable[[dict[str, Any], str, Say], None] = carry_out) -> N
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     output = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+
+    def say(**event: object) -> None:
+        print(json.dumps(event), file=output, flush=True)
+        if "part" in event and not sys.stdin.readline():  # The launcher first writes the part down.
+            os._exit(1)
+
     status = 0
     try:
-        carry_out(
-            json.load(sys.stdin), "cuda", lambda **event: print(json.dumps(event), file=output, flush=True)
-        )
+        carry_out(json.loads(sys.stdin.readline()), "cuda", say)
     except Exception:
         traceback.print_exc()
         status = 1

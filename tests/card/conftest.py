@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from dev.fake_gpu import mock_host
 from vllm_gfx import cli
-from vllm_gfx.card import check, worker
+from vllm_gfx.card import runner, worker
 
 CARDS = {"gfx906": mock_host.MI50, "gfx1201": mock_host.RX_9070}
 
@@ -15,7 +15,7 @@ CARDS = {"gfx906": mock_host.MI50, "gfx1201": mock_host.RX_9070}
 @pytest.fixture
 def interpreted(tmp_path, monkeypatch):
     """Runs a command of the tool on a mock host, whose card is the interpreter. It returns the JSON."""
-    monkeypatch.setattr(check, "MOST_WORKERS", 1)
+    monkeypatch.setattr(runner, "MOST_WORKERS", 1)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     def run(target, command, *words):

@@ -53,7 +53,6 @@ def run(tmp_path, monkeypatch, seen):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     for name in [name for name in os.environ if name.startswith((*device.HOST_SETTINGS, "VLLM_GFX_"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(check.signal, "signal", lambda *_: None)
 
     def call(*flags, gpus=("gfx906",), results=(PASSED, SKIPPED), status=0, timings=(), smoke=SMOKED):
         def run_suite(target, source, environment, keep):

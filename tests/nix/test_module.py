@@ -3,12 +3,14 @@
 import json
 import re
 import subprocess
+from functools import partial
 
 import pytest
 import yaml
 
 from dev.setup import debian
 from dev.setup.workspace import Failure, run
+from nix.sandbox import RENDER, Sandbox
 from vllm_gfx.card import identity
 from vllm_gfx.launch import request
 
@@ -377,14 +379,45 @@ def test_llama_swap_runs_its_instances_one_at_a_time_beside_the_others(evaluate)
     assert needed | {"LoadCredential=big-hfTokenFile:/run/token"} <= set(found["unit"].splitlines())
 
 
-def test_the_image_has_no_dumps_and_real_files_of_users(evaluate):
-    made = evaluate("""
+@pytest.fixture(scope="module")
+def image(evaluate):
+    return evaluate("""
         let
           dockerTools = pkgs.dockerTools // { buildLayeredImage = arguments: { inherit arguments; }; };
           inherit ((stack { targets = "gfx906"; }).image.override { inherit dockerTools; }) arguments;
         in arguments // { contents = map (each: each.name) arguments.contents; }""")
-    assert "HSA_DISABLE_COREDUMP_ON_EXCEPTION=1" in made["config"]["Env"]
-    assert "fake-nss" not in made["contents"] and "/etc/{passwd,group," in made["extraCommands"]
+
+
+def test_the_image_has_no_dumps_and_real_files_of_users(image):
+    assert "HSA_DISABLE_COREDUMP_ON_EXCEPTION=1" in image["config"]["Env"]
+    assert "fake-nss" not in image["contents"] and "/etc/{passwd,group," in image["extraCommands"]
+
+
+def test_the_cards_check_is_kept_in_the_images_volume_for_any_user(image, tmp_path):
+    sandbox, config = Sandbox(tmp_path), image["config"]
+    for volume in config["Volumes"]:
+        sandbox.folder(volume, 0o1777)
+    env = dict(each.split("=", 1) for each in config["Env"])
+    assert ["check  " in sandbox.serve(64001, env, config["WorkingDir"]) for _ in "ab"] == [True, False]
+
+
+def test_a_service_checks_the_card_for_the_next_one_too(system, tmp_path):
+    sandbox, has_checked = Sandbox(tmp_path), []
+    for user, instance in enumerate(("chat", "worker"), 64001):
+        unit = partial(values, system, instance)
+        sandbox.writable.clear()
+        for key, parent in (("StateDirectory", "/var/lib"), ("CacheDirectory", "/var/cache")):
+            sandbox.folder(f"{parent}/{unit(key)[0]}", int(unit(f"{key}Mode")[0], 8), user, user)
+        for path in unit("ReadWritePaths"):
+            sandbox.folder(path.removeprefix("-"), 0o2770, group=RENDER)
+        env = dict(each.strip('"').split("=", 1) for each in unit("Environment"))
+        has_checked.append("check  " in sandbox.serve(user, env, *unit("WorkingDirectory"), *unit("UMask")))
+    assert has_checked == [True, False]
+
+
+def test_a_user_with_a_closed_home_is_served_all_the_same(tmp_path):
+    (sandbox := Sandbox(tmp_path)).folder("/home/other", 0o700)
+    assert "Every start will check GPU 0 again" in sandbox.serve(64001, {"HOME": "/home/other"}, "/")
 
 
 def test_a_secret_in_the_store_is_refused(evaluate):

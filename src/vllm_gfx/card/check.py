@@ -2,35 +2,28 @@
 
 import contextlib
 import fcntl
-import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from vllm_gfx import files, signals
 from vllm_gfx.card import identity, result, worker
 from vllm_gfx.card.identity import Card
-from vllm_gfx.card.parts import Part
-from vllm_gfx.card.result import HARMFUL, OUTCOMES, PASSING, Attempt, Result
-from vllm_gfx.launch import defaults, host
+from vllm_gfx.card.journal import Journal
+from vllm_gfx.card.parts import Part, Switches
+from vllm_gfx.card.result import DOWN, HARMFUL, OUTCOMES, PASSING, STRIKING, Attempt, Result
+from vllm_gfx.card.runner import Runner
+from vllm_gfx.findings import Finding
 from vllm_gfx.launch.build import Build
-from vllm_gfx_hardware import sensors
 
-MOST_WORKERS = 6
-WORKER_BYTES = 2 * 2**30
-"""What one takes at most, of the machine's memory or of the GPU's."""
-BUSY_PERCENT = 50
-FOR_THE_CHECK = {
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_TRITON_FORCE_FIRST_CONFIG": "1",  # Timing every variant of a kernel would take minutes.
-    defaults.AITER: "0",  # So would its builds at first use.
-}
-
-Switches = frozenset[str]
+MOST_BUSY = 2
+"""So many parts that found no room end the check, since each has cost a process."""
 
 
 def kept(card: Card, engine: worker.Engine) -> list[Path]:
     """The results for this card, driver and build. Each set of variables has its own."""
-    return sorted(card.folder.glob(f"check-{card.gpu.target}-{identity.digest(card.key, engine.key)}-*.json"))
+    name = f"check-{card.gpu.target}-{identity.digest(card.key, engine.key)}-*.json"
+    return files.matching(card.folder, name)
 
 
 class Check:
@@ -44,79 +37,61 @@ class Check:
         self.file = card.folder / f"check-{card.gpu.target}-{name}.json"
         self.report = self.file.with_suffix(".md")
         self.attempts: list[Attempt] = []
-        self.may_run = self.was_busy = self.has_lacked = False
+        self.journal = Journal(card)
+        self.runner: Runner | None = None
+        self.has_lacked = False
         self.problem = ""
         """Why the result could not be kept."""
 
     def known(self, part: Part, off: Switches) -> Attempt | None:
-        """A pass also holds under the switches of other parts. A failure may have come from one of those parts."""
-        for each in self.attempts:
+        """A pass also holds under the switches of other parts. A failure may have come from one of those parts.
+
+        That is not worth the risk of stopping the machine again.
+        """
+        for each in (each for each in self.attempts if each.part == part.name):
             differing = off.symmetric_difference(each.switches)
-            is_alike = each.outcome == "passed" and differing.isdisjoint(self.card.switches(part))
-            if each.part == part.name and (is_alike or not differing):
+            is_alike = each.outcome in ("passed", DOWN) and differing.isdisjoint(self.card.switches(part))
+            if is_alike or not differing:
                 return each
         return None
 
-    def worker_count(self) -> int:
-        gpu, free = self.card.gpu, host.read(self.card.root).available_bytes
-        sizes = [free, gpu.memory_bytes and gpu.memory_bytes - (gpu.used_bytes or 0)]
-        limits = [size // WORKER_BYTES for size in sizes if size is not None]
-        return max(1, min(MOST_WORKERS, len(os.sched_getaffinity(0)), *limits))
-
-    def run(self, parts: Sequence[Part], off: Switches) -> Iterator[Attempt]:
-        """In several workers at once. One that dies gives an attempt with the part that it was at, or with none."""
-        count, env = min(self.worker_count(), len(parts)), self.card.under(off) | FOR_THE_CHECK
-        with contextlib.ExitStack() as stack:
-            shares = (
-                {"task": "check", "parts": [part.name for part in parts[n::count]]} for n in range(count)
-            )
-            doing = {stack.enter_context(worker.started(self.engine, task, env)): "" for task in shares}
-            while not all(each.has_ended for each in doing):
-                time.sleep(worker.POLL_SECONDS)
-                for each, event in [(one, said) for one in doing for said in one.news()]:
-                    doing[each] = part = event.get("part", doing[each])
-                    if (outcome := event.get("outcome") or event.get("ended", "done")) != "done":
-                        doing[each] = ""
-                        yield Attempt(
-                            part, sorted(off), self.judged(outcome, event["detail"]), event["detail"]
-                        )
-
-    def judged(self, outcome: str, detail: str) -> str:
-        if outcome in ("error", "fault") and worker.NO_ROOM.search(detail):
-            return "busy"
-        is_overloaded = os.getloadavg()[0] > 2 * len(os.sched_getaffinity(0)) + MOST_WORKERS
-        return "late" if outcome == "hang" and (self.was_busy or is_overloaded) else outcome
-
     def note(self, attempt: Attempt) -> None:
         self.attempts.append(attempt)
-        if self.progress:
-            path = f", with {attempt.path}" if attempt.switches else ""
-            self.progress(f"{attempt.part}{path}: {OUTCOMES[attempt.outcome]}")
+        path = f", with {attempt.path}" if attempt.switches else ""
+        self.say(f"{attempt.part}{path}: {OUTCOMES[attempt.outcome]}")
+
+    def hear(self, attempt: Attempt) -> None:
+        """A failure counts only once it is clear that no other worker has caused it."""
+        self.journal.note(attempt)
+        if attempt.outcome == "passed":
+            self.note(attempt)
 
     def survey(self, parts: Iterable[Part], off: Switches) -> None:
-        """One worker's fault or hang can end the others, and together they may fill the GPU. `attempt` decides."""
+        """One worker's fault or hang can spoil the others, and together they may fill the GPU. `attempt` decides."""
         waiting = [part for part in parts if not self.known(part, off)]
-        while self.may_run and len(waiting) > 1:
-            reached = set()
-            for each in self.run(waiting, off):
-                reached.add(each.part)
-                if each.part and each.outcome in ("passed", "wrong", "error"):
+        while self.runner and len(waiting) > 1:
+            found = self.runner.run(waiting, off)
+            if not any(each.outcome in (*STRIKING, "late") for each in found):
+                for each in (each for each in found if each.outcome in ("wrong", "error")):
                     self.note(each)
-            left = [part for part in waiting if part.name not in reached]
+            left = [part for part in waiting if part.name not in {each.part for each in found}]
             waiting = left if len(left) < len(waiting) else []
 
     def attempt(self, part: Part, off: Switches) -> Attempt:
         if found := self.known(part, off):
             return found
-        found = Attempt(part.name, sorted(off), "busy")
-        if self.may_run:
-            first = next(iter([*self.run([part], off)]), found)
-            # A worker that ended before it came to the part could not use the GPU at all.
-            found = first if first.part else Attempt(part.name, sorted(off), "busy", first.detail)
-            self.may_run = found.outcome != "busy"
-            self.note(found)
-        else:
+        unreached = Attempt("", sorted(off), "busy")
+        if not self.runner:
             self.has_lacked = True
+            return unreached
+        found = max(self.runner.run([part], off), key=lambda each: bool(each.part), default=unreached)
+        if found.outcome != "passed":
+            self.note(replace(found, part=part.name))
+        if found.outcome in STRIKING:  # It is kept at once, since the GPU may yet take the machine with it.
+            self.save(self.so_far())
+            self.journal.drop(part.name)
+        if not found.part or sum(each.outcome == "busy" for each in self.attempts) >= MOST_BUSY:
+            self.runner = None
         return found
 
     def cure(self, part: Part, off: Switches) -> Switches:
@@ -129,13 +104,22 @@ class Check:
             (path for path in paths if self.attempt(part, off | path).outcome == "passed"), Switches()
         )
 
+    def failing(self, off: Switches) -> Iterator[Part]:
+        """Those that may be. What has stopped the machine comes first, before another part can reach its kernel."""
+        yield from (
+            part for part in self.card.parts if (was := self.known(part, off)) and was.outcome == DOWN
+        )
+        self.survey(self.card.parts, off)
+        yield from self.card.parts
+
     def settle(self) -> Result:
         """Parts share switches, so each one that is set sends the check through all of them again."""
         off: dict[str, str] = {}
         parts = self.card.parts
         while True:
-            self.survey(parts, now := Switches(off))
-            part, path = next(((part, path) for part in parts if (path := self.cure(part, now))), (None, now))
+            now = Switches(off)
+            cures = ((part, path) for part in self.failing(now) if (path := self.cure(part, now)))
+            part, path = next(cures, (None, now))
             if part is None:
                 break
             failure = f"a kernel for {part.name} {OUTCOMES[self.attempt(part, now).outcome]}"
@@ -160,9 +144,12 @@ class Check:
             "variables": " ".join(f"{name}={value}" for name, value in card.variables.items()),
         }
 
-    def load(self) -> None:
-        stored = result.read(self.file)
-        self.attempts = [each for each in stored.attempts if each.outcome not in PASSING] if stored else []
+    def load(self, is_fresh: bool = False) -> None:
+        self.journal, stored = Journal(self.card), None if is_fresh else result.read(self.file)
+        if is_fresh:
+            self.journal.down.clear()
+        lasting = [each for each in stored.attempts if each.outcome not in (*PASSING, DOWN)] if stored else []
+        self.attempts = self.journal.failures() + lasting
 
     def save(self, found: Result) -> None:
         try:
@@ -174,25 +161,24 @@ class Check:
     @contextlib.contextmanager
     def running(self, is_fresh: bool = False) -> Iterator[None]:
         """Another start waits here, and then finds the result."""
-        with contextlib.ExitStack() as stack:
+        with signals.interrupting(), contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # `save` says so.
                 self.card.folder.mkdir(parents=True, exist_ok=True)
-                stack.callback(os.close, lock := os.open(self.card.folder, os.O_RDONLY))
+                lock = stack.enter_context(identity.opened(self.card.folder))
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     self.say("waiting for another server's check")
                     fcntl.flock(lock, fcntl.LOCK_EX)
-            self.attempts = []
-            if not is_fresh:
-                self.load()
-            self.was_busy = (sensors.of(self.card.gpu, self.card.root).busy_percent or 0) >= BUSY_PERCENT
-            self.may_run = True
+            self.load(is_fresh)
+            self.runner = Runner(self.card, self.engine, self.hear, is_alone=self.journal.is_wary)
             try:
                 yield
             finally:  # What an interrupted check has finished is kept too.
-                self.may_run = False
-                self.save(self.settle())
+                self.runner = None
+                self.journal.close()
+                if any(each.outcome != "busy" for each in self.attempts) or not is_fresh:
+                    self.save(self.settle())
 
     def say(self, text: str) -> None:
         if self.progress:
@@ -207,13 +193,21 @@ class Check:
                 self.settle()
         return self.settle()
 
+    def so_far(self) -> Result:
+        runner, self.runner, self.has_lacked = self.runner, None, False
+        found = self.settle()
+        self.runner = runner
+        return found
+
     def is_unfinished(self) -> bool:
         """Whether an attempt is missing that `settle` would make."""
-        self.may_run, may_run = False, self.may_run
-        self.has_lacked = False
-        self.settle()
-        self.may_run = may_run
+        self.so_far()
         return self.has_lacked
+
+    def findings(self) -> Iterator[Finding]:
+        if self.problem:
+            message = f"Every start will check GPU {self.card.gpu.index} again, since {self.problem}."
+            yield Finding("card-check-not-kept", "warning", message)
 
     def passes(self, parts: Sequence[Part], off: Switches) -> bool:
         """For a tuning's switches. Only the parts that they change are run."""

@@ -1,6 +1,7 @@
 """What `doctor` shows of each card: its checks with this driver and this build, and its tuning."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from vllm_gfx.card import check, identity, planning, result, worker
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import overrides, report
 from vllm_gfx.launch.build import Build
+from vllm_gfx.launch.findings import listing
 from vllm_gfx.launch.host import Host
 from vllm_gfx_hardware.kfd import Gpu
 
@@ -57,6 +59,27 @@ def where(path: Path) -> str:
     return redaction.anonymous(str(path))
 
 
+def anew(own: check.Check) -> result.Result:
+    """A server with other variables has a result of its own. If that has a failure, its next start checks again."""
+    if (found := own.result(is_fresh=True)).is_whole:
+        for path in check.kept(own.card, own.engine):
+            if path != own.file and (other := result.read(path)) and not other.is_clean:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+    return found
+
+
+def stops(own: check.Check, shown: Iterable[result.Result]) -> Iterator[Finding]:
+    """Those that no start has dealt with yet."""
+    known = {each.part for found in shown for each in found.attempts if each.outcome == result.DOWN}
+    if parts := sorted({each.part for each in own.journal.failures()} - known):
+        message = (
+            f"The machine or GPU {own.card.gpu.index} stopped during the check of {listing(parts)}. "
+            "The next start uses other kernels for them."
+        )
+        yield Finding("card-stopped", "warning", message, f"{result.AGAIN}  # runs them again")
+
+
 def of(
     gpus: Sequence[Gpu],
     machine: Host,
@@ -70,13 +93,14 @@ def of(
     for route in (overrides.route(gpu, built.targets, environ) for gpu in gpus):
         if engine and route.runs_as in built.targets:
             card = identity.card(route, machine, built, root, environ)
-            checks = {path.with_suffix(".md"): result.read(path) for path in check.kept(card, engine)}
+            own = check.Check(card, built, engine, progress)
             if progress:
-                anew = check.Check(card, built, engine, progress)
-                checks = {anew.report: anew.result(is_fresh=True)}
+                checks = {own.report: anew(own)}
+            else:
+                results = {path.with_suffix(".md"): result.read(path) for path in check.kept(card, engine)}
+                checks = {path: each for path, each in results.items() if each}
             tuned, notes = planning.stored(card)
+            notes += [*own.findings(), *stops(own, checks.values())]
             count = len(tuned.values) + sum(each.is_set for each in tuned.switches.values()) if tuned else 0
-            found.append(
-                Health(route.gpu.index, {key: each for key, each in checks.items() if each}, count, notes)
-            )
+            found.append(Health(route.gpu.index, checks, count, notes))
     return found

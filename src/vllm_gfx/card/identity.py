@@ -1,12 +1,14 @@
 """A card as its results are kept: the GPU, its driver, and the environment in which the engine runs on it."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from vllm_gfx import files
@@ -27,8 +29,17 @@ def digest(*things: object) -> str:
     return hashlib.sha256(json.dumps(things, sort_keys=True).encode()).hexdigest()[:16]
 
 
+@contextlib.contextmanager
+def opened(folder: Path) -> Iterator[int]:
+    number = os.open(folder, os.O_RDONLY)
+    try:
+        yield number
+    finally:
+        os.close(number)
+
+
 def write(path: Path, text: str) -> None:
-    """All or nothing. Others may write in the folder too, so a link there is replaced and never followed."""
+    """All or nothing, and on the disk when it returns. Others may write in the folder, so no link is followed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(
         "w", encoding="utf-8", dir=path.parent, prefix=".", delete=False
@@ -40,6 +51,8 @@ def write(path: Path, text: str) -> None:
             os.replace(draft.name, path)
         finally:
             Path(draft.name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError), opened(path.parent) as folder:  # Some file systems cannot.
+        os.fsync(folder)
 
 
 @dataclass(frozen=True)
@@ -60,9 +73,14 @@ class Card:
         return {"target": self.gpu.target, "runs_as": self.runs_as, "compute_units": self.compute_units}
 
     @property
-    def folder(self) -> Path:
+    def folders(self) -> list[Path]:
+        """The user's own, and then the shared one if it can be written."""
         shared = self.root / SHARED
-        return shared if os.access(shared, os.W_OK) else files.cache(self.env) / "cards"
+        return [files.cache(self.env) / "cards", *[shared] * os.access(shared, os.W_OK)]
+
+    @property
+    def folder(self) -> Path:
+        return self.folders[-1]
 
     @property
     def variables(self) -> dict[str, str]:
@@ -74,10 +92,15 @@ class Card:
     def parts(self) -> list[Part]:
         return [part for part in parts.PARTS if part.is_for(targets.facts(self.runs_as))]
 
+    @cached_property
+    def in_force(self) -> set[str]:
+        """The switches that the environment has already."""
+        return {each for each in parts.SWITCHES if self.under([each]) == self.env}
+
     def switches(self, part: Part) -> list[str]:
         """Those that would change something."""
         gpu = targets.facts(self.runs_as)
-        return [each for each, rule in part.switches.items() if rule(gpu) and self.under([each]) != self.env]
+        return [each for each, rule in part.switches.items() if rule(gpu) and each not in self.in_force]
 
     def under(self, switches: list[str] | frozenset[str]) -> dict[str, str]:
         return {**self.env, **parts.variables(switches, self.env)}

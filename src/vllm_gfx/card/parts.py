@@ -11,6 +11,7 @@ from vllm_gfx_hardware import choice
 from vllm_gfx_hardware.targets import Target
 
 Rule = Callable[[Target], bool]
+Switches = frozenset[str]
 
 
 @dataclass(frozen=True)

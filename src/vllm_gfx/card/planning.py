@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from vllm_gfx import files
 from vllm_gfx.card import identity, parts, result, worker
-from vllm_gfx.card.check import Check, Switches
+from vllm_gfx.card.check import Check
 from vllm_gfx.card.identity import Card
-from vllm_gfx.card.parts import Layers, Part
+from vllm_gfx.card.parts import Layers, Part, Switches
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import checkpoint, gguf
 from vllm_gfx.launch.findings import Setting, has_error, listing
@@ -43,7 +43,8 @@ def own_file(card: Card) -> Path:
 
 def stored(card: Card) -> "tuple[Tuning | None, list[Finding]]":
     """The user's files lie over ours, and the one that `tune` writes over all."""
-    own = sorted(card.folder.glob("tuning*.json"), key=lambda path: (path == own_file(card), path))
+    own = [path for folder in card.folders for path in files.matching(folder, "tuning*.json")]
+    own.sort(key=lambda path: path.name == own_file(card).name)
     if not (own + (ours := sorted(SHIPPED.glob("*.json")))):
         return None, []
     from vllm_gfx.card import tuning_file  # pydantic takes longer to import than the plan takes.
@@ -93,14 +94,11 @@ class Cards:
         for check in self.checks:
             found, gpu = check.result(), check.card.gpu.index
             notes = [*result.findings(found, gpu, check.report), *self.refusals(check, found)]
-            if not check.progress and not found.attempts:
+            if not check.progress and check.is_unfinished():
                 notes = [
-                    Finding("card-not-checked", "info", f"The first start will check GPU {gpu}'s kernels.")
+                    Finding("card-not-checked", "info", f"The next start will check GPU {gpu}'s kernels.")
                 ]
-            if check.problem:
-                message = f"Every start will check GPU {gpu} again, since {check.problem}."
-                notes.append(Finding("card-check-not-kept", "warning", message))
-            self.made, off = self.made.noting(*notes), off | found.off
+            self.made, off = self.made.noting(*notes, *check.findings()), off | found.off
         self.made, self.off, self.is_checked = switched(self.made, off, self.environ), Switches(off), True
 
     def passes(self, switches: Switches) -> bool:
@@ -124,7 +122,7 @@ class Cards:
             with worker.started(self.engine, task, self.checks[0].card.env) as asked:
                 *events, last = asked.events()
         if not (answers := [event["offered"] for event in events if "offered" in event]):
-            raise OSError(0, f"the kernels could not be asked: {last['detail'].splitlines()[-1]}")
+            raise OSError(0, f"the kernels could not be asked: {result.gist(last['detail'])}")
         identity.write(path, answers[0])
         return path, tuning.loads(answers[0])
 

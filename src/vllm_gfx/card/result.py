@@ -1,6 +1,7 @@
 """What the check found on one card, as it is kept, and in words."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,16 +13,21 @@ from vllm_gfx.findings import Finding
 from vllm_gfx.launch.findings import listing
 
 SKIP = "--skip-card-check"
+AGAIN = "vllm-gfx doctor --check-card"
+DOWN = "down"
 OUTCOMES = {
     "passed": "passed",
     "wrong": "gave a wrong result",
     "fault": "faulted",
     "hang": "hung",
+    DOWN: "was running when the machine or its GPU stopped",
     "error": "raised an error",
     "late": "did not finish on a busy machine",
     "busy": "could not be checked",
 }
-HARMFUL = ("wrong", "fault", "hang")
+STRIKING = ("fault", "hang")
+"""These can spoil the work of every process on the GPU."""
+HARMFUL = ("wrong", *STRIKING, DOWN)
 """An error may be the check's own, and would stop a server by itself, so it is no reason to refuse a model."""
 PASSING = ("late", "busy")
 """These tell of the moment and not of the card, so a later start tries again."""
@@ -88,8 +94,13 @@ def read(path: Path) -> Result | None:
         return None
 
 
+def gist(detail: str) -> str:
+    """One line of it. torch follows an error with lines of general advice."""
+    return str((re.findall(r"(?m)^[\w.]*Error: .*", detail) or detail.splitlines() or [""])[-1][:200])
+
+
 def findings(result: Result, gpu: int, report: Path) -> Iterator[Finding]:
-    share = f"# please post the report in an issue: {report}"
+    share = f"# `{AGAIN}` checks again; please post the report in an issue: {report}"
     for switch, failure in result.off.items():
         message = f"On GPU {gpu}, {failure}. The server uses the one that passed, by {switch}."
         yield Finding("card-kernel-off", "warning", message, share)
@@ -101,9 +112,9 @@ def findings(result: Result, gpu: int, report: Path) -> Iterator[Finding]:
         yield Finding("card-check-error", "warning", message, share)
     if waiting := result.having(*PASSING):
         details = [each.detail for each in result.attempts if each.outcome in PASSING and each.detail]
-        why = f" ({details[-1].splitlines()[-1][:200]})" if details else ""
-        what = "its kernels" if len(waiting) == len(result.outcomes) else listing(waiting, most=3)
-        message = f"GPU {gpu} was busy, full or out of reach, so {what} could not be checked{why}."
+        why = f" ({gist(details[-1])})" if details else ""
+        what = "the kernels" if len(waiting) == len(result.outcomes) else listing(waiting, most=3)
+        message = f"On GPU {gpu}, {what} could not be checked{why}."
         yield Finding("card-not-checked", "warning", f"{message} The next start tries again.")
 
 

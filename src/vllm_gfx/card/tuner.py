@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_gfx.card import contest, identity, planning, tuning_file, worker
-from vllm_gfx.card.check import Switches
+from vllm_gfx.card.parts import Switches
 from vllm_gfx.card.tuning_file import Choice, Switch, Tuning
 from vllm_gfx.findings import Finding
 from vllm_gfx.launch import memory, request

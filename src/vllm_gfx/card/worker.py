@@ -1,6 +1,7 @@
 """Starts vllm_gfx_card.worker in the engine's own Python, and reads what it says. A fault or a hang ends only it.
 
-Each line of its output is an event in JSON. One with a `limit` promises the next within so many seconds.
+The first line of its input is the task, and each line of its output an event, in JSON. An event with a `limit` promises
+the next within so many seconds. After one with a `part`, it waits for another line.
 """
 
 import contextlib
@@ -27,17 +28,26 @@ from vllm_gfx.trial.ask import stamps
 COMMAND = "_VLLM_GFX_CARD"
 """A command that takes the worker's place, such as one that runs it in the interpreter."""
 PACKAGES = ("vllm_gfx_card", "vllm_gfx_kernels")
-START_SECONDS, END_SECONDS, POLL_SECONDS = 300, 10, 0.05
+START_SECONDS, END_SECONDS, POLL_SECONDS = 300, 10, 0.01
 LAST_LINES = 8
 NO_ROOM = re.compile(
     r"out.?of.?memory|HSA_STATUS_ERROR_OUT_OF_RESOURCES|MemoryError|alloc(ation)?_failed|cannot allocate|bad_alloc"
-    r"|no space left|quota exceeded|busy or unavailable|resource (busy|temporarily)|too many open",
+    r"|no space left|quota exceeded|busy or unavailable|resource (busy|temporarily)|too many open"
+    r"|PermissionError|read-only file system",
     re.IGNORECASE,
 )
-"""The GPU or the machine was full. Triton's "out of resource: shared memory" is a kernel's own fault."""
+"""The GPU or the machine was full, or a folder was closed. Triton's "out of resource" is a kernel's fault."""
+FAULT = re.compile(
+    r"memory access fault|illegal.(memory|instruction)|APERTURE_VIOLATION|HW Exception", re.IGNORECASE
+)
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1", "OMP_NUM_THREADS": "1"}
 
 Event = dict[str, Any]
+
+
+def lacked_room(said: str) -> bool:
+    """An earlier warning does not excuse a fault."""
+    return bool(NO_ROOM.search(said)) and not FAULT.search(said)
 
 
 @dataclass(frozen=True)
@@ -67,9 +77,15 @@ def engine(built: build.Build, environ: Mapping[str, str]) -> Engine | None:
 
 class Worker:
     def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes], log: Path) -> None:
-        self.process, self.output, self.log = process, output, log
+        assert process.stdin
+        self.process, self.input, self.output, self.log = process, process.stdin, output, log
         self.limit: float = START_SECONDS
         self.heard, self.unread, self.has_ended = time.monotonic(), b"", False
+
+    def tell(self, what: object) -> None:
+        with contextlib.suppress(BrokenPipeError):  # `news` says how it has ended.
+            self.input.write(json.dumps(what).encode() + b"\n")
+            self.input.flush()
 
     def news(self) -> list[Event]:
         """The events since the last call. The last of all has `ended`: "done", "busy", "fault" or "hang"."""
@@ -90,7 +106,7 @@ class Worker:
         lines = self.log.read_text(errors="replace").strip().splitlines()
         said = redaction.text("\n".join(line[:500] for line in lines[-LAST_LINES:]))
         was_stopped = -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-        kind = "done" if status == 0 else "busy" if was_stopped or NO_ROOM.search(said) else "fault"
+        kind = "done" if status == 0 else "busy" if was_stopped or lacked_room(said) else "fault"
         return {"ended": kind, "detail": f"The process ended with status {status}.\n{said}".strip()}
 
     def events(self) -> Iterator[Event]:
@@ -103,21 +119,27 @@ class Worker:
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait(END_SECONDS)
+        with contextlib.suppress(BrokenPipeError):
+            self.input.close()
 
 
 @contextlib.contextmanager
 def started(engine: Engine, task: Mapping[str, Any], environ: Mapping[str, str]) -> Iterator[Worker]:
     with tempfile.TemporaryDirectory(prefix="card-", ignore_cleanup_errors=True) as scratch:
-        asked, output, log = (Path(scratch, name) for name in ("task", "output", "log"))
-        asked.write_text(json.dumps(task))
+        output, log = Path(scratch, "output"), Path(scratch, "log")
         env = {name: value for name, value in environ.items() if name != build.MANIFEST} | QUIET
-        with asked.open("rb") as stdin, output.open("wb") as stdout, log.open("wb") as stderr:
+        with output.open("wb") as stdout, log.open("wb") as stderr, output.open("rb") as reader:
             process = subprocess.Popen(
-                engine.argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
+                engine.argv,
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                env=env,
+                start_new_session=True,
             )
-        with output.open("rb") as reader:
             worker = Worker(process, reader, log)
             try:
+                worker.tell(task)
                 yield worker
             finally:
                 if not worker.has_ended:

@@ -18,6 +18,12 @@ RELEVANT = re.compile(
     r"(HSA|HIP|ROCR|NCCL|RCCL|VLLM_ROCM|TORCH_BLAS)_.*|CUDA_VISIBLE_DEVICES|GPU_MAX_HW_QUEUES"
     r"|PYTORCH_(ROCM_ARCH|.*ALLOC_CONF)"
 )
+NOT_CHECKED = Finding(
+    "card-not-checked",
+    "warning",
+    "No card was checked, since there is no GPU here with an engine that has our kernels.",
+    "# run this in `nix develop .#TARGET`; `vllm-gfx targets` lists the targets",
+)
 
 
 def variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -82,7 +88,8 @@ def command(check_card: bool, as_json: bool, names: tuple[str, ...] | None, sysr
     cards = health.of(
         chosen.visible, machine, built, sysroot, os.environ, report.checking if check_card else None
     )
-    noted = (finding for card in cards for finding in card.findings())
+    noted = [finding for card in cards for finding in card.findings()]
+    noted += [NOT_CHECKED] * (check_card and not cards)
     findings = worst_first([*examine(machine, built, chosen), *diagnosis.processor(sysroot), *noted])
     if as_json:
         report.show_json(

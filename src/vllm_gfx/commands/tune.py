@@ -1,15 +1,13 @@
 import math
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import click
 
-from vllm_gfx import recipes, redaction
+from vllm_gfx import recipes, redaction, signals
 from vllm_gfx.card import planning
 from vllm_gfx.card.tuner import Stopped, Tuner
 from vllm_gfx.findings import Finding
@@ -43,12 +41,9 @@ def lines(tuner: Tuner) -> Iterator[str]:
         yield f"`serve` uses {tuner.file}. Please post that file in an issue, so that others with this card get it."
 
 
+@signals.interrupting()
 def attempt(tuner: Tuner) -> int:
     """The exit status. Each choice is stored as it is made, so an interruption loses none."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            previous = signal.signal(number, signal.default_int_handler)
-            click.get_current_context().call_on_close(partial(signal.signal, number, previous))
     try:
         tuner.run()
     except KeyboardInterrupt:

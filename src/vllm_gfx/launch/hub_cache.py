@@ -5,6 +5,8 @@ import fcntl
 import json
 from pathlib import Path
 
+from vllm_gfx import files
+
 MAIN = "main"
 PARTIAL_FILES = "models--*/blobs/*.*.incomplete"
 """Each attempt writes a file under a new name, so no later attempt can resume one."""
@@ -46,7 +48,7 @@ def listed_files(snapshot: Path) -> list[str]:
 def progress(root: Path) -> dict[Path, int]:
     """The disk blocks of each partial file. This changes for as long as a download moves."""
     blocks = {}
-    for file in root.glob(PARTIAL_FILES):
+    for file in files.matching(root, PARTIAL_FILES):
         with contextlib.suppress(OSError):
             blocks[file] = file.stat().st_blocks
     return blocks
@@ -54,7 +56,7 @@ def progress(root: Path) -> dict[Path, int]:
 
 def remove_abandoned(root: Path) -> None:
     """Removes the partial files of downloads that were killed. One that is running holds its file's lock."""
-    for file in root.glob(PARTIAL_FILES):
+    for file in files.matching(root, PARTIAL_FILES):
         lock = root / ".locks" / file.parents[1].name / f"{file.name.partition('.')[0]}.lock"
         with contextlib.suppress(OSError):
             with contextlib.suppress(FileNotFoundError), lock.open() as opened:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -20,7 +21,7 @@ from dev.fake_gpu import mock_host
 from dev.fake_gpu.preloaded import Trials
 from dev.setup.workspace import ROOT
 from vllm_gfx import cli
-from vllm_gfx.card import check, worker
+from vllm_gfx.card import journal, runner, worker
 from vllm_gfx.commands import serve as serve_command
 from vllm_gfx.launch import build
 from vllm_gfx.trial import process
@@ -234,6 +235,10 @@ class MockCard:
     def does(self, **script):
         self.script.write_text(json.dumps(script))
 
+    def boot(self):
+        mock_host.put(self.root / journal.BOOT, uuid.uuid4())
+        self.script.with_suffix(".resets").unlink(missing_ok=True)
+
     def tasks(self):
         """Those that it was given since the last call."""
         log = self.script.with_suffix(".log")
@@ -253,10 +258,12 @@ class MockCard:
 def card(host, run, program, tmp_path, monkeypatch):
     mock = MockCard(host(mock_host.MI50), tmp_path / "card.json", run)
     mock.does()
+    mock.boot()
     program("vllm", "")
     monkeypatch.setattr(serve_command, "start", lambda *_: None)
     monkeypatch.setattr(serve_command, "program_findings", lambda _: ())
-    monkeypatch.setattr(check, "MOST_WORKERS", 2)
+    monkeypatch.setattr(runner, "MOST_WORKERS", 2)
+    monkeypatch.setattr(runner, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(os, "getloadavg", lambda: (0, 0, 0))
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
     monkeypatch.setenv("MOCK_CARD", str(mock.script))

@@ -2,6 +2,7 @@
 
 `fails` lists a part, a switch that cures it or null, and what it does until then. `times` has the recorded
 microseconds of each setting's candidates, the default first, and `steps` those of a step under each switch.
+After a fault or a hang, the next `resets` workers cannot open the GPU.
 """
 
 import json
@@ -15,7 +16,8 @@ from vllm_gfx.card import contest
 from vllm_gfx_hardware import tuning
 
 script = Path(os.environ["MOCK_CARD"])
-card, task = json.loads(script.read_text()), json.load(sys.stdin)
+card, task = json.loads(script.read_text()), json.loads(sys.stdin.readline())
+resets = script.with_suffix(".resets")
 with script.with_suffix(".log").open("a") as log:
     print(json.dumps(task | {"env": dict(os.environ)}), file=log)
 
@@ -30,6 +32,10 @@ def is_set(switch):
 
 
 def misbehave(how, **event):
+    if how in ("fault", "hang") and "resets" in card:
+        resets.write_text(str(card["resets"]))
+    if how == "stall":  # Until the launcher has gone.
+        sys.exit(sys.stdin.read())
     if how == "hang":
         say(limit=0.2, **event)
         time.sleep(600)
@@ -38,12 +44,15 @@ def misbehave(how, **event):
         os.kill(os.getppid(), 15)
         time.sleep(600)
     if how in ("fault", "full"):
+        print(card.get("log", ""), file=sys.stderr)
         sys.exit("Memory access fault by GPU node-1" if how == "fault" else "HIP out of memory")
 
 
 def check():
     for part in task["parts"]:
         say(part=part)
+        if not sys.stdin.readline():
+            return
         fails = (
             how for name, cure, how in card.get("fails", []) if name == part and not (cure and is_set(cure))
         )
@@ -70,6 +79,9 @@ def tune():
         say(step=step, before=times, after=times)
 
 
+if resets.exists() and (left := int(resets.read_text() or 0)):
+    resets.write_text(str(left - 1))
+    sys.exit("RuntimeError: No HIP GPUs are available\nSome general advice.")
 misbehave(card.get("at first"))
 time.sleep(card.get("seconds", 0))
 if task["task"] == "offered":

@@ -1,15 +1,18 @@
 """The first start's check, with a mock worker. tests/card/test_first_start.py runs the real one."""
 
 import json
+import os
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from dev.fake_gpu import mock_host
-from vllm_gfx.card import identity
+from vllm_gfx.card import identity, runner
 
 PLAIN, INTEGER, EXPERTS = "16-bit linear layers", "integer linear layers", "integer experts"
+BASICS = "matrix products, norms and activations"
 GEMM, INT4 = "VLLM_GFX_STOCK_GEMM", "VLLM_GFX_STOCK_INT4"
 DENSE = {"model_type": "qwen3", "head_dim": 128}
 AWQ = DENSE | {"quantization_config": {"quant_method": "awq"}}
@@ -87,8 +90,9 @@ def test_an_error_on_every_path_refuses_nothing(card):
         {"at first": "fault"},
         {"fails": [[PLAIN, None, "full"]]},
         {"fails": [[PLAIN, None, "error"]], "detail": "torch.OutOfMemoryError"},
+        {"fails": [[PLAIN, f"{GEMM}=1", "error"]], "detail": "OSError: [Errno 30] Read-only file system"},
     ],
-    ids=["out of reach", "full", "full, in Python"],
+    ids=["out of reach", "full", "full, in Python", "no cache for Triton"],
 )
 def test_a_gpu_that_was_full_is_not_recorded_as_faulty(card, trouble):
     card.does(**trouble)
@@ -100,6 +104,52 @@ def test_a_gpu_that_was_full_is_not_recorded_as_faulty(card, trouble):
     card.does()
     card.tasks()
     assert card.serve().ids("warning") == [] and any(PLAIN in task["parts"] for task in card.tasks())
+
+
+def test_a_part_that_finds_no_room_does_not_keep_the_others_from_their_cures(card):
+    card.does(fails=[[PLAIN, None, "full"], [INTEGER, f"{INT4}=1", "wrong"]])
+    assert switches(card.serve()) == {INT4: "1"}
+
+
+def test_a_warning_in_the_log_does_not_excuse_a_fault(card):
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "fault"]], log="warning: Resource temporarily unavailable")
+    assert switches(card.serve()) == {GEMM: "1"}
+
+
+def test_a_wrong_result_beside_a_fault_is_run_again(card):
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "fault"], [BASICS, None, "wrong"]])
+    card.serve()
+    assert any(task["parts"] == [BASICS] and GEMM not in task["env"] for task in card.tasks())
+
+
+def test_the_check_waits_for_a_gpu_that_is_being_reset(card):
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "hang"]], resets=3)
+    assert switches(done := card.serve()) == {GEMM: "1"} and done.ids("warning") == ["card-kernel-off"]
+
+
+def test_a_hang_from_which_the_gpu_never_returns_counts_after_the_next_boot(card, monkeypatch):
+    monkeypatch.setattr(runner, "RESET_SECONDS", 0)
+    monkeypatch.setattr(runner, "MOST_WORKERS", 1)
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "hang"]], resets=99)
+    for done in (card.serve(), card.serve()):
+        assert "No HIP GPUs are available" in done.finding("card-not-checked")["message"]
+    card.boot()
+    assert switches(card.serve()) == {GEMM: "1"}
+
+
+def test_with_no_room_for_its_scratch_files_it_serves_unchecked(card, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    assert ((done := card.serve()).status, done.ids("warning")) == (0, ["card-not-checked"])
+
+
+def test_the_workers_fit_in_a_containers_memory(card, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(runner, "MOST_WORKERS", 6)
+    mock_host.put(card.root / "proc/self/cgroup", "0::/pod/server")
+    mock_host.put(card.root / "sys/fs/cgroup/pod/server/memory.max", "max")
+    mock_host.put(card.root / "sys/fs/cgroup/pod/memory.max", 5 * 2**30)
+    card.serve()
+    assert len(card.tasks()) == 2
 
 
 def test_a_hang_on_a_busy_gpu_counts_for_one_start(card):
@@ -164,6 +214,21 @@ def test_doctor_shows_what_a_service_found_and_can_check_anew(card, tmp_path):
     assert (found["ok"], list(found["off"])) == (False, [f"{GEMM}=1"])
     card.does()
     assert card("doctor", "--check-card")["cards"][0]["checks"][0]["ok"]
+
+
+def test_after_a_new_check_a_server_with_other_variables_checks_again(card):
+    card.does(fails=[[PLAIN, f"{GEMM}=1", "wrong"]])
+    card.serve("--fast")
+    card.does(**{"at first": "full"})
+    card("doctor", "--check-card")
+    assert switches(card.serve("--fast")) == {GEMM: "1"}
+    card.does()
+    card("doctor", "--check-card")
+    assert switches(card.serve("--fast")) == {}
+
+
+def test_doctor_says_when_it_has_no_engine_to_check_with(card):
+    assert card("doctor", "--check-card", _VLLM_GFX_CARD="").ids("warning") == ["card-not-checked"]
 
 
 def test_the_report_names_nobody(card, monkeypatch):

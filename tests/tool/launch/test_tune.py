@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from vllm_gfx.card import contest, parts, planning
+from vllm_gfx.card import contest, identity, parts, planning
 from vllm_gfx_hardware import choice, tuning
 
 MODEL = {"model_type": "qwen3", "head_dim": 128, "hidden_size": 1024, "_name_or_path": "/home/ada/secret"}
@@ -144,6 +144,12 @@ def test_a_file_in_the_repository_is_the_default_for_that_card(tune, card, model
     assert served(card.serve(model)) == {"k.a:slow": "2"}
     tune(TIMES | {"k.a:slow": {"4": [10, 10, 10], "2": [15, 15, 15]}})
     assert served(card.serve(model)) == {}
+
+
+def test_a_tuning_outlasts_the_installation_of_a_service(tune, card, model):
+    tune()
+    (card.root / identity.SHARED).mkdir(parents=True)
+    assert served(card.serve(model)) == {"k.a:slow": "2"}
 
 
 def test_with_no_card_it_says_so(run, host):
