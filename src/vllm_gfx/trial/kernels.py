@@ -38,12 +38,19 @@ def name_of(module: Any, backend: str) -> str:
 
 
 def products(model: Any) -> Iterator[tuple[str, str, int]]:
-    """The kind, the kernel and the bytes of each layer with weights. An embedding is looked up, and not multiplied."""
+    """The kind, the kernel and the bytes of each layer with weights. An embedding is looked up, and not multiplied.
+
+    `lm_head` counts as no bytes, since it stays in 16 bits in most formats, and can outweigh a small model's layers.
+    """
     modules = dict(model.named_modules())
     for entry in collect_layer_backends(model):
         for module in (modules[name] for name in entry.modules if entry.kind in LAYERS):
-            if not type(module).__name__.endswith("Embedding"):
-                yield entry.kind, name_of(module, entry.backend), size(module)
+            if not (name := type(module).__name__).endswith("Embedding"):
+                yield (
+                    entry.kind,
+                    name_of(module, entry.backend),
+                    0 if name.endswith("LMHead") else size(module),
+                )
 
 
 def experts_bytes(model: Any) -> int:
