@@ -29,11 +29,10 @@ struct Places {
 
 // Eight 16-bit values of a row. Past its end they are zeros, but only once
 // they are used, so that nothing waits for the load.
-class Fetched {
-  Words loaded;
+struct Fetched {
+  Words loaded;  // Past its end, the row's last.
   bool is_inside;
 
- public:
   Fetched() = default;
   __device__ Fetched(const uint16_t* x, uint32_t row, uint32_t eights, uint32_t eight)
       : loaded(Base(x).at<Words>(16 * (row * eights + min(eight, eights - 1)))),
@@ -44,54 +43,56 @@ class Fetched {
 
 __device__ __forceinline__ void widen(Words x, bool bfloat16, float factor, float added,
                                       float (&values)[8]) {
-  const auto fill = [&](bool type) {
 #pragma unroll
-    for (int v = 0; v < 8; ++v) {
-      const float value = type ? __uint_as_float(v % 2 ? x[v / 2] & 0xffff0000 : x[v / 2] << 16)
-                               : float(as_halves(x[v / 2])[v % 2]);
-      values[v] = in_register(__builtin_fmaf(value, factor, added));
-    }
-  };
-  bfloat16 ? fill(true) : fill(false);
+  for (int v = 0; v < 8; ++v) {
+    const float value = bfloat16 ? __uint_as_float(v % 2 ? x[v / 2] & 0xffff0000 : x[v / 2] << 16)
+                                 : float(as_halves(x[v / 2])[v % 2]);
+    values[v] = in_register(__builtin_fmaf(value, factor, added));
+  }
 }
 
-// The bits of the largest magnitude in so many lanes. A NaN is the largest.
+// The bits of the largest magnitude in so many lanes, in both halves. A NaN is the largest.
 template <int Lanes>
 __device__ __forceinline__ uint32_t largest_bits(Words x) {
   using Short8 = uint16_t __attribute__((ext_vector_type(8)));
-  const Short8 sizes = __builtin_bit_cast(Short8, x & 0x7fff7fff);
+  // Left alone, the compiler clears each sign by itself.
+  const Short8 sizes = __builtin_bit_cast(Short8, in_register(x & 0x7fff7fff));
   const auto four = __builtin_elementwise_max(sizes.lo, sizes.hi);
   const auto two = __builtin_elementwise_max(four.lo, four.hi);
   const auto larger = [](uint32_t a, uint32_t b) { return a < b ? b : a; };
-  return across_lanes<Lanes>(larger(two.x, two.y), larger);
+  return across_lanes<Lanes>(__builtin_bit_cast(uint32_t, __builtin_elementwise_max(two, two.yx)), larger);
 }
 
 // Writes a token's step, of which 16 neighbouring lanes each hold eight values.
 // Rounding takes a group's largest to 127. Otherwise bfloat16 becomes fp16 times
 // a power of two, which is exact down to 2^-31 of the step's largest.
 template <bool Rounded, uint32_t Group, bool SideBySide>
-__device__ __forceinline__ void stage(uint32_t* record, uint32_t token, uint32_t lane, Words x,
-                                      bool bfloat16) {
+__device__ __forceinline__ void stage(uint32_t* record, uint32_t token, uint32_t lane,
+                                      const Fetched& fetched, bool bfloat16) {
   using Place = Places<Rounded, SideBySide>;
   constexpr int kLanes = Group / 8;
   float scale = 1, sum = 0, values[8];
   if constexpr (Rounded) {
-    constexpr float kLeast = 0x1p-119f, kToInteger = 0x1.8p23f;
-    const float largest = widened(largest_bits<kLanes>(x), bfloat16) + kLeast;
-    widen(x, bfloat16, 127 * __builtin_amdgcn_rcpf(largest), kToInteger, values);
+    constexpr float kLeast = 0x1p-126f, kToInteger = 0x1.8p23f;
+    const uint32_t bits = largest_bits<kLanes>(fetched.loaded);
+    const auto round = [&](bool type) {
+      scale = __builtin_fmaf(widened(bits, type), 1.0f / 127, kLeast);
+      widen(fetched.loaded, type, fetched.is_inside ? __builtin_amdgcn_rcpf(scale) : 0, kToInteger, values);
+    };
+    bfloat16 ? round(true) : round(false);
     const auto two = [&](int v) {
       return __builtin_amdgcn_perm(__float_as_uint(values[v + 4]), __float_as_uint(values[v]),
                                    0x0c0c0400);
     };
     const Word2 bytes{two(0) | two(1) << 16, two(2) | two(3) << 16};
     const int own = dot_of_bytes(bytes.x, 0x01010101, dot_of_bytes(bytes.y, 0x01010101, 0));
-    scale = largest * (1.0f / 127);
-    sum = scale * across_lanes<kLanes>(own, [](int a, int b) { return a + b; });
+    sum = scale * pinned(across_lanes<kLanes>(own, [](int a, int b) { return a + b; }));
     *reinterpret_cast<Word2*>(record + Place::value(token, 2 * lane)) = bytes;
   } else {
+    Words x = fetched;
     if (bfloat16) {
       constexpr uint32_t kBias = 127, kWanted = kBias + 14;
-      const uint32_t exponent = max(largest_bits<kLanes>(x) >> 7, kWanted - kBias + 1);
+      const uint32_t exponent = max(largest_bits<kLanes>(x) >> 23, kWanted - kBias + 1);
       scale = __uint_as_float((kBias + exponent - kWanted) << 23);
       widen(x, true, __uint_as_float((kBias + kWanted - exponent) << 23), -0.0f, values);
 #pragma unroll

@@ -4,16 +4,18 @@
 // converts its own activations, and a shared expert joins the routed ones.
 #pragma once
 
+#include <array>
+
 #include "plain.h"
 #include "products.h"
 
 namespace vllm_gfx::quantized {
 
-constexpr uint32_t kFewTokens = 4;
+constexpr uint32_t kFewTokens = 4, kWavesInTeam = kTeam / kWaveLanes;
 
-// A team's LDS.
-struct alignas(16) FewRoom {
-  uint32_t staged[kTeam / 32][kFewTokens * Places<false, false>::kTokenWords];
+// A wave's LDS. Its sums take the place of its activations.
+union alignas(16) FewRoom {
+  uint32_t staged[kFewTokens * Places<false, false>::kTokenWords];
   float sums[kFewTokens][kTeam];
 };
 
@@ -44,25 +46,40 @@ struct Jobs {
   }
 };
 
+// What `make` gives for 0 and, with a Count of 2, for 1.
+template <uint32_t Count, typename Make>
+__device__ __forceinline__ auto array_of(Make make) {
+  using Made = std::array<decltype(make(0)), Count>;
+  if constexpr (Count == 1) return Made{make(0)};
+  else return Made{make(0), make(1)};
+}
+
+// For a thread's own row, and for that of the same lane in its team's other wave.
+using FewSums = float[kWavesInTeam][kFewTokens];
+
+// With 4 bits the registers hold two rows, so where a team has two waves, each
+// takes all of the rows in every second step, and converts half as much.
 template <typename Format, bool Rounded>
-__device__ __forceinline__ void add_packed(float* sums, const Matrix& matrix, uint32_t number,
+__device__ __forceinline__ void add_packed(FewSums& sums, const Matrix& matrix, const uint32_t* numbers,
                                            const uint16_t* x, uint32_t tokens, uint32_t eights,
                                            bool bfloat16, uint32_t split, uint32_t splits,
-                                           uint32_t* staged) {
+                                           uint32_t wave, uint32_t* staged) {
   using Decoded = Part<Format, Rounded>;
+  constexpr uint32_t kRows = Format::Codes::kBits == 4 ? kWavesInTeam : 1;
   constexpr uint32_t kAtOnce = kWaveLanes / kLanesOfToken;
   const uint32_t thread = pinned(threadIdx.x % kWaveLanes);
   const uint32_t token = thread / kLanesOfToken, lane = thread % kLanesOfToken;
-  Row<Format> row(matrix, pinned(number));
+  auto rows = array_of<kRows>([&](uint32_t r) { return Row<Format>(matrix, pinned(numbers[r])); });
   const typename Format::Codes codes;
+  const uint32_t* const start = staged + 4 * in_register(0u);  // Or each read would copy its address.
 #pragma nounroll
-  for (uint32_t step = split; step < matrix.steps(); step += splits) {
+  for (uint32_t step = split * kRows + wave % kRows; step < matrix.steps(); step += splits * kRows) {
     Fetched fetched[kFewTokens / kAtOnce];
 #pragma unroll
     for (uint32_t t = 0; t < kFewTokens; t += kAtOnce) {
       fetched[t / kAtOnce] = {x, min(t + token, tokens - 1), eights, step * kLanesOfToken + lane};
     }
-    const Step<Format> loaded(matrix, row, step);
+    const auto loaded = array_of<kRows>([&](uint32_t r) { return Step<Format>(matrix, rows[r], step); });
     __builtin_amdgcn_sched_barrier(0);  // Start every load before any wait.
 
     sync_wave();
@@ -75,13 +92,17 @@ __device__ __forceinline__ void add_packed(float* sums, const Matrix& matrix, ui
     sync_wave();
 #pragma unroll
     for (uint32_t p = 0; p < Decoded::kInStep; ++p) {
-      const Decoded part(codes, loaded, p, matrix.bfloat16);
+      const auto parts =
+          array_of<kRows>([&](uint32_t r) { return Decoded(codes, loaded[r], p, matrix.bfloat16); });
 #pragma unroll
       for (uint32_t t = 0; t < kFewTokens; ++t) {
         if (t && t >= tokens) break;
-        const uint32_t* const own = staged + Places<Rounded, false>::value(t, 0);
+        const uint32_t* const own = start + Places<Rounded, false>::value(t, 0);
         const auto aligned = static_cast<const uint32_t*>(__builtin_assume_aligned(own, 16));
-        sums[t] = pinned(part.added_to(sums[t], Dots<Rounded>{aligned}));
+        const auto added =
+            array_of<kRows>([&](uint32_t r) { return parts[r].added_to(sums[r][t], Dots<Rounded>{aligned}); });
+#pragma unroll
+        for (uint32_t r = 0; r < kRows; ++r) sums[r][t] = pinned(added[r]);
       }
     }
   }
@@ -98,10 +119,14 @@ __global__ void __launch_bounds__(kMaxTeams* kTeam) gfx_quantized_few(const Jobs
   if (block * kTeam >= output.rows) return;
   const uint32_t first = (blockIdx.x - (is_gate ? jobs.starts[2] : is_shared ? jobs.starts[1] : 0)) * job.tile;
   const uint32_t tokens = min(job.tile, output.count - first);
-  const uint32_t row = output.row(block, threadIdx.x), split = team / job.ways;
+  const uint32_t wave = kWavesInTeam > 1 ? __builtin_amdgcn_readfirstlane(threadIdx.x / kWaveLanes) : 0;
+  const uint32_t split = team / job.ways;
+  const auto rows =
+      array_of<kWavesInTeam>([&](uint32_t r) { return output.row(block, threadIdx.x ^ r * kWaveLanes); });
   FewRoom* const rooms = reinterpret_cast<FewRoom*>(lds);
+  FewRoom& room = rooms[team * kWavesInTeam + wave];
 
-  float totals[kFewTokens] = {};
+  FewSums totals = {};
 #pragma nounroll
   for (uint32_t term = team % job.ways; term < job.terms; term += job.ways) {
     const uint32_t choice = first * job.terms + term;
@@ -109,30 +134,35 @@ __global__ void __launch_bounds__(kMaxTeams* kTeam) gfx_quantized_few(const Jobs
     if (expert >= jobs.experts) continue;
     const Matrix matrix = job.matrix.of(expert);
     const uint16_t* const x = job.x + size_t{choice / job.choices_per_input} * job.eights * 8;
-    float sums[kFewTokens] = {};
+    FewSums sums = {};
     const auto add = [&]<uint32_t Own>() {
-      add_packed<FormatOf<Own>, Rounded>(sums, matrix, row, x, tokens, job.eights, output.bfloat16,
-                                         split, job.splits,
-                                         rooms[team].staged[threadIdx.x / kWaveLanes]);
+      add_packed<FormatOf<Own>, Rounded>(sums, matrix, rows.data(), x, tokens, job.eights,
+                                         output.bfloat16, split, job.splits, wave, room.staged);
     };
     if (Decoder == kPlain || job.decoder == kPlain) {
-      add_plain(sums, matrix, output, block, x, tokens, job.eights, split, job.splits);
+      add_plain(sums[0], matrix, output, block, x, tokens, job.eights, split, job.splits);
     } else if constexpr (Decoder != kPlain) {
       if (Decoder == kInt8Beside<Decoder> || job.decoder == Decoder) add.template operator()<Decoder>();
       else add.template operator()<kInt8Beside<Decoder>>();
     }
-    const float bias = split ? 0 : output.bias_of(expert, row);
+    const float bias = split ? 0 : output.bias_of(expert, rows[0]);
 #pragma unroll
     for (uint32_t t = 0; t < kFewTokens; ++t) {
-      const uint32_t own = choice + min(t, tokens - 1);
-      totals[t] += (sums[t] + bias) * (output.factors ? Constant<float>(output.factors)[own] : 1);
+      const float factor = output.factors ? Constant<float>(output.factors)[choice + min(t, tokens - 1)] : 1;
+      sums[0][t] += bias;
+#pragma unroll
+      for (uint32_t r = 0; r < kWavesInTeam; ++r) totals[r][t] += sums[r][t] * factor;
     }
   }
+  sync_wave();
 #pragma unroll
-  for (uint32_t t = 0; t < kFewTokens; ++t) rooms[team].sums[t][threadIdx.x] = totals[t];
+  for (uint32_t i = 0; i < kWavesInTeam * kFewTokens; ++i) {
+    const uint32_t r = i / kFewTokens, t = i % kFewTokens;
+    room.sums[t][threadIdx.x ^ r * kWaveLanes] = totals[r][t];
+  }
   __syncthreads();
-  output.store(block, rooms->sums[0], sizeof(FewRoom) / sizeof(float), job.ways * job.splits, team,
-               tokens, [&](uint32_t t) { return Destination{first + t, 1}; });
+  output.store<kWavesInTeam>(block, rooms->sums[0], sizeof(FewRoom) / sizeof(float), job.ways * job.splits,
+                             team, tokens, [&](uint32_t t) { return Destination{first + t, 1}; });
 }
 
 }  // namespace vllm_gfx::quantized

@@ -48,11 +48,16 @@ def kernel(
 
 
 @tuning.Setting
-def few_teams(tokens: int, decoder: str, rows: int, columns: int, per_token: int, terms: int) -> list[int]:
-    """Experts have `per_token` rows of output for a token, each a sum of `terms` choices."""
+def few_teams(
+    tokens: int, decoder: str, rows: int, columns: int, per_token: int, terms: int, at_once: int
+) -> list[int]:
+    """Experts have `per_token` rows of output for a token, each a sum of `terms` choices.
+
+    A team takes `at_once` steps at a time.
+    """
     tiles = tokens * per_token or -(-tokens // FEW_TOKENS)
     ways = max(each for each in range(1, MOST_TEAMS + 1) if terms % each == 0)
-    workgroups, steps = tiles * -(-rows // TEAM_ROWS), -(-columns // STEP)
+    workgroups, steps = tiles * -(-rows // TEAM_ROWS), -(-columns // (STEP * at_once))
     return [ways * splits_of(workgroups * ways, steps, MOST_TEAMS // ways), 4, 8, 2, 1]
 
 

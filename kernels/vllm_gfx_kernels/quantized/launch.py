@@ -11,7 +11,7 @@ from vllm_gfx_kernels import extension
 from vllm_gfx_kernels.extension import operators
 from vllm_gfx_kernels.quantized import geometry
 from vllm_gfx_kernels.quantized.geometry import RECORD_TOKENS
-from vllm_gfx_kernels.quantized.layout import STEP, Decoder, Matrix
+from vllm_gfx_kernels.quantized.layout import STEP, TILE_ROWS, Decoder, Matrix
 
 MOST_EXPANDED_BYTES = 128 * 2**20
 MATRIX = "Tensor weights, Tensor? scales, Tensor? minors, int decoder"
@@ -111,7 +111,9 @@ def few(
     tokens, top_k = choices.experts.shape if choices else (len(x), 0)
     per_token, terms = (1, top_k) if sums else (top_k, 1)
     out = product.empty(x, tokens * per_token or tokens)
-    teams = geometry.few_teams(max(tokens, 1), *product.shape(), per_token, terms)
+    has_4_bits = product.matrix.scales is not None and product.matrix.weights.size(-1) == 4 * TILE_ROWS
+    at_once = geometry.TEAM_ROWS // extension.gpu.wave if has_4_bits else 1
+    teams = geometry.few_teams(max(tokens, 1), *product.shape(), per_token, terms, at_once)
     experts, expert_map = (choices.experts.view(-1), choices.expert_map) if choices else (None, None)
     shared = beside and (beside.out, beside.x, *beside.matrix.operands(), beside.gates, beside.gate_weights)
     torch.ops.vllm_gfx.quantized_few(

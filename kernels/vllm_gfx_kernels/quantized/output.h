@@ -55,19 +55,20 @@ struct Output {
     return bias ? widened(bias[expert * rows + row], bfloat16) : 0;
   }
 
-  // Adds up the teams' sums, which are [teams, `room` floats] with a row of 64 for
-  // each token, and stores them where find(token) says. The teams share the tokens.
-  template <typename Find>
+  // Adds up the teams' sums, which are [teams, Rooms, `room` floats] with a row of 64
+  // for each token, and stores them where find(token) says. The teams share the tokens.
+  template <uint32_t Rooms = 1, typename Find>
   __device__ void store(uint32_t block, const float* sums, uint32_t room, uint32_t teams,
                         uint32_t team, uint32_t tokens, Find find) const {
     const bool is_gated = is_in_halves() || activation == kSwigluOai;
     const uint32_t place = pinned(threadIdx.x), width = rows >> is_gated;
     const uint32_t column = block * (kTeam >> is_gated) + place;
     if (place >= kTeam >> is_gated || column >= width) return;
+    const auto of_team = [&](const float* own) { return Rooms == 1 ? *own : *own + own[room]; };
     const auto total = [&](const float* own) {
-      float sum = *own;
+      float sum = of_team(own);
 #pragma nounroll
-      for (uint32_t other = 1; other < teams; ++other) sum += own[other * room];
+      for (uint32_t other = 1; other < teams; ++other) sum += of_team(own + other * Rooms * room);
       return sum;
     };
     sums += (place << (activation == kSwigluOai)) + team * kTeam;
@@ -80,7 +81,7 @@ struct Output {
 #pragma nounroll
       for (uint32_t t = 0; t < tokens; ++t) {
         const Destination to = find(t);
-        put(to.row, sums[t * kTeam] * to.factor);
+        put(to.row, of_team(sums + t * kTeam) * to.factor);
       }
       return;
     }

@@ -81,7 +81,7 @@ void quantized_few(const Tensor& out, const Tensor& x, const Tensor& weights, co
                           (Decoder != kPlain && shared_decoder == kInt8Beside<Decoder>);
     STD_TORCH_CHECK(!shared_out || can_join, "decoder ", shared_decoder, " cannot join decoder ", decoder);
     launch(out, gfx_quantized_few<Decoder, Rounded>, grid.size, dim3(kTeam, teams),
-           teams * sizeof(FewRoom), grid.jobs);
+           teams * (kTeam / 32) * sizeof(FewRoom), grid.jobs);
   });
 }
 
