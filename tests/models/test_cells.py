@@ -101,6 +101,13 @@ def test_a_cell_that_needs_a_patch_runs(gpu, pair):
     assert matrix.faults(found) == []
 
 
+@pytest.mark.slow
+def test_on_rdna_the_layers_decide_whether_a_model_is_tuned_and_not_its_head():
+    pairs = ("Qwen3-8B", "16-bit"), ("Qwen3-8B", "awq"), ("Qwen3-30B-A3B", "16-bit")
+    found = on_the_gpu("sample", *pairs, target="gfx1151")[0]
+    assert [each["support"] for each in found] == ["stock", "tuned", "tuned"]
+
+
 def test_what_vllm_refuses_is_a_refusal():
     assert "mock" in on_the_gpu("sample", *SAMPLE)[1]
 

@@ -11,13 +11,9 @@ from vllm_gfx.trial.fake_gpu.operators import OURS
 from vllm_gfx.trial.verdict import is_emulated
 
 LAYERS = {"linear": "linear layers", "moe": "experts"}
-PLAIN = "unquantized"
-OURS_FOR = {
-    "moe": ("quantized_few",),
-    "linear": ("quantized_few",),
-    PLAIN: ("wvSplitK_dot",),
-}
-"""The operators of a decode that show that such layers run on our kernels."""
+PACKED = "quantized_few"
+IN_16_BITS = {"linear": "wvSplitK_dot", "moe": PACKED}
+"""The operators of a decode that show that unquantised layers run on our kernels."""
 LEAST_EMULATED = 0.05
 """The share of the weights that makes a model slow."""
 
@@ -27,9 +23,12 @@ def size(module: Any) -> int:
     return sum({each.data_ptr(): each.nbytes() for each in storages}.values())
 
 
-def name_of(module: Any, backend: str) -> str:
+def name_of(module: Any, entry: Any, ours: Collection[str]) -> str:
     """vLLM names only its own kernels, and otherwise the method that holds one."""
     method = getattr(module, "scheme", None) or module.quant_method
+    if "Unquantized" in type(method).__name__ and IN_16_BITS[entry.kind] in ours:
+        return IN_16_BITS[entry.kind]
+    backend = "vLLM's 16-bit GEMM" if entry.backend == "unquantized" else entry.backend
     held = [*vars(method).values()]
     for _ in range(2):  # AutoRound's method wraps a scheme, which wraps GPTQ's method.
         held += [inner for each in held for inner in getattr(each, "__dict__", {}).values()]
@@ -37,7 +36,7 @@ def name_of(module: Any, backend: str) -> str:
     return f"{name} (emulated)" if getattr(method, "emulate", False) else name
 
 
-def products(model: Any) -> Iterator[tuple[str, str, int]]:
+def products(model: Any, ours: Collection[str] = ()) -> Iterator[tuple[str, str, int]]:
     """The kind, the kernel and the bytes of each layer with weights. An embedding is looked up, and not multiplied.
 
     `lm_head` counts as no bytes, since it stays in 16 bits in most formats, and can outweigh a small model's layers.
@@ -48,7 +47,7 @@ def products(model: Any) -> Iterator[tuple[str, str, int]]:
             if not (name := type(module).__name__).endswith("Embedding"):
                 yield (
                     entry.kind,
-                    name_of(module, entry.backend),
+                    name_of(module, entry, ours),
                     0 if name.endswith("LMHead") else size(module),
                 )
 
@@ -59,17 +58,15 @@ def experts_bytes(model: Any) -> int:
 
 def judge(model: Any, operators: Collection[str]) -> tuple[Support, dict[str, str]]:
     """`operators` are those that its steps called."""
+    ours = {name for name in IN_16_BITS.values() if f"{OURS}::{name}" in operators}
     sizes: Counter[tuple[str, str]] = Counter()
-    for kind, kernel, weights in products(model):
+    for kind, kernel, weights in products(model, ours):
         sizes[kind, kernel] += weights
-    layers, are_ours = defaultdict(list), []
+    layers = defaultdict(list)
     for (kind, kernel), _ in sizes.most_common():
-        ours = [
-            each for each in OURS_FOR[PLAIN if kernel == PLAIN else kind] if f"{OURS}::{each}" in operators
-        ]
-        are_ours.append(bool(ours) and (kernel == PLAIN or kernel.startswith("Gfx")))
-        layers[(ours or ["vLLM's 16-bit GEMM"])[0] if kernel == PLAIN else kernel].append(LAYERS[kind])
+        layers[kernel].append(LAYERS[kind])
     kernels = {kernel: " and ".join(kinds) for kernel, kinds in layers.items()}
     if sum(sizes[key] for key in sizes if is_emulated(key[1])) > LEAST_EMULATED * sizes.total():
         return "slow", kernels
-    return "tuned" if any(are_ours[:1]) else "stock", kernels
+    largest = next(iter(kernels), "")
+    return "tuned" if (PACKED if largest.startswith("Gfx") else largest) in ours else "stock", kernels
