@@ -20,6 +20,13 @@ DELTA_NET = {
     "ssm.time_step_rank": "linear_num_value_heads",
 }
 EXPERTS = {"expert_count": "num_experts", "expert_feed_forward_length": "moe_intermediate_size"}
+NEUTRAL = dict.fromkeys(
+    ("expert_count", "expert_used_count", "expert_shared_feed_forward_length", "pooling_type"), 0
+)
+NEUTRAL |= dict.fromkeys(
+    ("attention.causal", "norm_top_k_prob", "rope.mrope_interleaved", "ssm.v_head_reordered"), 1
+)
+"""Some files state these. With such a value they change nothing."""
 GEMMA3_27B_LAYERS, MOST_LAYERS = 62, 1024
 Settings = dict[str, Any]
 
@@ -127,7 +134,7 @@ def uniform(own: Values, found: Settings, divisors: Sequence[float]) -> Settings
     head = own.size("attention.key_length", found["hidden_size"] // found["num_attention_heads"])
     own.expect("attention.value_length", head)
     heads = own.size("attention.head_count_kv", found["num_attention_heads"])
-    width = own.size("feed_forward_length", own.get("expert_feed_forward_length"))
+    width = own.count("feed_forward_length") or own.size("expert_feed_forward_length")
     sizes = {"head_dim": head, "num_key_value_heads": heads, "intermediate_size": width}
     return sizes | {"rope_parameters": rope(own, divisors)}
 
@@ -171,6 +178,9 @@ def gemma(own: Values, full: Config) -> Settings:
 
 
 def gemma3(own: Values, found: Settings) -> Settings:
+    own.expect(
+        "attention.sliding_window_pattern", tuple(n % 6 < 5 for n in range(found["num_hidden_layers"]))
+    )
     is_27b = found["num_hidden_layers"] == GEMMA3_27B_LAYERS
     scalar = found["hidden_size"] // found["num_attention_heads"] if is_27b else found["head_dim"]
     return gemma(own, found["rope_parameters"]) | {"query_pre_attn_scalar": scalar}
@@ -241,7 +251,7 @@ def settings(header: Header, tensors: Mapping[str, Tensor], divisors: Sequence[f
     else:
         found |= uniform(own, found, divisors)
         found |= PARTICULARS.get(header.architecture, lambda *_: {})(own, found)
-    neutral = {"rope.dimension_count": found["head_dim"], "expert_shared_feed_forward_length": 0}
+    neutral = NEUTRAL | {"rope.dimension_count": found["head_dim"]}
     for key in sorted(own.unread):
         own.expect(key, neutral.get(key))
     return found | {"dtype": "bfloat16"}  # As all of these families are published.

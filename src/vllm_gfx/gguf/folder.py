@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_gfx import files
-from vllm_gfx.gguf import config, fused, names, tokenizer, vision
+from vllm_gfx.gguf import config, fused, names, ollama, tokenizer, vision
 from vllm_gfx.gguf.config import Settings
 from vllm_gfx.gguf.contents import Contents, File
 from vllm_gfx.gguf.header import Damaged, Header, Reader, Tensor, Unknown
@@ -33,7 +33,9 @@ def tensors(parts: Sequence[Part]) -> dict[str, Tensor]:
     return {name: each for part in parts for name, each in part.header.tensors.items()}
 
 
-def unfused(parts: Sequence[Part]) -> list[Part]:
+def standard(parts: Sequence[Part]) -> list[Part]:
+    """As llama.cpp's converter writes them by default."""
+    parts = [replace(part, header=ollama.translated(part.header)) for part in parts]
     every, architecture = tensors(parts), parts[0].header.architecture
     headers = (
         replace(each.header, tensors=fused.apart(each.header.tensors, every, architecture)) for each in parts
@@ -122,7 +124,7 @@ def write(
     whole = whole | {"quantization_config": contents.as_config()}
     makers["config.json"] = lambda: whole
     recipe = json.dumps([first.digest, mmproj and mmproj.header.digest, whole]).encode()
-    recipe += b"".join(Path(str(each.__file__)).read_bytes() for each in (tokenizer, vision))
+    recipe += b"".join(Path(str(each.__file__)).read_bytes() for each in (ollama, tokenizer, vision))
     folder = files.cache(environ) / "gguf" / hashlib.sha256(recipe).hexdigest()[:16]
     for name, make in makers.items():
         if not (folder / name).is_file():

@@ -1,12 +1,13 @@
 """A model's tokenizer and chat template, from its GGUF header, in the form of Hugging Face's files."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vllm_gfx.gguf.header import Header, Unknown
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
-SPACE = "▁"
+SPACE, TEMPLATE = "▁", "tokenizer.chat_template"
 CONTRACTION, BLANK = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"\s*[\r\n]+|\s+(?!\S)|\s+"
 LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 SIGNS = r" ?[^\s\p{L}\p{N}]+"
@@ -71,13 +72,30 @@ class Tokenizer:
     def has_numbers(self, key: str) -> bool:
         return isinstance(self.get(key), tuple) and len(self.get(key)) == len(self.tokens)
 
+    def valid(self, index: object) -> int | None:
+        return index if isinstance(index, int) and 0 <= index < len(self.tokens) else None
+
     def id_of(self, role: str) -> int | None:
-        found = self.get(f"{role}_token_id")
-        return found if isinstance(found, int) and 0 <= found < len(self.tokens) else None
+        return self.valid(self.get(f"{role}_token_id"))
+
+    def added(self, role: str) -> dict[str, int]:
+        """The token that goes before or after a text, if any does. Gemma 4 needs its first, whatever a file says."""
+        is_first, index = role == "bos", self.id_of(role)
+        is_usual = is_first and (self.is_sentencepiece or self.get("pre") in WITH_BOS)
+        is_added = self.get(f"add_{role}_token", is_usual) or (is_first and self.get("model") == "gemma4")
+        return {self.tokens[index]: index} if is_added and index is not None else {}
+
+    def template(self, key: str) -> str | None:
+        """llama.cpp puts the first token before a chat, and vLLM does not. So Unsloth takes it out of a fine-tune's."""
+        if not (isinstance(text := self.header.values.get(key), str) and text):
+            return None
+        is_missing = any(first not in text and "bos_token" not in text for first in self.added("bos"))
+        return "{{ bos_token }}" * is_missing + text
 
     def ids(self) -> dict[str, Any]:
         """For config.json and generation_config.json."""
-        named = (self.id_of(role) for role in ("eos", "eot", "eom"))
+        listed = self.get("eos_token_ids") if isinstance(self.get("eos_token_ids"), tuple) else ()
+        named = [*map(self.id_of, ("eos", "eot", "eom")), *map(self.valid, listed)]
         known = (n for n, token in enumerate(self.tokens) if token in ENDS and self.kinds[n] != NORMAL)
         ends = [each for each in dict.fromkeys([*named, *known]) if each is not None]
         return {"bos_token_id": self.id_of("bos"), "eos_token_id": ends or None}
@@ -90,15 +108,16 @@ class Tokenizer:
         return self.ids() | numbers | never | ({"do_sample": True} if numbers else {})
 
     def tokenizer_config(self) -> dict[str, Any]:
+        """A token with a role is left out of every answer, and some files pad with an ordinary one, such as "!"."""
         roles = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
         found = {
             f"{name}_token": self.tokens[n]
             for name, role in roles.items()
             if (n := self.id_of(role)) is not None
+            and (self.kinds[n] != NORMAL or re.fullmatch("<.+>", self.tokens[n]) or self.added(role))
         }
-        values = self.header.values
-        template = values.get("tokenizer.chat_template")
-        if with_tools := values.get("tokenizer.chat_template.tool_use"):
+        template: Any = self.template(TEMPLATE)
+        if with_tools := self.template(f"{TEMPLATE}.tool_use"):
             template = [
                 {"name": "default", "template": template},
                 {"name": "tool_use", "template": with_tools},
@@ -137,24 +156,13 @@ class Tokenizer:
     def framing(self) -> dict[str, Any]:
         """The tokens that go around a text."""
 
-        def added(role: str, default: bool) -> dict[str, int]:
-            index = self.id_of(role)
-            return (
-                {self.tokens[index]: index}
-                if index is not None and self.get(f"add_{role}_token", default)
-                else {}
-            )
-
         def framed(name: str) -> list[Any]:
             first, last = (
                 [{"SpecialToken": {"id": text, "type_id": 0}} for text in each] for each in (before, after)
             )
             return [*first, {"Sequence": {"id": name, "type_id": 0}}, *last]
 
-        before, after = (
-            added("bos", self.is_sentencepiece or self.get("pre") in WITH_BOS),
-            added("eos", False),
-        )
+        before, after = self.added("bos"), self.added("eos")
         used = {text: {"id": text, "ids": [n], "tokens": [text]} for text, n in (before | after).items()}
         return {
             "type": "TemplateProcessing",

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vllm_gfx.findings import Finding
-from vllm_gfx.gguf import config, folder, header, vision
+from vllm_gfx.gguf import config, folder, header, ollama, vision
 from vllm_gfx.gguf.config import Settings
 from vllm_gfx.gguf.folder import Part
 from vllm_gfx.gguf.header import Damaged, Unknown
-from vllm_gfx.gguf.tokenizer import Tokenizer
+from vllm_gfx.gguf.tokenizer import TEMPLATE, Tokenizer
 from vllm_gfx.launch import checkpoint, flags, gguf_files, offline, support
 from vllm_gfx.launch.defaults import Addition
 from vllm_gfx.launch.gguf_files import Refused
@@ -20,12 +20,12 @@ from vllm_gfx.models.config import Model
 from vllm_gfx.trial import ask
 
 SETTINGS, TOKENIZER = "--hf-config-path", "--tokenizer"
+ORIGINAL = f"pass {TOKENIZER} with the model that the file was made from, as a name on the Hub or a folder"
 UNSUPPORTED, SAFETENSORS = "quantization-unsupported", "serve a safetensors checkpoint of it"
 
 
 def needs_original(reason: str) -> Refused:
-    fix = f"pass {TOKENIZER} with the model that the file was made from, as a name on the Hub or a folder"
-    return Refused("gguf-needs-original", reason, fix)
+    return Refused("gguf-needs-original", reason, ORIGINAL)
 
 
 def check(parts: Sequence[Part], request: Request) -> None:
@@ -51,7 +51,7 @@ def original(request: Request, files: Repository, where: str, first: Part) -> st
         return named
     if "config.json" in files.sizes and checkpoint.matching(files, "tokenizer*"):
         return where
-    return None if first.header.values.get("tokenizer.chat_template") else files.original
+    return None if first.header.values.get(TEMPLATE) else files.original
 
 
 def settings(parts: Sequence[Part], request: Request, fallback: str | None, find: Finder) -> Settings:
@@ -82,6 +82,16 @@ def tokenizer(part: Part, request: Request, fallback: str | None) -> Tokenizer |
         raise needs_original(f"The tokenizer cannot be taken from the GGUF file, since {reason}.") from None
 
 
+def lacks_template(part: Part, request: Request) -> bool:
+    """Ollama keeps its own apart from the file, in Go's language. vLLM writes gpt-oss's chats without one."""
+    has_own = part.header.values.get(TEMPLATE) or part.header.architecture == "gpt-oss"
+    return not (has_own or request.has(TOKENIZER, "--chat-template"))
+
+
+def no_images(why: str, fix: str) -> Finding:
+    return Finding("gguf-no-images", "warning", f"Images are off: {why}.", f"# {fix}")
+
+
 def mmproj(files: Repository, name: str, model: Part, text: Settings) -> tuple[Part | None, list[Finding]]:
     """The first that suits the model, and else why each does not."""
     reasons = []
@@ -95,8 +105,8 @@ def mmproj(files: Repository, name: str, model: Part, text: Settings) -> tuple[P
             reasons.append(f"{each} may be another model's")
         except (Unknown, Damaged) as reason:
             reasons.append(f"{each} is not used, since {reason}")
-    fix = "# put the model and its own mmproj file into a folder by themselves"
-    return None, [Finding("gguf-no-images", "warning", f"Images are off: {why}.", fix) for why in reasons[:1]]
+    fix = "put the model and its own mmproj file into a folder by themselves"
+    return None, [no_images(why, fix) for why in reasons[:1]]
 
 
 def additions(request: Request, path: str, words: str | None) -> Iterator[Addition]:
@@ -112,13 +122,19 @@ def with_folder(made: Plan, find: Finder, environ: Mapping[str, str]) -> Plan:
     request, (where, wanted) = made.request, gguf_files.place(made.request.model)
     files = find(where, request.text("--revision"))
     names = gguf_files.names_of(where, wanted, files)
-    parts = folder.unfused([gguf_files.read(files, name) for name in names])
+    parts = folder.standard(stored := [gguf_files.read(files, name) for name in names])
     check(parts, request)
     fallback = original(request, files, where, parts[0])
     words = tokenizer(parts[0], request, fallback)
     text = folder.language_model(parts, settings(parts, request, fallback, find), words)
     sees = words and not request.has("--language-model-only")
     seeing, notes = mmproj(files, names[0], parts[0], text) if sees else (None, [])
+    if sees and not notes and ollama.has_tower(stored[0].header):
+        why = "the file has the vision tower in Ollama's form, which we do not read"
+        notes.append(no_images(why, "serve a GGUF file that has an mmproj file beside it"))
+    if words and lacks_template(parts[0], request):
+        message = "Chat requests will be refused, because the GGUF file has no chat template."
+        notes.append(Finding("gguf-no-template", "warning", message, f"# {ORIGINAL}"))
     origin = (where, files.commit) if files.commit else None
     path = str(folder.write(parts, text, words, environ, seeing, origin))
     added = list(additions(request, path, None if words else fallback))

@@ -15,7 +15,7 @@ from vllm_gfx.launch.repository import HUB_NAME, Repository
 MIX = r"(?:UD-)?(?:I?Q|B?F|MXFP)\d\w*"
 PART = r"-\d+-of-(\d+)(?=\.gguf$)"
 MMPROJ = "mmproj"
-NO_MODELS = f"{MMPROJ}|imatrix|^mtp-"
+NO_MODELS = rf"(?i){MMPROJ}|^mtp-|^(?!.*[._-]{MIX}).*imatrix"
 
 
 class Refused(Exception):
@@ -45,7 +45,7 @@ def place(model: str) -> tuple[str, str]:
 def offered(files: Repository) -> list[str]:
     """The plainest names come first."""
     names = (name for name in files.sizes if name.lower().endswith(".gguf"))
-    models = (name for name in names if not re.search(NO_MODELS, PurePath(name).name.lower()))
+    models = (name for name in names if not re.search(NO_MODELS, PurePath(name).name))
     return sorted(models, key=lambda name: (re.sub(PART, "", name).count("-"), name))
 
 
@@ -53,8 +53,8 @@ def not_found(where: str, files: Repository, message: str) -> Refused:
     if os.path.isdir(where):
         names = [shlex.quote(os.path.join(where, name)) for name in offered(files)]
     else:
-        mixes = (re.search(rf"(?i)[.-]({MIX})({PART})?\.gguf$", name) for name in offered(files))
-        names = list(dict.fromkeys(f"{where}:{found[1]}" for found in mixes if found))
+        mixes = (re.findall(rf"(?i)[._-]({MIX})", name) for name in offered(files))
+        names = list(dict.fromkeys(f"{where}:{found[-1]}" for found in mixes if found))
     return Refused(
         "gguf-not-found", message, f"serve {' or '.join(names[:8])}" if names else "check the name"
     )
@@ -62,8 +62,10 @@ def not_found(where: str, files: Repository, message: str) -> Refused:
 
 def names_of(where: str, wanted: str, files: Repository) -> list[str]:
     """The one file, or all that the model is split over."""
-    mix = rf"(?i)(^|[./-]){re.escape(wanted)}(-.*)?\.gguf$"
-    first = wanted if wanted in files.sizes else next(filter(partial(re.search, mix), offered(files)), None)
+    mix = re.escape(wanted)
+    patterns = rf"(?i)(^|[./-]){mix}({PART})?\.gguf$", rf"(?i)(^|[./_-]){mix}([.-].*)?\.gguf$"
+    matches = (name for pattern in patterns for name in offered(files) if re.search(pattern, name))
+    first = wanted if wanted in files.sizes else next(matches, None)
     if not first:
         raise not_found(where, files, f"{where} has no file for {wanted}.")
     if not (split := re.search(PART, first)):

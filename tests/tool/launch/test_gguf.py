@@ -21,6 +21,7 @@ from vllm_gfx.trial.verdict import Verdict
 PLUGIN = {"vllm-gguf-plugin": "0.0.5"}
 ON_HUB = ["a-F16", "a-Q4_K_M", "a.q5_k_m", "a-UD-Q4_K_XL", "a-mxfp4", "mtp-a-Q6_K", "imatrix"]
 ON_HUB += ["Q8_0/a-Q8_0-00001-of-00002", "Q8_0/a-Q8_0-00002-of-00002"]
+ON_HUB += ["a-imatrix-IQ4_XS", "a_q4_0-it", "a-BF16-Q2_K", "a-full-size-BF16"]
 GEMMA3 = {"architecture": "gemma3", "sizes": {"attention.sliding_window": 8}}
 TOWER = {"projection_dim": 64, "image_size": 56, "patch_size": 14, "embedding_length": 8, "block_count": 1}
 TOWER |= {"feed_forward_length": 16, "attention.head_count": 1}
@@ -116,8 +117,11 @@ def test_with_no_engine_to_ask_the_files_size_shows_that_it_will_not_fit(host, s
         (":UD-Q4_K_XL", ON_HUB[3:4]),
         (":MXFP4", ON_HUB[4:5]),
         ("/a-F16.gguf", ON_HUB[:1]),
-        (":Q8_0", ON_HUB[-2:]),
-        (f"/{ON_HUB[-1]}.gguf", ON_HUB[-2:]),
+        (":Q8_0", ON_HUB[7:9]),
+        (f"/{ON_HUB[8]}.gguf", ON_HUB[7:9]),
+        (":IQ4_XS", ON_HUB[9:10]),
+        (":Q4_0", ON_HUB[10:11]),
+        (":BF16", ON_HUB[12:13]),
     ],
 )
 def test_a_repositorys_files_are_found(plan, hub, name, files):

@@ -29,14 +29,18 @@ SMALL = {"model": "gpt2", "pre": "qwen2", "merges": ["a b"], "eos_token_id": 257
 SMALL |= {"tokens": [*BYTES, "ab", "<|endoftext|>", "<|im_end|>"], "token_type": [1] * 257 + [3, 3]}
 
 
-def write(path, architecture="qwen3", sizes=(), tokenizer=SMALL, tensors=(), template="the fine-tune's"):
+def write(
+    path, architecture="qwen3", sizes=(), tokenizer=SMALL, tensors=(), template="the fine-tune's", rows=0
+):
     writer = gguf.GGUFWriter(path, architecture)
-    values = {f"{architecture}.{key}": each for key, each in (SIZES | dict(sizes)).items()}
+    values = {
+        f"{architecture}.{key}": each for key, each in (SIZES | dict(sizes)).items() if each is not None
+    }
     values |= {f"tokenizer.ggml.{key}": each for key, each in tokenizer.items()}
     for key, each in (values | {"tokenizer.chat_template": template}).items():
         kind = gguf.GGUFValueType.get_type(each)
         writer.add_key_value(key, each, gguf.GGUFValueType.UINT32 if kind.name == "INT32" else kind)
-    embedding = np.zeros((len(tokenizer["tokens"]), 64), np.float16)
+    embedding = np.zeros((rows or len(tokenizer["tokens"]), 64), np.float16)
     for name, tensor in {"token_embd.weight": embedding, **dict(tensors)}.items():
         data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
         writer.add_tensor(name, data, raw_dtype=kind)
@@ -125,6 +129,38 @@ def test_a_fine_tune_on_the_hub_never_gets_its_bases_tokenizer(plan, folder, tmp
     assert document(own, "tokenizer_config")["chat_template"] == "the fine-tune's"
     assert plan("mock/tune:Q4_0").ids("error") == ["gguf-needs-original"]
     assert repository.original({"base_model": "mock/base", "base_model_relation": "finetune"}) is None
+
+
+def test_every_end_that_a_file_lists_ends_an_answer(unpacked):
+    own = unpacked(tokenizer=SMALL | {"eos_token_ids": [257, 5, 999]})
+    assert document(own, "generation_config")["eos_token_id"] == [257, 5, 258]
+
+
+def test_an_ordinary_token_that_a_file_pads_with_stays_in_answers(unpacked):
+    from transformers import AutoTokenizer
+
+    own = AutoTokenizer.from_pretrained(unpacked(tokenizer=SMALL | {"padding_token_id": BYTES.index("!")}))
+    assert own.decode(own.encode("ab!<|endoftext|>"), skip_special_tokens=True) == "ab!"
+
+
+@pytest.mark.parametrize(
+    ("how", "template", "count"),
+    [
+        ({"add_bos_token": True}, "ab", 1),
+        ({"add_bos_token": True}, "{{- bos_token }}ab", 1),
+        ({"add_bos_token": True}, "<|im_end|>ab", 1),
+        ({"add_bos_token": False}, "ab", 0),
+        ({"add_bos_token": False, "model": "gemma4"}, "ab", 1),
+    ],
+)
+def test_a_chat_and_a_text_begin_as_in_llama_cpp(unpacked, how, template, count):
+    from transformers import AutoTokenizer
+
+    own = AutoTokenizer.from_pretrained(
+        unpacked(tokenizer=SMALL | {"bos_token_id": 258} | how, template=template)
+    )
+    chat = own.apply_chat_template([{"role": "user", "content": ""}])["input_ids"]
+    assert chat == own.encode("ab") == [258] * count + [256]
 
 
 @pytest.mark.parametrize("factor", [8.0, 32.0])
