@@ -6,8 +6,8 @@
 #pragma once
 
 #include "output.h"
-#include "products.h"
 #include "weights.h"
+#include "wmma.h"
 
 namespace vllm_gfx::quantized {
 
@@ -57,8 +57,11 @@ __global__ void __launch_bounds__(kLanesOfToken* kRecordTokens)
 template <typename Format, bool Rounded>
 struct Sums {
   static constexpr uint32_t kTokens = kMaxTile, kRecords = kTokens / kRecordTokens, kRows = 2;
-  using Decoded = Part<Format, Rounded, Wmma<Rounded>::kSharers>;
+  using Decoded = Part<Format, Rounded, kSharers>;
+  static constexpr uint32_t kGroups = Decoded::kGroups, kColumns = Decoded::kColumns / kGroups;
+  using Group = Wmma<Rounded, kColumns, Format::Scales::kIsShort>;
   Floats sums[kRecords][kRows];
+  Lane<Rounded> lane{threadIdx.x % 32};
 
   __device__ Sums(const float (&starts)[kRows]) {
 #pragma unroll
@@ -70,21 +73,32 @@ struct Sums {
   __device__ __forceinline__ void add(const typename Format::Codes& codes, const Matrix& matrix,
                       Row<Format> (&rows)[kRows], uint32_t step, const uint32_t* record,
                       uint32_t next_record, uint32_t tokens) {
-    const uint32_t lane = threadIdx.x % 32;
+    const bool is_second = threadIdx.x % 32 >= 16;
     const Step<Format> loaded[] = {{matrix, rows[0], step}, {matrix, rows[1], step}};
     __builtin_amdgcn_sched_barrier(0);  // Start every load before any wait.
 #pragma unroll
     for (uint32_t number = 0; number < Decoded::kInStep; ++number) {
-      const Decoded parts[] = {{codes, loaded[0], number, bool(matrix.bfloat16), lane >= 16},
-                               {codes, loaded[1], number, bool(matrix.bfloat16), lane >= 16}};
+      const Decoded parts[] = {{codes, loaded[0], number, bool(matrix.bfloat16), is_second},
+                               {codes, loaded[1], number, bool(matrix.bfloat16), is_second}};
 #pragma unroll
       for (uint32_t m = 0; m < kRecords; ++m) {
         if (m && m * kRecordTokens >= tokens) break;
-        const Wmma<Rounded> x{Base(record + m * next_record), lane};
+        lane.pin();
+        const Base own(record + m * next_record);
+        const auto load = [&](uint32_t group) {
+          return Group(own, number * Decoded::kColumns + group * kColumns, group, lane);
+        };
+        // Only two groups have registers. A word of each cache line brings the others near.
+        auto next = load(0);
+        const uint32_t touched = kGroups > 2 ? own.at<uint32_t>(lane.share) : 0;
 #pragma unroll
-        for (uint32_t group = 0; group < Decoded::kGroups; ++group) {
+        for (uint32_t group = 0; group < kGroups; ++group) {
+          const auto x = next;
+          if (group + 1 < kGroups) next = load(group + 1);
+          __builtin_amdgcn_sched_barrier(0);
           sums[m][0] = pinned(parts[0].added_to(sums[m][0], x, group));
           sums[m][1] = pinned(parts[1].added_to(sums[m][1], x, group));
+          if (kGroups > 2 && group == 0) pinned(touched);
         }
       }
     }

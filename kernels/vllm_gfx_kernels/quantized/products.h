@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //
-// A product for each kind of chip. `times` multiplies a span of decoded weights
+// The product with dot instructions. `times` multiplies a span of decoded weights
 // by activations, and `number` gives their scales and sums.
 #pragma once
 
@@ -66,79 +66,5 @@ struct ScalarToken {
 
   __device__ Dots<Rounded> dots() const { return {words}; }
 };
-
-#if defined(__GFX11__) || defined(__GFX12__)
-constexpr bool kHasWmma = true;
-using Floats = Vector<float, 8>;
-
-// 16 tokens times 16 rows. A lane's results are for its row, and for the first
-// eight tokens in the first half of the wave. RDNA 3 wants all of both operands
-// in each half, and RDNA 4 every second eight.
-template <bool Rounded>
-struct Wmma {
-#ifdef __GFX11__
-  static constexpr uint32_t kSharers = 1;
-#else
-  static constexpr uint32_t kSharers = 2;
-#endif
-  static constexpr uint32_t kInWord = Rounded ? 4 : 2, kWords = 16 / kInWord / kSharers;
-  using Place = Places<Rounded, true>;
-  using Operand = Vector<int, kWords>;
-  Base record;
-  uint32_t lane;
-
-  __device__ Floats number(uint32_t index) const {
-    using Four = Vector<float, 4>;
-    const uint32_t own = lane / 16 * 32;
-    Floats found;
-    found.lo = record.plus(4 * Place::number(0, index)).template at<Four>(own);
-    found.hi = record.plus(4 * Place::number(4, index)).template at<Four>(own);
-    return found;
-  }
-
-  __device__ Operand operand(uint32_t column) const {
-    // RDNA 3 would leave the even tokens' results in the first half.
-    const uint32_t token = kSharers == 1 ? lane % 2 * 8 + lane % 16 / 2 : lane % 16;
-    const uint32_t own = 4 * Place::value(token, kSharers == 1 ? 0 : lane / 16 * kWords);
-    const auto from = [&](uint32_t word) { return record.plus(4 * Place::value(0, word)); };
-    if constexpr (kWords <= 4) {
-      return from(column / kInWord).template at<Operand>(own);
-    } else {
-      Operand found;
-      found.lo = from(column / kInWord).template at<Vector<int, 4>>(own);
-      found.hi = from(column / kInWord + 4).template at<Vector<int, 4>>(own);
-      return found;
-    }
-  }
-
-  template <uint32_t Span>
-  __device__ Floats times(const uint32_t* weights, uint32_t column) const {
-    std::conditional_t<Rounded, Vector<int, 8>, Floats> sum = {};
-#pragma unroll
-    for (uint32_t k = 0; k < Span / 16; ++k) {
-      Operand own;
-#pragma unroll
-      for (uint32_t w = 0; w < kWords; ++w) own[w] = weights[k * kWords + w];
-      sum = multiply(operand(column + 16 * k), own, sum);
-    }
-    return __builtin_convertvector(sum, Floats);
-  }
-
-  template <typename Sum>
-  __device__ static Sum multiply(Operand x, Operand weights, Sum sum) {
-    using Halves = Vector<_Float16, 2 * kWords>;
-    const Halves a = __builtin_bit_cast(Halves, x), b = __builtin_bit_cast(Halves, weights);
-#ifdef __GFX11__
-    if constexpr (!Rounded) return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a, b, sum);
-    else return __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, x, true, weights, sum, false);
-#else
-    if constexpr (!Rounded) return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(a, b, sum);
-    else return __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(true, x, true, weights, sum, false);
-#endif
-  }
-};
-#else
-constexpr bool kHasWmma = false;
-#endif
 
 }  // namespace vllm_gfx::quantized

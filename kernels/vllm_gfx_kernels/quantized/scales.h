@@ -44,6 +44,7 @@ struct Scales {
   static constexpr uint32_t kSpan = Span;
   static constexpr uint32_t kScaleSteps = ScaleSteps;  // That one record of scales serves.
   static constexpr bool kHasOffset = false;
+  static constexpr bool kIsShort = true;  // A span's scale has at most 22 significant bits.
   Record<ScaleBytes> scales;
   Record<MinorBytes> minors;
 
@@ -68,6 +69,7 @@ struct WithZeros : Scales16<Span, (kStep / Span + 1) / 2> {
 
 template <uint32_t Span>
 struct Scales32 : Scales<Span, 4 * kStep / Span> {
+  static constexpr bool kIsShort = false;
   __device__ float scale(uint32_t span, bool) const {
     return __uint_as_float(this->scales.words[span]);
   }
@@ -81,6 +83,7 @@ struct PowersOfTwo : Scales<32, 4> {
 
 // A float32 for the row, times E4M3 for the span.
 struct Scales8 : Scales<16, 4, 8> {
+  static constexpr bool kIsShort = false;
   __device__ float scale(uint32_t span, bool) const {
     const Half2 pair = E4M3::pair(minors.words[span / 4] << (span % 2 ? 0 : 8));
     return __uint_as_float(scales.words[0]) * pair[span / 2 % 2];

@@ -141,8 +141,8 @@ struct Part {
 #pragma unroll
     for (uint32_t i = 0; i < kInGroup; ++i) {
       const uint32_t s = group * kInGroup + i;
-      const Sum product = x.template times<kSpan>(words + s * kSpan / 8 / Sharers * kWordsInEight,
-                                                  first_column + s * kSpan);
+      const auto product = x.template times<kSpan>(words + s * kSpan / 8 / Sharers * kWordsInEight,
+                                                   first_column + s * kSpan);
       scaled = i ? product * scales[s] + scaled : product * scales[s];
     }
     sum = scaled * x.number(2 * group) + sum;
