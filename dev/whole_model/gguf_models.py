@@ -57,7 +57,7 @@ PER_LAYER |= {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "intermediate_s
 SHARING = {"layer_types": GEMMA4["layer_types"] * 2, "use_double_wide_mlp": True, "attention_k_eq_v": False}
 MODELS = {
     "llama": Tiny("Q4_K_M", {**TINY["llama"], "rope_parameters": LLAMA3, "max_position_embeddings": 16384}),
-    "mistral": Tiny("Q8_0", {**SHAPE, **ROPE, "model_type": "mistral", "sliding_window": None}),
+    "mistral": Tiny("Q5_1", {**SHAPE, **ROPE, "model_type": "mistral", "sliding_window": None}),
     "qwen2.5": Tiny(
         "Q4_K_M",
         {**TINY["qwen2"], **ROPE, "head_dim": 64, "num_attention_heads": 7, "num_key_value_heads": 1},
@@ -130,7 +130,7 @@ MODELS = {
         },
     ),
 }
-"""Between them, their files have all ten types of our kernel."""
+"""Between them, their files have all the types of our kernel."""
 FUSING = ("qwen2.5", "qwen3.5", "qwen3.5-moe")
 """These are converted once more, with the converter's options that fuse projections."""
 

@@ -13,13 +13,14 @@ NON_LINEAR = torch.tensor([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 
 BLOCKS = {
     Kind.Q4_1: (32, 0, 10),
     Kind.Q5_0: (32, 0, 10),
+    Kind.Q5_1: (32, 0, 20),
     Kind.Q4_K: (256, 32, 250),
     Kind.Q5_K: (256, 32, 600),
     Kind.Q6_K: (256, 16, 1400),
     Kind.IQ4_NL: (32, 0, 70),
     Kind.IQ4_XS: (256, 32, 1300),
 }
-IN_PAIRS = (Kind.Q4_1, Kind.Q4_K, Kind.Q5_K)
+IN_PAIRS = (Kind.Q4_1, Kind.Q5_1, Kind.Q4_K, Kind.Q5_K)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Blocks:
         if self.minors is not None:
             factors = factors * spread(self.minors)
         if self.kind in IN_PAIRS:
-            return factors[..., 0] * codes + factors[..., 1] * (1 if self.kind == Kind.Q4_1 else -1)
+            return factors[..., 0] * codes + factors[..., 1] * (1 if self.minors is None else -1)
         if self.kind in (Kind.Q5_0, Kind.Q6_K):
             return factors[..., 0] * (codes - (1 << self.kind.bits - 1))
         return factors[..., 0] * NON_LINEAR[codes]

@@ -26,7 +26,7 @@ def random(kind: Kind, *shape: int) -> Stored:
     scales = ((torch.rand(*count, 2, generator=generator) + 1) / (8 * weights)).half()
     if kind == Kind.MXFP4:
         data[..., 0] = 120 + data[..., 0] % 4
-    elif kind in (Kind.Q4_1, Kind.Q4_K, Kind.Q5_K):
+    elif kind in (Kind.Q4_1, Kind.Q5_1, Kind.Q4_K, Kind.Q5_K):
         data[..., :4] = scales.view(torch.uint8)
     else:
         data[..., slice(-2, None) if kind == Kind.Q6_K else slice(2)] = scales.view(torch.uint8)[..., :2]

@@ -14,7 +14,7 @@ TABLE, E2M1 = torch.tensor(IQ4_NL.kvalues), torch.tensor(MXFP4.kvalues) / 2
 FORMULAS = {
     "INT4": lambda q, s, m: s * (q - 8),
     "INT8": lambda q, s, m: s * (q - 128),
-    "Q4_1": lambda q, s, m: s[..., 0] * q + s[..., 1],
+    **dict.fromkeys(("Q4_1", "Q5_1"), lambda q, s, m: s[..., 0] * q + s[..., 1]),
     "Q5_0": lambda q, s, m: s * (q - 16),
     **dict.fromkeys(("Q4_K", "Q5_K"), lambda q, s, m: s[..., 0] * m[..., 0] * q - s[..., 1] * m[..., 1]),
     "Q6_K": lambda q, s, m: s * m * (q - 32),

@@ -241,6 +241,6 @@ def test_operands_that_the_kernel_would_misread_are_refused(calls, kernel, x, ch
 @every_product
 def test_no_kernel_spills(chip):
     kernels = codeobject.read(our_hip.code_object("quantized", chip))[0].kernels
-    assert len(kernels) == 69
+    assert len(kernels) == 72
     assert [each.name for each in kernels if each.stub] + spilling(kernels) == []
     assert chip != "gfx906" or max(each.vgprs for each in kernels) <= 128 * leeway()  # Two waves a SIMD.

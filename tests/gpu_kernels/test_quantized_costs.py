@@ -7,6 +7,7 @@ import pytest
 from dev.audit.hip_budgets import leeway
 from dev.counts import weights
 from dev.counts.weights import unfilled
+from vllm_gfx_kernels.quantized.layout import Format
 
 SHAPE = 34816, 2560
 
@@ -36,6 +37,13 @@ def test_the_experts_prefill_is_mostly_products(target, rounds, least):
     stacks = [unfilled(32, *shape) for shape in weights.EXPERT]
     products = [(each, 32 * 64, weights.experts(target, each, 64, rounds)) for each in stacks]
     assert weights.multiply_adds(target, products) * leeway() >= least
+
+
+def test_a_prefill_of_q4_k_with_wmma_is_ahead_of_llama_cpps():
+    """`scripts/counts peer` gives 6.75 for llama.cpp's."""
+    matrix = unfilled(4096, 4096, kind=Format.Q4_K)
+    cost = weights.linear("gfx1100", matrix, 256, True)
+    assert weights.multiply_adds("gfx1100", [(matrix, 256, cost)]) * leeway() >= 7.5
 
 
 @pytest.mark.slow

@@ -40,6 +40,10 @@ def q5_0(blocks: Tensor) -> Parts:
     return fields(low, 4, 16) | fields(high, 1, 1) << 4, halves(scale)[..., 0], None
 
 
+def q5_1(blocks: Tensor) -> Parts:
+    return q5_0(blocks[..., 2:])[0], halves(blocks[..., :4]), None
+
+
 def q8_0(blocks: Tensor) -> Parts:
     return blocks[..., 2:] ^ 128, halves(blocks[..., :2])[..., 0], None
 
@@ -81,6 +85,7 @@ OURS: dict[Kind, tuple[Format, Callable[[Tensor], Parts]]] = {
     Kind.Q4_0: (Format.INT4, four_bits),
     Kind.Q4_1: (Format.Q4_1, q4_1),
     Kind.Q5_0: (Format.Q5_0, q5_0),
+    Kind.Q5_1: (Format.Q5_1, q5_1),
     Kind.Q8_0: (Format.INT8, q8_0),
     Kind.Q4_K: (Format.Q4_K, q4_k),
     Kind.Q5_K: (Format.Q5_K, q5_k),

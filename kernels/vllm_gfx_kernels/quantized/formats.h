@@ -33,13 +33,14 @@ using Formats = std::tuple<Plain,
                            Format<E4M3, Scales32<32>, kHalves>,
                            Format<E2M1, PowersOfTwo>,
                            Format<E2M1, Scales8>,
-                           Format<Nibbles, WithOffsets, kBytes>,
+                           Format<Nibbles, WithOffsets<0>, kBytes>,
                            Format<Signed<5>, Scales16<32>, kBytes>,
                            Format<Nibbles, TwoLevelsWithLeast<0>, kBytes>,
                            Format<Signed<5>, TwoLevelsWithLeast<16>, kBytes>,
                            Format<Signed<6>, TwoLevels<16>, kBytes>,
                            Format<NonLinear, Scales16<32>, kBytes>,
-                           Format<NonLinear, TwoLevels<32>, kBytes>>;
+                           Format<NonLinear, TwoLevels<32>, kBytes>,
+                           Format<Signed<5>, WithOffsets<16>, kBytes>>;
 
 template <uint32_t Decoder>
 using FormatOf = std::tuple_element_t<Decoder, Formats>;

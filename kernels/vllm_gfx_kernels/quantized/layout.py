@@ -30,6 +30,8 @@ class Format(Enum):
     """s[0] q + s[1]. s is float16 [N, K / 32, 2]."""
     Q5_0 = auto()
     """s (q - 16). s is float16 [N, K / 32]."""
+    Q5_1 = auto()
+    """As Q4_1, with codes of 5 bits."""
     Q4_K = auto()
     """s[0] m[0] q - s[1] m[1]. s is float16 [N, K / 256, 2], and m is uint8 [N, K / 32, 2]."""
     Q5_K = auto()
@@ -43,7 +45,7 @@ class Format(Enum):
 
     @property
     def bits(self) -> int:
-        return {"INT8": 8, "FP8": 8, "Q5_0": 5, "Q5_K": 5, "Q6_K": 6}.get(self.name, 4)
+        return {"INT8": 8, "FP8": 8, "Q5_0": 5, "Q5_1": 5, "Q5_K": 5, "Q6_K": 6}.get(self.name, 4)
 
 
 class Decoder(IntEnum):
@@ -67,6 +69,7 @@ class Decoder(IntEnum):
     Q6_K = auto()
     IQ4_NL = auto()
     IQ4_XS = auto()
+    Q5_1 = auto()
 
     def rounds(self, is_asked: bool) -> bool:
         """Whether its activations are rounded to 8 bits. GGUF's own types always have them so."""

@@ -90,10 +90,15 @@ struct Scales8 : Scales<16, 4, 8> {
   }
 };
 
+// Codes are less Centre.
+template <int Centre>
 struct WithOffsets : Scales<32, 16> {
   static constexpr bool kHasOffset = true;
   __device__ float scale(uint32_t span, bool) const { return scales.half(2 * span); }
-  __device__ float offset(uint32_t span, float) const { return scales.half(2 * span + 1); }
+
+  __device__ float offset(uint32_t span, float scale) const {
+    return Centre ? __builtin_fmaf(Centre, scale, scales.half(2 * span + 1)) : scales.half(2 * span + 1);
+  }
 };
 
 // An fp16 for 256 weights, times a signed byte for the span.
