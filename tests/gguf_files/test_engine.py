@@ -80,7 +80,8 @@ def matches(file, reference, target, scratch, gpus=1, prompt=9, **options):
 
 
 @pytest.mark.parametrize(
-    "name", ["llama", "mistral", "qwen2.5", "qwen3", "qwen3-moe", "qwen3.5-moe", "gemma4-per-layer", "gpt-oss"]
+    "name",
+    ["llama", "mistral", "qwen2.5", "qwen3", "qwen3-moe", "qwen3.5-moe", "gemma4-per-layer", "gpt-oss"],
 )
 def test_a_model_matches_llama_cpp(name, made, target, tmp_path):
     """tests/nvidia has every family, and images."""

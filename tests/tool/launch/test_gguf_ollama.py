@@ -120,7 +120,9 @@ def ones(names):
 def test_it_gives_the_same_folder(unpacked, name):  # noqa: F811
     def documents(how, tensors):
         folder = unpacked(**{"architecture": name.split()[0], "tensors": ones(tensors)} | how)
-        found = {each.stem: json.loads(each.read_bytes(), parse_float=np.float32) for each in folder.iterdir()}
+        found = {
+            each.stem: json.loads(each.read_bytes(), parse_float=np.float32) for each in folder.iterdir()
+        }
         [(_, listed)] = found["config"]["quantization_config"].pop("files").values()
         return found, list(listed)
 
