@@ -70,16 +70,20 @@ class Tuner:
         self.file = planning.own_file(self.card)
         known, self.notes = planning.stored(self.card)
         self.known = known or Tuning()
-        own = tuning_file.read([self.file] * self.file.exists(), self.card, is_own=True)
-        self.own = Tuning(*(each for each in own if not isinstance(each, Finding)))
+        self.own = Tuning(*self.written())
         self.earlier = set(self.own.choices)
         self.done: dict[Place, str] = {}
         self.banned: list[list[Any]] = []
 
+    def written(self) -> list[tuning_file.File]:
+        found = tuning_file.read([self.file], self.card, is_own=True)
+        return [each for each in found if not isinstance(each, Finding)]
+
     def save(self) -> None:
         """Another tuning, of another model, may have written meanwhile."""
-        files = tuning_file.read([self.file] * self.file.exists(), self.card, is_own=True)
-        merged = Tuning(*(each for each in files if not isinstance(each, Finding)))
+        merged = Tuning(*(files := self.written()))
+        if not files and self.file.exists():  # A slip in an edit may be all that is wrong with it.
+            self.progress(f"the file that was there is now {self.file.replace(f'{self.file}.old')}")
         merged.choices |= {place: self.own.choices[place] for place in self.done}
         merged.switches |= {
             key: each for key, each in self.own.switches.items() if key[0] == self.cards.shapes

@@ -86,6 +86,13 @@ def parse(path: Path) -> File:
         return File.model_validate_json(file.read(MOST_BYTES).decode("utf-8-sig"))
 
 
+def fault(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return first["msg"] + (f", at {'.'.join(map(str, first['loc']))}" if first["loc"] else "")
+
+
 def read(paths: list[Path], card: Card, is_own: bool) -> Iterator[File | Finding]:
     """The files that are for this card. Ours cover many cards, so only the user's own get a note for another's."""
     others, has_one = [], False
@@ -93,8 +100,7 @@ def read(paths: list[Path], card: Card, is_own: bool) -> Iterator[File | Finding
         try:
             file = parse(path)
         except (OSError, ValueError) as error:
-            why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-            message = f"The tuning in {path} is ignored, since it is damaged: {why}."
+            message = f"The tuning in {path} is ignored, since it is damaged: {fault(error)}."
             yield Finding("tuning-damaged", "warning", message, "vllm-gfx tune  # or delete the file")
             continue
         if file.card == card.facts:

@@ -91,7 +91,7 @@ def start(made: Plan, place: layout.Layout | None, probe_seconds: float | None) 
 @click.option(exposure.ALLOW, "allow_no_key", is_flag=True, help="Listen beyond loopback with no API key.")
 @click.option(
     "--max-memory-share",
-    type=click.FloatRange(0.01, 1),
+    type=options.Number(0.01, 1),
     help="The most of each GPU's memory that the launcher may choose, such as 0.5.",
 )
 @click.option("--skip-model-check", is_flag=True, help="Do not run the trial, and choose no parser.")

@@ -74,9 +74,13 @@ def lines(made: Plan, found: dict[str, Any]) -> Iterator[str]:
 
 @click.command("try", cls=options.TakesVllmFlags, context_settings=options.PASS_ON)
 @click.option(
-    "--target", type=options.TargetList(), metavar="NAME", help="By default, that of this machine's GPU."
+    "--target",
+    "--targets",
+    type=options.TargetList(),
+    metavar="NAME",
+    help="By default, that of this machine's GPU.",
 )
-@click.option("--memory", type=click.FloatRange(1, 10**4), metavar="GIB", help="The memory of each GPU.")
+@click.option("--memory", type=options.Number(1, 10**4), metavar="GIB", help="The memory of each GPU.")
 @options.as_json
 @options.sysroot
 @click.argument("words", metavar="MODEL [VLLM FLAGS]...", nargs=-1, type=click.UNPROCESSED, required=True)

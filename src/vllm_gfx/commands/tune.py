@@ -1,4 +1,3 @@
-import math
 import os
 import sys
 from collections.abc import Iterator
@@ -62,7 +61,7 @@ def attempt(tuner: Tuner) -> int:
 @click.command("tune", cls=options.TakesVllmFlags, context_settings=options.PASS_ON)
 @click.option(
     "--minutes",
-    type=click.FloatRange(0.1, 10**4),
+    type=options.Number(0.1, 10**4),
     default=10,
     show_default=True,
     help="How long the timing may take.",
@@ -92,8 +91,6 @@ def command(
 
     Give it the model and the flags that you serve with. It downloads no weights. Leave the GPU otherwise idle.
     """
-    if math.isnan(minutes):
-        raise click.BadParameter("it needs a number", param_hint="--minutes")
     machine, built = host.read(sysroot), build.read(names, os.environ)
     asked = request.parse(recipes.resolve(words, machine, built, os.environ), os.environ)
     find = repository.finder(asked, os.environ)

@@ -65,6 +65,8 @@ def document(files: Repository, name: str) -> dict[str, Any]:
     """Empty where there is no such file."""
     try:
         content = json.loads(text(files, name)) if name in files.sizes else {}
+    except json.JSONDecodeError as error:
+        raise Unavailable(f"its {name} is not valid JSON at line {error.lineno}") from None
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict):

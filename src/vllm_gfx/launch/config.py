@@ -58,6 +58,8 @@ def parse(content: str | bytes) -> dict[str, Any]:
         raise ValueError(
             "a nested setting holds what JSON cannot, such as a date; put it in quotes"
         ) from None
+    if settings.get("model", "") is None:
+        raise ValueError("model has no value")
     for key, value in settings.items():
         # vLLM would take the word that is left over for the model's name.
         if not all(flag.name for flag in flags.scan(list(words({key: value})))):

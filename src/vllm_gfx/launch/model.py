@@ -80,7 +80,11 @@ def judged(made: Plan, host: Host, find: Finder, environ: Mapping[str, str], pro
     made = replace(made, fit=fit.Fit(family=model.family.name if model.family else None, format=name))
     if files.problem:
         return not_checked(made, host, files, files.problem, environ)
-    if verdict := ask.verdict(made, files, find, environ, progress):
+    try:
+        verdict = ask.verdict(made, files, find, environ, progress)
+    except OSError as error:  # Such as a full disk.
+        return not_checked(made, host, files, f"the trial could not be run ({error.strerror})", environ)
+    if verdict:
         return fitted(made, host, files, verdict, environ)
     return not_checked(
         made, host, files, f"there is no engine for {ask.target_of(made)} here to ask", environ

@@ -1,6 +1,9 @@
 """The options that several commands share, and their completion."""
 
+import contextlib
+import math
 from pathlib import Path
+from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -17,6 +20,18 @@ PASS_ON = {
 """The settings of a command that hands the flags that it does not know to vLLM."""
 
 
+class Number(click.FloatRange):
+    """click's own lets NaN through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        with contextlib.suppress(ValueError):
+            if not math.isnan(float(value)):
+                return super().convert(value, param, ctx)
+        self.fail(f"{value!r} is not a number such as 2 or 0.5", param, ctx)
+
+
 class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic only in recent releases.
     name = "list"
 
@@ -26,8 +41,11 @@ class TargetList(click.ParamType):  # type: ignore[type-arg]  # It is generic on
         try:
             return targets.parse_list(value)
         except targets.UnknownTarget as error:
-            meant = [chip.name for chip in card_names.search(value) if chip.name in targets.table()]
-            hint = f". For {value}, write {meant[0]}" if len(meant) == 1 else ""
+            chips = card_names.search(value)
+            meant = {each.name if each.name in targets.table() else each.compatible for each in chips} - {
+                None
+            }
+            hint = f". For {value}, write {meant.pop()}" if len(meant) == 1 else ""
             self.fail(f"{error}{hint}", param, ctx)
 
     def shell_complete(
@@ -63,6 +81,10 @@ sysroot = click.option(
     help="Read sys/, dev/ and proc/ under this folder.",
 )
 target_list = click.option(
-    "--targets", "names", type=TargetList(), help="What the build covers. By default, its manifest says."
+    "--targets",
+    "--target",
+    "names",
+    type=TargetList(),
+    help="What the build covers. By default, its manifest says.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -203,6 +203,8 @@ def finder(request: Request, environ: Mapping[str, str]) -> Finder:
             return folder(Path(name))
         if os.path.exists(name):
             raise Unavailable("it is a file, and vLLM needs the folder that holds it")
+        if page := re.match(rf"(?:https?://)?(?:huggingface|hf)\.co/({HUB_NAME})", name):
+            raise Unavailable(f"it is a web address, and vLLM needs only the name {page[1]}")
         uses_modelscope = environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
         if uses_modelscope or not re.fullmatch(HUB_NAME, name):
             raise Unavailable("it is neither a folder nor a name on the Hugging Face Hub")

@@ -40,6 +40,7 @@ CURES = (
         "model-unsupported",
         "correct its config.json, or that value with --hf-overrides",
     ),
+    ("not a valid JSON", "model-unsupported", "save it as plain JSON in UTF-8, with no byte-order mark"),
     ("max_lora_rank", "flag-unsupported", "raise --max-lora-rank"),
     ("not support LoRA", "flag-unsupported", "merge the adapter into the model, and drop --enable-lora"),
     ("max_model_len", "flag-unsupported", "drop --max-model-len, or pass a smaller one"),

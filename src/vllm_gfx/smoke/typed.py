@@ -1,20 +1,11 @@
 """A server's address, its key and a time limit, as users type them."""
 
-import math
-from typing import Any
-
 import click
 import httpx
 
+from vllm_gfx.launch import options
 
-class Seconds(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(seconds := super().convert(value, param, ctx)):
-            self.fail("give a number of seconds", param, ctx)
-        return seconds
-
-
-SECONDS = Seconds(min=0, min_open=True)
+SECONDS = options.Number(min=0, min_open=True)
 
 
 def base_url(typed: str, name: str = "--url") -> str:

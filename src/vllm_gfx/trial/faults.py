@@ -14,6 +14,7 @@ ALWAYS = re.compile(r"BadFlag|NoKernel|(StrictDataclass\w+)?ValidationError|OutO
 ABOUT_THE_FAKE = re.compile(
     r"\.device\b|is_cpu|is_pinned|data_ptr|failed to be inspected|OFFLINE|Invalid repository ID|connect to"
 )
+NOT_JSON = "is not a valid JSON file"
 LONGEST_REASON = 600
 
 
@@ -48,6 +49,8 @@ def is_a_mismatch(error: BaseException) -> bool:
 
 def is_refusal(error: BaseException, readers: Collection[CodeType] = ()) -> bool:
     """`readers` are the functions that have read values, which a trial does not have."""
+    if NOT_JSON in str(error):
+        return True
     # A file may be missing only from our copy.
     if isinstance(error, OSError) or ABOUT_THE_FAKE.search(str(error)) or not error.__traceback__:
         return False

@@ -1,6 +1,8 @@
 """A folder with a Hub repository's small files and its tensors' headers, which is all that a trial reads."""
 
+import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,7 +36,9 @@ def write(files: Repository, folder: Path, with_code: bool, with_headers: bool) 
         try:
             if not WEIGHTS.fullmatch(name):
                 (folder / name).parent.mkdir(exist_ok=True)
-                (folder / name).symlink_to(files.fetch(name))
+                is_small = (files.sizes[name] or 0) <= SMALL_BYTES
+                # vLLM refuses a link among the settings of a sentence-transformers model.
+                (shutil.copyfile if is_small else os.symlink)(files.fetch(name), folder / name)
             elif with_headers and files.header:
                 starts[name] = b""
                 starts[name] = files.header(name)

@@ -102,3 +102,8 @@ def test_each_passes_the_trial_with_tools_thinking_and_room_for_an_agent(
     assert (made.status, made.ids("warning"), len(made["gpus"])) == (0, [], len(cards))
     assert (made.value("--tool-call-parser"), made.value("--reasoning-parser")) == ("qwen3_coder", "qwen3")
     assert made["fit"]["context"] > 32768 and made["fit"]["support"] in ("tuned", "stock")
+
+
+def test_a_model_that_was_left_empty_is_not_looked_up_as_none(run, tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("model:\nfast: true\n")
+    assert "model has no value" in run("try", "--config", file).text

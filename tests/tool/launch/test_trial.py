@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from dev.models import checkpoints
 from dev.setup.workspace import ROOT, run
 from tool.launch import mock_tokenizer
 from tool.launch.test_gguf_alone import write as write_gguf
+from vllm_gfx.launch import repository
 
 pytestmark = pytest.mark.usefixtures("engine")
 SIZES = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2, "vocab_size": 1024}
@@ -125,6 +128,29 @@ def test_a_refusal_has_vllms_reason_and_a_cure(attempt, folder, config, words, r
     found = attempt(folder(config), *words)
     assert (found.status, found["ok"], found["support"]) == (1, False, "refused")
     assert reason in found["reason"] and fix in found["fix"]
+
+
+def test_a_config_that_vllm_cannot_read_has_its_fault_named(attempt, folder):
+    marked, with_comma = (
+        folder({}, files={"config.json": text}) for text in (f"\ufeff{json.dumps(QWEN)}", '{\n"a": 1,}')
+    )
+    assert (found := attempt(marked))["support"] == "refused" and "byte-order mark" in found["fix"]
+    assert "not valid JSON at line 2" in attempt(with_comma)["reason"]
+    assert "only the name a/b." in attempt("https://huggingface.co/a/b/tree/main")["reason"]
+
+
+def test_a_sentence_transformers_model_on_the_hub_is_not_refused(attempt, folder, monkeypatch):
+    modules = [{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]
+    files = {"modules.json": json.dumps(modules), "1_Pooling/config.json": {"pooling_mode_lasttoken": True}}
+    on_hub = replace(repository.folder(folder(QWEN, files=files)), commit="0", header=lambda _: b"")
+    monkeypatch.setattr(repository, "on_hub", lambda *_: on_hub)
+    assert attempt("mock/embedder")["support"] in ("tuned", "stock")
+
+
+def test_with_no_room_for_a_trial_the_start_goes_on(host, serve, folder, tmp_path, monkeypatch):
+    root, model = host(MI50), folder(QWEN)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    assert "could not be run" in serve(root, "gfx906", model).finding("model-not-checked")["message"]
 
 
 def test_a_tensor_that_the_model_has_no_place_for_is_refused(attempt, folder):

@@ -128,6 +128,13 @@ def test_a_choice_that_does_not_hold_is_ignored_with_a_note(tune, card, model, e
         assert (done.status, served(done)) == (0, {}) and done.finding(note)
 
 
+def test_a_damaged_file_is_set_aside_and_its_fault_is_named(tune):
+    file = Path(tune()["file"])
+    file.write_text(edited := file.read_text().replace('"tokens":1', '"tokens":"one"'))
+    assert "at choices.0.tokens" in tune().finding("tuning-damaged")["message"]
+    assert Path(f"{file}.old").read_text() == edited
+
+
 def test_a_file_cannot_set_a_variable_of_its_own(tune, card, model):
     file = Path(tune(steps={f"{STOCK}=1": STEP | {"decode": [80, 81, 82]}})["file"])
     file.write_text(file.read_text().replace(STOCK, choice.FAST))
@@ -155,4 +162,19 @@ def test_a_tuning_outlasts_the_installation_of_a_service(tune, card, model):
 def test_with_no_card_it_says_so(run, host):
     done = run("tune", "--json", "--sysroot", host(), "--targets=cpu")
     assert (done.status, done.ids("error")) == (1, ["no-card"])
-    assert run("tune", "--minutes=0").status == run("tune", "--minutes=nan").status == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("tune --minutes 0", "not in the range"),
+        ("tune --minutes 1,5", "not a number such as"),
+        ("tune --minutes nan", "not a number such as"),
+        ("try a/b --memory nan", "not a number such as"),
+        ("serve --max-memory-share nan", "not a number such as"),
+        ("tune --target MI50", "write gfx906"),
+        ("try a/b --targets gfx1031", "write gfx1030"),
+    ],
+)
+def test_a_wrong_value_is_named(run, words, said):
+    assert (done := run(*words.split())).status == 2 and said in done.text

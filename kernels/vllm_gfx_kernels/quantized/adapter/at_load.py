@@ -38,7 +38,7 @@ class RoundedAway:
         return self.data
 
 
-class RoundedMethod(linear.LinearMethodBase):  # type: ignore[misc]
+class GfxRoundedMethod(linear.LinearMethodBase):  # type: ignore[misc]
     def __init__(self) -> None:
         self.rounds = choice.is_set(choice.FAST)
 
@@ -125,6 +125,6 @@ def round_layers(model: torch.nn.Module) -> None:
         is_large = weight.dim() == 2 and len(weight) > MOST_KEPT_ROWS
         if is_large and weight.dtype in DTYPES and (group := rounding.group_of(weight)):
             matrix = layout.pack(layout.Format.INT8, *rounding.to_int8(weight, group))
-            layer.held, layer.quant_method = hold(layer, matrix, "rounded"), RoundedMethod()
+            layer.held, layer.quant_method = hold(layer, matrix, "rounded"), GfxRoundedMethod()
             del layer.weight  # An embedding that is tied to it keeps it.
             layer.weight = RoundedAway(weight)
