@@ -102,8 +102,8 @@ def test_a_cell_that_needs_a_patch_runs(gpu, pair):
 
 
 @pytest.mark.slow
-def test_on_rdna_the_layers_decide_whether_a_model_is_tuned_and_not_its_head():
-    pairs = ("Qwen3-8B", "16-bit"), ("Qwen3-8B", "awq"), ("Qwen3-30B-A3B", "16-bit")
+def test_on_rdna_the_layers_decide_whether_a_model_is_tuned_and_not_its_head_or_tower():
+    pairs = ("Qwen3-8B", "16-bit"), ("Qwen3-VL-8B", "awq"), ("Qwen3-30B-A3B", "16-bit")
     found = on_the_gpu("sample", *pairs, target="gfx1151")[0]
     assert [each["support"] for each in found] == ["stock", "tuned", "tuned"]
 

@@ -39,17 +39,16 @@ def name_of(module: Any, entry: Any, ours: Collection[str]) -> str:
 def products(model: Any, ours: Collection[str] = ()) -> Iterator[tuple[str, str, int]]:
     """The kind, the kernel and the bytes of each layer with weights. An embedding is looked up, and not multiplied.
 
-    `lm_head` counts as no bytes, since it stays in 16 bits in most formats, and can outweigh a small model's layers.
+    `lm_head` and the towers count as no bytes. Most formats leave them in 16 bits, and they can outweigh a small
+    model's layers.
     """
     modules = dict(model.named_modules())
+    towers = tuple(f"{name}." for name in getattr(model, "_tower_model_names", ()))
     for entry in collect_layer_backends(model):
-        for module in (modules[name] for name in entry.modules if entry.kind in LAYERS):
-            if not (name := type(module).__name__).endswith("Embedding"):
-                yield (
-                    entry.kind,
-                    name_of(module, entry, ours),
-                    0 if name.endswith("LMHead") else size(module),
-                )
+        for name in entry.modules if entry.kind in LAYERS else ():
+            if not (kind := type(module := modules[name]).__name__).endswith("Embedding"):
+                is_apart = kind.endswith("LMHead") or name.startswith(towers)
+                yield entry.kind, name_of(module, entry, ours), 0 if is_apart else size(module)
 
 
 def experts_bytes(model: Any) -> int:
