@@ -47,6 +47,18 @@ def test_a_slow_default_loses_to_the_fastest_candidate_that_is_right(interpreted
 
 
 @pytest.mark.slow
+def test_the_first_pass_of_a_head_is_tuned(interpreted, tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PARTS", ())
+    config = Checkpoint(AWQ, hidden=128).config() | {"vocab_size": 4096, "quantization_config": None}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = "--fast", "--skip-model-check", "--max-num-seqs=1", "--max-num-batched-tokens=4", "--minutes=60"
+    done = interpreted("gfx906", "tune", tmp_path, *flags)
+    assert done["is_finished"] and not [each for each in done["findings"] if "4096" in each["message"]], done
+    choices = tuning_file.parse(Path(done["file"])).choices
+    assert any("few_teams" in each.setting and 4096 in each.shape for each in choices)
+
+
+@pytest.mark.slow
 @pytest.mark.network
 def test_a_gguf_model_is_tuned_with_none_of_its_files_weights(interpreted, tmp_path, monkeypatch):
     """Its tensors are NaN here, which would leave no result to compare."""

@@ -80,7 +80,12 @@ def refine(rough: Tensor, size: int, x: Tensor, weight: Tensor, bias: Tensor | N
     return out
 
 
+def first_pass(x: Tensor, copy: layout.Matrix, bias: Tensor | None) -> Tensor:
+    """`vllm-gfx tune` compares these, since rounding may change which of the last rows are refined."""
+    return quantized.linear(x, copy, bias).contiguous()
+
+
 def logits(x: Tensor, weight: Tensor, copy: layout.Matrix, bias: Tensor | None, size: int) -> Tensor:
     """The rows after the first `size` pad the vocabulary."""
     x = x.contiguous()
-    return refine(quantized.linear(x, copy, bias).contiguous(), size, x, weight, bias)
+    return refine(first_pass(x, copy, bias), size, x, weight, bias)

@@ -16,8 +16,9 @@ from vllm import forward_context
 from vllm_gfx_hardware import tuning
 from vllm_gfx_hardware.tuning import Place
 from vllm_gfx_kernels.decoder.adapter import feed_forward
+from vllm_gfx_kernels.head import launch as head
 
-FUNCTIONS = ((feed_forward, "forward"),)
+FUNCTIONS = ((feed_forward, "forward"), (head, "first_pass"))
 """Parts of a layer that are no modules. Timed with all of their layer, a gain in them would be lost in its noise."""
 
 
@@ -136,6 +137,8 @@ def recording(models: Sequence[torch.nn.Module]) -> Iterator[Recording]:
         layer: Any, function: Callable[..., object], /, *positional: object, **named: object
     ) -> object:
         claim()
+        if product := getattr(layer, "first_choice", None):  # A head has its two passes only during a step.
+            function = mock.patch.object(layer, "first_choice", product)(function)
         layers = list(layer.modules()) if isinstance(layer, torch.nn.Module) else []
         context = (
             forward_context.get_forward_context() if forward_context.is_forward_context_available() else None
