@@ -15,7 +15,7 @@ mkEnvironment {
   commands = [ "vllm-gfx" ];
   loads = [ [ "vllm_gfx.commands.*" ] ];
   programs = lib.optional (engine != null) engine;
-  variables = lib.optionalAttrs (engine != null) { VLLM_GFX_MANIFEST = "${engine.manifest}"; };
+  variables = lib.optionalAttrs (engine != null) engine.identity;
   postBuild = ''
     completion() { _VLLM_GFX_COMPLETE=$1_source $out/bin/vllm-gfx | install -Dm444 /dev/stdin $out/share/$2; }
     completion bash bash-completion/completions/vllm-gfx

@@ -67,6 +67,19 @@ def test_a_packages_vllm_serve_gets_the_plan(user, tmp_path):
     assert plan["env"]["HIP_VISIBLE_DEVICES"] == "1" and "127.0.0.1" in plan["argv"]
 
 
+@pytest.mark.slow
+def test_every_command_of_a_build_reaches_the_cards_worker_and_keeps_one_result(user, tmp_path):
+    """The model is missing, so that the start ends after the check."""
+    mock_host.write(tmp_path, mock_host.MI50)
+    mock_host.put(tmp_path / "sys/fs/cgroup/memory.max", 2**31)
+    words = f"--json --sysroot {tmp_path} --skip-model-check --port 0 {tmp_path}/missing.gguf"
+    for command in ("serve-gfx906 --", "vllm-gfx906 -- serve"):
+        plan = json.loads(output(user, f"XDG_CACHE_HOME={tmp_path} nix run .#{command} {words}", status=1))
+        assert "card-not-checked" in [finding["id"] for finding in plan["findings"]]
+    [report] = tmp_path.glob("vllm-gfx/cards/check-*.md")
+    assert "in require_a_gpu" in report.read_text()
+
+
 def test_a_packages_python_gets_the_gpus_variables(user, tmp_path):
     topology = (mock_host.write(tmp_path, mock_host.RAPHAEL, mock_host.MI50) / mock_host.NODES).parent
     line = "nix shell .#vllm-gfx906 -c python -c 'import json, os; print(json.dumps(dict(os.environ)))'"

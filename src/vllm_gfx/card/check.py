@@ -20,10 +20,9 @@ MOST_BUSY = 2
 """So many parts that found no room end the check, since each has cost a process."""
 
 
-def kept(card: Card, engine: worker.Engine) -> list[Path]:
-    """The results for this card, driver and build. Each set of variables has its own."""
-    name = f"check-{card.gpu.target}-{identity.digest(card.key, engine.key)}-*.json"
-    return files.matching(card.folder, name)
+def kept(card: Card, build: str = "*") -> list[Path]:
+    """The results for this card and driver. Each build and each set of variables has its own."""
+    return files.matching(card.folder, f"check-{card.gpu.target}-{card.key[:8]}-{build[:8]}-*.json")
 
 
 class Check:
@@ -33,7 +32,7 @@ class Check:
         self, card: Card, built: Build, engine: worker.Engine, progress: Callable[[str], object] | None
     ) -> None:
         self.card, self.built, self.engine, self.progress = card, built, engine, progress
-        name = f"{identity.digest(card.key, engine.key)}-{identity.digest(card.variables)[:6]}"
+        name = f"{card.key[:8]}-{engine.key[:8]}-{identity.digest(card.variables)[:6]}"
         self.file = card.folder / f"check-{card.gpu.target}-{name}.json"
         self.report = self.file.with_suffix(".md")
         self.attempts: list[Attempt] = []

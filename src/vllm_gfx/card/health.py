@@ -60,9 +60,9 @@ def where(path: Path) -> str:
 
 
 def anew(own: check.Check) -> result.Result:
-    """A server with other variables has a result of its own. If that has a failure, its next start checks again."""
+    """A server with another build or other variables has a result of its own. One with a failure is dropped too."""
     if (found := own.result(is_fresh=True)).is_whole:
-        for path in check.kept(own.card, own.engine):
+        for path in check.kept(own.card):
             if path != own.file and (other := result.read(path)) and not other.is_clean:
                 with contextlib.suppress(OSError):
                     path.unlink()
@@ -97,7 +97,9 @@ def of(
             if progress:
                 checks = {own.report: anew(own)}
             else:
-                results = {path.with_suffix(".md"): result.read(path) for path in check.kept(card, engine)}
+                results = {
+                    path.with_suffix(".md"): result.read(path) for path in check.kept(card, engine.key)
+                }
                 checks = {path: each for path, each in results.items() if each}
             tuned, notes = planning.stored(card)
             notes += [*own.findings(), *stops(own, checks.values())]

@@ -143,5 +143,6 @@ def shareable(result: Result) -> Result:
 def report(result: Result) -> str:
     result = shareable(result)
     facts = ([name, value] for name, value in result.setting.items() if value)
-    title = f"# The first start's check {'passed' if result.is_clean else 'FAILED'}"
+    has_failed = result.off or result.having(*HARMFUL, "error")
+    title = f"# The first start's check {'FAILED' if has_failed else 'passed' if result.is_clean else 'is unfinished'}"
     return markdown.joined(title, markdown.table(["", ""], facts), section(result))

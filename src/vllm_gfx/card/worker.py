@@ -27,6 +27,8 @@ from vllm_gfx.trial.ask import stamps
 
 COMMAND = "_VLLM_GFX_CARD"
 """A command that takes the worker's place, such as one that runs it in the interpreter."""
+BUILD = "_VLLM_GFX_ENGINE"
+"""A hash of a Nix build's packages. It is the same for each of that build's commands, whatever their Python."""
 PACKAGES = ("vllm_gfx_card", "vllm_gfx_kernels")
 START_SECONDS, END_SECONDS, POLL_SECONDS = 300, 10, 0.01
 LAST_LINES = 8
@@ -59,7 +61,7 @@ class Engine:
 
 def engine(built: build.Build, environ: Mapping[str, str]) -> Engine | None:
     """None where no engine for a GPU has our kernels."""
-    specs = [importlib.util.find_spec(name) for name in PACKAGES]
+    specs = [importlib.util.find_spec(package) for package in PACKAGES]
     program = built.manifest and build.program("vllm")
     python = Path(program).resolve().with_name("python") if program else None
     if environ.get(COMMAND):
@@ -71,8 +73,12 @@ def engine(built: build.Build, environ: Mapping[str, str]) -> Engine | None:
     else:
         return None
     folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
+    if name := environ.get(
+        BUILD
+    ):  # It covers the store, whose files are dated 1970, but not a tree being edited.
+        folders = [folder for folder in folders if folder.stat().st_mtime > 1]
     sources = stamps(file for folder in folders for file in folder.rglob("*.*") if file.suffix != ".pyc")
-    return Engine(argv, identity.digest(argv, built.manifest, built.versions, sources))
+    return Engine(argv, identity.digest(name or argv, built.manifest, built.versions, sources))
 
 
 class Worker:

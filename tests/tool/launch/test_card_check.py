@@ -216,14 +216,14 @@ def test_doctor_shows_what_a_service_found_and_can_check_anew(card, tmp_path):
     assert card("doctor", "--check-card")["cards"][0]["checks"][0]["ok"]
 
 
-def test_after_a_new_check_a_server_with_other_variables_checks_again(card):
+def test_after_a_new_check_a_server_of_another_build_checks_again(card):
     card.does(fails=[[PLAIN, f"{GEMM}=1", "wrong"]])
     card.serve("--fast")
     card.does(**{"at first": "full"})
     card("doctor", "--check-card")
     assert switches(card.serve("--fast")) == {GEMM: "1"}
     card.does()
-    card("doctor", "--check-card")
+    card("doctor", "--check-card", _VLLM_GFX_ENGINE="another")
     assert switches(card.serve("--fast")) == {}
 
 
