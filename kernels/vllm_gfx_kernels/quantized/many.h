@@ -59,7 +59,7 @@ struct Sums {
   static constexpr uint32_t kTokens = kMaxTile, kRecords = kTokens / kRecordTokens, kRows = 2;
   using Decoded = Part<Format, Rounded, kSharers>;
   static constexpr uint32_t kGroups = Decoded::kGroups, kColumns = Decoded::kColumns / kGroups;
-  using Group = Wmma<Rounded, kColumns, Format::Scales::kIsShort>;
+  using Group = Wmma<Format, Rounded, kColumns>;
   Floats sums[kRecords][kRows];
   Lane<Rounded> lane{threadIdx.x % 32};
 
@@ -90,7 +90,7 @@ struct Sums {
         };
         // Only two groups have registers. A word of each cache line brings the others near.
         auto next = load(0);
-        const uint32_t touched = kGroups > 2 ? own.at<uint32_t>(lane.share) : 0;
+        const uint32_t touched = kGroups > 2 ? own.at<uint32_t>(lane.share = pinned(lane.share)) : 0;
 #pragma unroll
         for (uint32_t group = 0; group < kGroups; ++group) {
           const auto x = next;

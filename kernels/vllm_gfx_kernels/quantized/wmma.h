@@ -49,21 +49,24 @@ struct Lane {
   }
 
   // An offset that is pinned stays in 32 bits, which the load itself then adds.
-  __device__ void pin() { values = pinned(values), numbers = pinned(numbers), share = pinned(share); }
+  __device__ void pin() { values = pinned(values), numbers = pinned(numbers); }
 };
 
 // So many columns of a record, which are within one group.
-template <bool Rounded, uint32_t Columns, bool HasShortScales>
+template <typename Format, bool Rounded, uint32_t Columns>
 struct Wmma {
   static constexpr uint32_t kInWord = Rounded ? 4 : 2, kWords = Lane<Rounded>::kWords;
   using Place = Places<Rounded, true>;
   using Operand = Vector<int, kWords>;
+  // Whether there are registers to load the scales along with the activations.
+  static constexpr bool kHasRoom = Rounded || Format::Codes::kBits < 8 || Format::Scales::kSpan == kStep;
+  Base record;
+  Lane<Rounded> lane;
   Operand operands[Columns / 16];
   Floats numbers[2];
-  decltype(Lane<Rounded>::start) start;
 
   __device__ Wmma(Base record, uint32_t column, uint32_t group, const Lane<Rounded>& lane)
-      : start(lane.start) {
+      : record(record), lane(lane) {
     const uint32_t own = lane.values;
 #pragma unroll
     for (uint32_t k = 0; k < Columns / 16; ++k) {
@@ -77,20 +80,22 @@ struct Wmma {
         operands[k].hi = from(4).template at<Vector<int, 4>>(own);
       }
     }
-#pragma unroll
-    for (uint32_t n = 0; n < 2; ++n) {
-      const auto from = [&](uint32_t first) {
-        return record.plus(4 * Place::number(first, 2 * group + n)).template at<Vector<float, 4>>(lane.numbers);
-      };
-      numbers[n].lo = from(0), numbers[n].hi = from(4);
-    }
+    if constexpr (kHasRoom) numbers[0] = loaded(2 * group), numbers[1] = loaded(2 * group + 1);
   }
 
-  __device__ Floats number(uint32_t index) const { return numbers[index % 2]; }
+  __device__ Floats loaded(uint32_t index) const {
+    using Four = Vector<float, 4>;
+    Floats found;
+    found.lo = record.plus(4 * Place::number(0, index)).template at<Four>(lane.numbers);
+    found.hi = record.plus(4 * Place::number(4, index)).template at<Four>(lane.numbers);
+    return found;
+  }
+
+  __device__ Floats number(uint32_t index) const { return kHasRoom ? numbers[index % 2] : loaded(index); }
 
   template <uint32_t Span>
   __device__ auto times(const uint32_t* weights, uint32_t column) const {
-    auto sum = start;
+    auto sum = lane.start;
 #pragma unroll
     for (uint32_t k = 0; k < Span / 16; ++k) {
       Operand own;
@@ -99,7 +104,7 @@ struct Wmma {
       sum = multiply(operands[column % Columns / 16 + k], own, sum);
     }
     if constexpr (!Rounded) return sum;
-    else if constexpr (HasShortScales) return Biased{__builtin_bit_cast(Floats, sum)};
+    else if constexpr (Format::Scales::kIsShort) return Biased{__builtin_bit_cast(Floats, sum)};
     else return __builtin_bit_cast(Floats, sum) - Biased::kBias;
   }
 
