@@ -35,6 +35,7 @@ CASES = {
     "head-128": MIXED,
     "drafts": DRAFTS,
     "int8-cache": replace(DRAFTS, cache_type=INT8),
+    "one-token": replace(DRAFTS, lengths=((1, 139),), block_size=48),
     "fp8-cache": replace(MIXED, cache_type="fp8"),
     "large-values": replace(MIXED, lengths=((1, 70),), magnitude=3000),
     "edges-of-tiles": replace(MIXED, lengths=((1, 1), (1, 64), (1, 65), (5, 5), (2, 128))),
@@ -91,6 +92,7 @@ def all_errors():
         "no-split": error(replace(MIXED, lengths=((1, 200), (30, 140))), units=0),
         "many-tiles-a-segment": error(replace(MIXED, lengths=((5, 500),)), units=1),
         "several-blocks-in-segments": error(Batch(((70, 520),), 2, 1, 64), units=4),
+        "a-block-with-an-empty-segment": error(Batch(((70, 70),), 2, 1, 64), units=4),
         "window-in-segments": error(Batch(((3, 300),), 2, 1, 64, window=66, has_sinks=True)),
         "many-segments": error(Batch(((1, 64 * 70),), 2, 1, 64), units=60),
         "numpy-length": error(replace(MIXED, lengths=((1, 9),)), max_query_len=np.int32(1)),
@@ -249,8 +251,8 @@ def costs(target):
 
 
 BUDGETS = [
-    *(("gfx906", 3, "auto", 110), ("gfx906", 4, "auto", 140), ("gfx906", 1, INT8, 87), ("gfx906", 1, "fp8", 120)),
-    *(("gfx1030", 1, INT8, 174), ("gfx1030", 1, "fp8", 240), ("gfx1100", 1, "auto", 122), ("gfx1100", 3, "auto", 245)),
+    *(("gfx906", 3, "auto", 110), ("gfx906", 4, "auto", 140), ("gfx906", 1, INT8, 80), ("gfx906", 1, "fp8", 120)),
+    *(("gfx1030", 1, INT8, 160), ("gfx1030", 1, "fp8", 240), ("gfx1100", 1, "auto", 122), ("gfx1100", 3, "auto", 245)),
 ]  # fmt: skip
 
 
@@ -259,6 +261,16 @@ BUDGETS = [
 def test_a_long_context_keeps_to_its_instructions_per_kib(gpu, tokens, cache_type, most):
     per_kib, waves = costs(gpu)[tokens, cache_type]
     assert per_kib <= most and waves >= 2
+
+
+@pytest.mark.slow
+def test_a_short_prefill_takes_no_longer_for_four_tiles_of_keys_than_twice_one():
+    def microseconds(keys):
+        batch = replace(counts.QWEN_27B, lengths=((32, keys),))
+        return sum(each.us for each in counts.estimated(counts.ours(batch, "gfx906")))
+
+    one, four = counts.on("gfx906", lambda: [microseconds(keys) for keys in (64, 256)])
+    assert four < 2 * one
 
 
 def test_the_nearest_untuned_target_keeps_stock():

@@ -56,13 +56,13 @@ void with_constant(const char* name, int64_t value, Use use) {
   STD_TORCH_CHECK(is_known, "no kernel has ", value, " as its ", name);
 }
 
-// The teams that load the cache. Drafts for heads of 256 have a kernel of their own.
+// The teams that load the cache.
 template <typename T, uint32_t Size, uint32_t Rows, typename Use>
 void with_loaders(int64_t teams, Use use) {
   const char* const name = "teams that load";
   if constexpr (Rows == kManyRows)
     with_constant<4>(name, std::min<int64_t>(teams, 4), use);
-  else if constexpr (Size == 256 && Rows == 6 && std::is_same_v<T, _Float16>)
+  else if constexpr (kHasTwoKernels<T, Size, Rows>)
     with_constant<1, 2>(name, std::min<int64_t>(teams, 2), use);
   else
     with_constant<1>(name, std::min<int64_t>(teams, 1), use);

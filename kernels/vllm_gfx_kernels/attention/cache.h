@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //
-// Brings a tile's keys and values from the paged cache into LDS, a chunk at a
-// time. A chunk is fetched into registers while the one before it is
+// Brings a tile's keys and values from the paged cache to the products, a chunk
+// at a time. A chunk is fetched into registers while the one before it is
 // multiplied. A cache of 8 bits is decoded on the way, once for all of the rows.
 #pragma once
 
@@ -87,13 +87,16 @@ template <typename T, uint32_t Size, uint32_t Bytes, uint32_t Teams,
           typename Product>
 struct Cache {
   using Octet = Vector<uint32_t, 2 * Bytes>;  // Eight elements.
+  static constexpr bool kIsAlone = Product::kIsAlone;
   static constexpr uint32_t kGroups = kKeys / kGroup;
   static constexpr uint32_t kOwnGroups = kGroups / Teams;
   static constexpr uint32_t kPieces = Product::kKeyWords / 16;
-  // A team loads values a unit at a time: an octet of two keys for each lane.
-  static constexpr uint32_t kUnitOctets = std::min(Size / 8, 16u);
-  static constexpr uint32_t kUnitKeys = 2 * kTeam / kUnitOctets;
-  static constexpr uint32_t kUnitsAcross = Size / 8 / kUnitOctets;
+  // A team loads values a unit at a time: a run of two keys for each lane.
+  static constexpr uint32_t kRun = kIsAlone ? Product::kDimensions : 8;
+  using Run = Vector<uint32_t, kRun * Bytes / 4>;
+  static constexpr uint32_t kUnitRuns = kIsAlone ? kTeam : std::min(Size / 8, 16u);
+  static constexpr uint32_t kUnitKeys = 2 * kTeam / kUnitRuns;
+  static constexpr uint32_t kUnitsAcross = Size / kRun / kUnitRuns;
   static constexpr uint32_t kOwnUnits =
       Product::kValueKeys / kUnitKeys * kUnitsAcross / Teams;
   static constexpr uint32_t kLdsWords =
@@ -107,20 +110,21 @@ struct Cache {
   const uint32_t last;
   uint32_t offset_of_lane = 0;
   uint32_t tile = 0, blocks[kGroups] = {}, slots[kGroups] = {};
-  Octet held[std::max(kOwnGroups * kPieces, 2 * kOwnUnits)];
+  Octet keys[kOwnGroups * kPieces];
+  Run values[2 * kOwnUnits];
 
   __device__ bool is_loader() const { return team < Teams; }
   __device__ uint32_t own(uint32_t index, uint32_t count) const {
     return Teams == 1 ? index : team * count + index;
   }
 
-  __device__ void aim_at(uint32_t key, uint32_t octet) {
-    offset_of_lane = key * (pages.slot_stride & 0xffffff) + octet * sizeof(Octet);
+  __device__ void aim_at(uint32_t key, uint32_t bytes) {
+    offset_of_lane = key * (pages.slot_stride & 0xffffff) + bytes;
   }
 
   __device__ void move_to(uint32_t first) {
     tile = first;
-    aim_at(lane / 4, lane % 4);
+    aim_at(lane / 4, lane % 4 * sizeof(Octet));
 #pragma unroll
     for (uint32_t g = 0; g < kGroups; ++g) {
       const uint32_t key = std::min(tile + g * kGroup, last / kGroup * kGroup);
@@ -144,40 +148,44 @@ struct Cache {
   }
 
   __device__ void fetch_keys(uint32_t dimension) {
-    if (!is_loader()) return forget(held);
+    if (!is_loader()) return forget(keys);
 #pragma unroll
     for (uint32_t g = 0; g < kOwnGroups; ++g)
 #pragma unroll
       for (uint32_t p = 0; p < kPieces; ++p)
-        held[g * kPieces + p] = load<Octet>(
+        keys[g * kPieces + p] = load<Octet>(
             own(g, kOwnGroups), (dimension + 32 * p) * Bytes, offset_of_lane);
   }
 
   __device__ static uint32_t key_of(uint32_t unit) {
     return unit / kUnitsAcross * kUnitKeys;
   }
-  __device__ static uint32_t octet_of(uint32_t unit) {
-    return unit % kUnitsAcross * kUnitOctets;
+  __device__ static uint32_t run_of(uint32_t unit) {
+    return unit % kUnitsAcross * kUnitRuns;
   }
   __device__ uint32_t key_in_unit() const {
-    return lane / 4 / kUnitOctets * 8 + lane % 4 * 2;
+    return kIsAlone ? 0 : lane / 4 / kUnitRuns * 8 + lane % 4 * 2;
   }
-  __device__ uint32_t octet_in_unit() const { return lane / 4 % kUnitOctets; }
+  __device__ uint32_t run_in_unit() const {
+    return kIsAlone ? lane : lane / 4 % kUnitRuns;
+  }
 
-  __device__ void turn_to_values() { aim_at(key_in_unit(), octet_in_unit()); }
+  __device__ void turn_to_values() {
+    aim_at(key_in_unit(), run_in_unit() * sizeof(Run));
+  }
 
   __device__ void fetch_values(uint32_t first) {
-    if (!is_loader()) return forget(held);
+    if (!is_loader()) return forget(values);
 #pragma unroll
     for (uint32_t u = 0; u < kOwnUnits; ++u) {
       const uint32_t unit = own(u, kOwnUnits), key = first + key_of(unit);
 #pragma unroll
       for (uint32_t i = 0; i < 2; ++i)
-        held[2 * u + i] =
-            load<Octet>(key / kGroup,
-                        (key % kGroup + i) * pages.slot_stride +
-                            pages.value_offset + octet_of(unit) * sizeof(Octet),
-                        offset_of_lane);
+        values[2 * u + i] =
+            load<Run>(key / kGroup,
+                      (key % kGroup + i) * pages.slot_stride +
+                          pages.value_offset + run_of(unit) * sizeof(Run),
+                      offset_of_lane);
     }
   }
 
@@ -191,14 +199,16 @@ struct Cache {
       work(std::false_type{});
   }
 
-  __device__ void stage_keys(uint32_t* lds) const {
+  __device__ void stage_keys(uint32_t* chunk) const {
     decoding([&](auto fp8) {
 #pragma unroll
       for (uint32_t i = 0; i < kOwnGroups * kPieces; ++i) {
         const uint32_t key = own(i / kPieces, kOwnGroups) * kGroup + lane / 4;
         Words& words = *reinterpret_cast<Words*>(
-            lds + key * Product::kKeyPitch + i % kPieces * 16 + lane % 4 * 4);
-        const Octet a = held[i];
+            kIsAlone ? chunk + 4 * i
+                     : chunk + key * Product::kKeyPitch + i % kPieces * 16 +
+                           lane % 4 * 4);
+        const Octet a = keys[i];
         if constexpr (Bytes == 2)
           words = a;
         else
@@ -209,27 +219,27 @@ struct Cache {
     });
   }
 
-  __device__ void stage_values(uint32_t* lds, uint32_t first) {
+  __device__ void stage_values(uint32_t* chunk, uint32_t first) {
     using Layout = Values<Size>;
     if (is_loader() && tile + first + Product::kValueKeys > last + 1)
 #pragma unroll
       for (uint32_t i = 0; i < 2 * kOwnUnits; ++i) {  // Zero times NaN is NaN.
         const uint32_t key = tile + first + key_of(own(i / 2, kOwnUnits)) + i % 2;
-        if (key + in_register(key_in_unit()) > last) held[i] = 0;
+        if (key + in_register(key_in_unit()) > last) values[i] = 0;
       }
     decoding([&](auto fp8) {
 #pragma unroll
       for (uint32_t u = 0; u < kOwnUnits; ++u) {
         const uint32_t unit = own(u, kOwnUnits);
         uint32_t* const words =
-            lds + Layout::word_of(key_of(unit), octet_of(unit)) +
-            Layout::word_of(key_in_unit(), octet_in_unit());
-        const auto put = [&](uint32_t dimension, uint32_t word) {
-          words[Layout::word_of(0, Layout::place_of(dimension))] = word;
+            chunk + Layout::word_of(key_of(unit), run_of(unit)) +
+            (kIsAlone ? 0 : Layout::word_of(key_in_unit(), run_in_unit()));
+        const auto put = [&](uint32_t d, uint32_t word) {
+          words[Layout::word_of(0, kIsAlone ? d : Layout::place_of(d))] = word;
         };
 #pragma unroll
-        for (uint32_t i = 0; i < 2 * Bytes; ++i) {
-          const uint32_t a = held[2 * u][i], b = held[2 * u + 1][i];
+        for (uint32_t i = 0; i < sizeof(Run) / 4; ++i) {
+          const uint32_t a = values[2 * u][i], b = values[2 * u + 1][i];
           if constexpr (Bytes == 2) {
             put(2 * i, __builtin_amdgcn_perm(b, a, 0x05040100));
             put(2 * i + 1, __builtin_amdgcn_perm(b, a, 0x07060302));

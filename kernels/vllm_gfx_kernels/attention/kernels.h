@@ -30,7 +30,7 @@ struct Sharing {
   }
   // Many rows take long to merge, which pays only for longer segments.
   __device__ uint32_t segments(uint32_t blocks, uint32_t keys) const {
-    const uint32_t most = blocks == 1 ? (keys + kKeys - 1) / kKeys : keys / 256;
+    const uint32_t most = blocks <= 4 ? (keys + kKeys - 1) / kKeys : keys / 256;
     return std::max(std::min(budget / blocks, most), 1u);
   }
 };
@@ -177,12 +177,15 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
   using Product = Products<T, Size, Rows, Loaders>;
   using Loader = Cache<T, Size, Bytes, Loaders, Product>;
   using Row = Softmax<T, Rows>;
-  alignas(16) __shared__ uint32_t chunk[Loader::kLdsWords];
+  alignas(16) __shared__ uint32_t shared_chunk[Loader::kLdsWords];
+  alignas(16) uint32_t own_chunk[16];
+  uint32_t* const chunk = Product::kIsAlone ? own_chunk : shared_chunk;
   alignas(16) __shared__ float scales[2][kKeys];
   alignas(16) extern __shared__ uint32_t all_rows[];
   const uint32_t kv_head = blockIdx.y;
   uint32_t lane = threadIdx.x % kTeam;
-  const uint32_t team = __builtin_amdgcn_readfirstlane(threadIdx.x / kTeam);
+  const uint32_t team =
+      Product::kIsAlone ? 0 : __builtin_amdgcn_readfirstlane(threadIdx.x / kTeam);
   uint32_t* const rows = all_rows + team * kTeamWords<Rows>;
 
   uint32_t sequence = blockIdx.x / sharing.budget;
@@ -214,7 +217,7 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
   const uint32_t last_row =
       std::min(first_row + sharing.block_rows, tokens * sharing.heads) - 1;
   const uint32_t team_row = first_row + team * Rows;
-  const bool has_rows = team_row <= last_row;
+  const bool has_rows = Product::kIsAlone || team_row <= last_row;
 
   const auto seen_by = [&](uint32_t row) {
     return keys_seen(length - tokens + row / sharing.heads, length,
@@ -286,7 +289,7 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
       query[p] = loaded<Piece>(queries + dimension + 32 * p, query_offset);
   };
   const auto fetch_tile = [&](int32_t tile) {
-    if (tile >= end) return forget(cache.held), forget(query);
+    if (tile >= end) return forget(cache.keys), forget(query);
     cache.move_to(tile);
     fetch(0);
   };
@@ -300,11 +303,15 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
         product.sums[d][r] *= factor;
     }
   };
+  // A single team has registers to spare for them.
+  const auto forget_addresses = [&](int32_t when) {
+    if (!Product::kIsAlone) lane = fresh(lane, when) % kTeam;
+  };
 
   fetch_tile(first);
 #pragma unroll 1
   for (int32_t tile = first; tile < end; tile += kKeys) {
-    lane = fresh(lane, tile) % kTeam;
+    forget_addresses(tile);
 #pragma unroll
     for (uint32_t k = 0; k < Product::kScoreKeys; ++k)
 #pragma unroll
@@ -328,20 +335,20 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
       if (has_rows) product.add_scores(chunk, rows);
     }
     stage_keys();
-    lane = fresh(lane, tile) % kTeam;
+    forget_addresses(tile);
     cache.turn_to_values();
     cache.fetch_values(0);
     if (has_rows) product.add_scores(chunk, rows);
 
-    lane = fresh(lane, tile) % kTeam;
+    forget_addresses(tile);
     sync_lds();
     if (has_scales) cache.stage_scales(scales);
     if (has_rows)
 #pragma unroll
-      for (uint32_t r = 0; r < Product::kScoreRows; ++r)
+      for (uint32_t r = 0; r < Product::kWholeRows; ++r)
 #pragma unroll
         for (uint32_t k = 0; k < Product::kWholeKeys; ++k)
-          rows[product.score_row(r) * kRowPitch + product.score_key(k)] =
+          rows[product.row_start(r) + product.score_key(k)] =
               __float_as_uint(product.score(k, r));
     sync_lds();
     cache.stage_values(chunk, 0);
@@ -351,7 +358,7 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
                     has_scales ? scales : nullptr, scale, step.soft_cap);
     sync_lds();
 
-    lane = fresh(lane, tile) % kTeam;
+    forget_addresses(tile);
     if (has_rows && tile > first) scale_sums();
 #pragma unroll 1
     for (uint32_t next = Product::kValueKeys; next < kKeys;
@@ -366,7 +373,7 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
     if (has_rows) product.add_values(chunk, rows, kKeys - Product::kValueKeys);
   }
 
-  lane = fresh(lane, -1) % kTeam;
+  forget_addresses(-1);
   const float value_factor =
       has_scales ? 1 / kScaleLift : value_scale ? *value_scale : 1;
   // A row with no key, such as a graph's padding, gets zeros.
@@ -392,8 +399,7 @@ __global__ void __launch_bounds__((kTeam * kMostTeams<Size, Rows>),
     const auto store = [&]<typename Out>(Out* base, uint32_t offset) {
 #pragma unroll
       for (uint32_t d = 0; d < Product::kDimensions; ++d)
-        base[offset + Values<Size>::dimension_at(product.place(d))] =
-            Out(product.sums[d][r]);
+        base[offset + product.dimension(d)] = Out(product.sums[d][r]);
     };
     if (segments > 1)
       store(parts + part_row * Size, row * Size);

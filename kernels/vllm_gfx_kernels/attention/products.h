@@ -69,12 +69,20 @@ __device__ __forceinline__ float dot2(uint32_t a, uint32_t b, float sum) {
   }
 }
 
+// Qwen3.5-27B's shape has one kernel for a single team, and one for several.
+template <typename T, uint32_t Size, uint32_t Rows>
+constexpr bool kHasTwoKernels =
+    Size == 256 && Rows == 6 && std::is_same_v<T, _Float16>;
+
 // With dot instructions. A lane has four keys, and then four dimensions or
 // more, so that what it reads from LDS is used several times. Four neighbours
 // have the same keys: they share out the terms of few rows, and the rows of many.
 template <typename T, uint32_t Size, uint32_t Rows, uint32_t Loaders>
 struct Dots {
   static constexpr bool kIsFew = Rows < kManyRows;
+  // The lanes of a single team load just the keys and values that they multiply.
+  // Their chunk is then in registers, with four words for each key or dimension.
+  static constexpr bool kIsAlone = kHasTwoKernels<T, Size, Rows> && Loaders == 1;
   // The words of one read of keys or queries. Fewer take fewer registers.
   static constexpr uint32_t kRead =
       (Loaders == 1 ? 4 : 2) / (std::is_same_v<T, _Float16> ? 1 : 2);
@@ -93,13 +101,19 @@ struct Dots {
   float sums[kDimensions][kSumRows] = {};
 
   // Where there are registers for it, neighbours take their keys in different
-  // orders. Each then gets one key's whole score in three additions.
-  static constexpr bool kIsRotated = Loaders == 1;
+  // orders. Each then gets one key's whole score in three additions. A single
+  // team's keys cannot change places. Its middle two neighbours swap the halves
+  // of the rows instead, so that no two read from one bank.
+  static constexpr bool kIsRotated = Loaders == 1 && !kIsAlone;
+  static constexpr uint32_t kWholeKeys = kIsRotated ? 1 : kScoreKeys;
+  static constexpr uint32_t kWholeRows = kIsAlone ? Rows / 2 : kScoreRows;
   __device__ uint32_t score_key(uint32_t k) const {
     return lane / 4 + 16 * (kIsRotated ? k ^ lane % 4 : k);
   }
-  __device__ uint32_t score_row(uint32_t r) const {
-    return kIsFew ? r : lane % 4 + 4 * r;
+  __device__ uint32_t row_start(uint32_t r) const {
+    if (!kIsAlone) return (kIsFew ? r : lane % 4 + 4 * r) * kRowPitch;
+    const bool is_swapped = (lane + 1) & 2;
+    return (r + (is_swapped ? kWholeRows : 0)) % Rows * kRowPitch;
   }
   __device__ uint32_t sum_row(uint32_t r) const {
     return lane / kAcross + kTeam / kAcross * r;
@@ -108,8 +122,15 @@ struct Dots {
     constexpr uint32_t octets = Values<Size>::kOctets;
     return (lane % kAcross / octets * kDimensions + d) * octets + lane % octets;
   }
-  static constexpr uint32_t kWholeKeys = kIsRotated ? 1 : kScoreKeys;
+  __device__ uint32_t dimension(uint32_t d) const {
+    return kIsAlone ? lane * kDimensions + d : Values<Size>::dimension_at(place(d));
+  }
   __device__ float score(uint32_t k, uint32_t r) const {
+    if constexpr (kIsAlone) {
+      const float half =
+          scores[k][r] + from_other_lane<0xb1>(scores[k][r + kWholeRows]);
+      return half + from_other_lane<0x1b>(half);  // quad_perm:[3,2,1,0]
+    }
     if (!kIsRotated) return kIsFew ? sum_of_lanes<4>(scores[k][r]) : scores[k][r];
     const float low = scores[0][r] + from_other_lane<0xb1>(scores[1][r]);
     const float high = scores[2][r] + from_other_lane<0xb1>(scores[3][r]);
@@ -123,16 +144,19 @@ struct Dots {
       Vector<uint32_t, kRead> key[kScoreKeys];
 #pragma unroll
       for (uint32_t k = 0; k < kScoreKeys; ++k)
-        key[k] = words_at<kRead>(keys + score_key(k) * kKeyPitch + first + word);
+        key[k] = words_at<kRead>(
+            kIsAlone ? keys + 4 * k : keys + score_key(k) * kKeyPitch + first + word);
 #pragma unroll
       for (uint32_t r = 0; r < kScoreRows; ++r) {
-        const auto query =
-            words_at<kRead>(rows + score_row(r) * kRowPitch + first + word);
+        const auto query = words_at<kRead>(rows + row_start(r) + first + word);
 #pragma unroll
         for (uint32_t i = 0; i < kRead; ++i)
 #pragma unroll
           for (uint32_t k = 0; k < kScoreKeys; ++k)
             scores[k][r] = dot2<T>(query[i], key[k][i], scores[k][r]);
+        if (kIsAlone)  // Or they are multiplied only once the next chunk has come.
+#pragma unroll
+          for (auto& each : scores) each[r] = pinned(each[r]);
       }
     }
   }
@@ -147,7 +171,7 @@ struct Dots {
 #pragma unroll
       for (uint32_t d = 0; d < kDimensions; ++d)
         value[d] = words_at<read>(values + Values<Size>::word_of(key, 0) +
-                                  Values<Size>::word_of(0, place(d)));
+                                  Values<Size>::word_of(0, kIsAlone ? d : place(d)));
 #pragma unroll
       for (uint32_t r = 0; r < kSumRows; ++r) {
         const auto weight = words_at<read>(rows + sum_row(r) * kRowPitch +
@@ -157,8 +181,9 @@ struct Dots {
 #pragma unroll
           for (uint32_t d = 0; d < kDimensions; ++d)
             sums[d][r] = dot2<T>(weight[i], value[d][i], sums[d][r]);
-        // Otherwise bfloat16 widens every row's weights first, and spills.
-        if (!std::is_same_v<T, _Float16> && r % 2)
+        // Otherwise bfloat16 widens every row's weights first, and spills,
+        // and a single team waits for the next chunk first.
+        if ((kIsAlone || !std::is_same_v<T, _Float16>) && r % 2)
 #pragma unroll
           for (uint32_t d = 0; d < kDimensions; ++d) {
             sums[d][r - 1] = pinned(sums[d][r - 1]);
@@ -176,9 +201,11 @@ struct Dots {
 // then half of the dimensions.
 template <typename T, uint32_t Size>
 struct Matrices {
+  static constexpr bool kIsAlone = false;
   static constexpr uint32_t kKeyWords = 32, kKeyPitch = 36;
   static constexpr uint32_t kValueKeys = std::max(4096 / Size, 16u);
-  static constexpr uint32_t kScoreKeys = 2, kWholeKeys = 2, kScoreRows = 8;
+  static constexpr uint32_t kScoreKeys = 2, kWholeKeys = 2;
+  static constexpr uint32_t kScoreRows = 8, kWholeRows = 8;
   static constexpr uint32_t kDimensions = Size / 32, kSumRows = 8;
   using Sums = Vector<float, 8>;
 
@@ -224,9 +251,12 @@ struct Matrices {
   __device__ uint32_t score_key(uint32_t k) const {
     return lane / 32 * 32 + 16 * k + lane % 16;
   }
-  __device__ uint32_t score_row(uint32_t r) const { return sum_row(r); }
+  __device__ uint32_t row_start(uint32_t r) const { return sum_row(r) * kRowPitch; }
   __device__ uint32_t place(uint32_t d) const {
     return lane / 32 * (Size / 2) + 16 * d + lane % 16;
+  }
+  __device__ uint32_t dimension(uint32_t d) const {
+    return Values<Size>::dimension_at(place(d));
   }
   __device__ float score(uint32_t k, uint32_t r) const { return scores[k][r]; }
 
