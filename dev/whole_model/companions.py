@@ -12,12 +12,10 @@ from safetensors.torch import load_file, save_file
 from dev.models import checkpoints as mock
 from dev.whole_model import checkpoints
 
-RANK = 8
-FAMILIES = {
-    "dflash": "qwen3",
-    "eagle3": "llama",
-    "draft_model": "qwen2",
-}  # The last is not known to fit float16.
+RANK, REFINER_RANK = 8, 128
+BLOCKS = {"dflash": "DFlashDraftModel", "dspark": "Qwen3DSparkModel", "xpress": "Qwen3XPressModel"}
+# The last is not known to fit float16.
+FAMILIES = {**dict.fromkeys(BLOCKS, "qwen3"), "eagle3": "llama", "draft_model": "qwen2"}
 TOWER = {
     "depth": 1,
     "hidden_size": 144,
@@ -25,6 +23,19 @@ TOWER = {
     "num_heads": 2,
     "deepstack_visual_indexes": [],
 }
+
+
+def refiner(method: str, words: int, width: int) -> dict[str, tuple[int, int]]:
+    """The shapes of the weights with which DSpark and XPress correct lm_head's logits."""
+    rank = REFINER_RANK
+    if method == "dspark":
+        return {f"markov_head.markov_w{number}": (words, rank) for number in (1, 2)}
+    shapes = {"w1": (words, rank), "w2": (words, rank), "down_h": (rank, width), "down_g": (rank, width)}
+    shapes |= {
+        "in_proj": (rank, 3 * rank),
+        **{f"mlp_{each}": (rank, rank) for each in ("gate", "up", "down")},
+    }
+    return {f"xpress_head.{name}": each for name, each in shapes.items() if method == "xpress"}
 
 
 def save_draft(method: str, target: Any, folder: Path) -> Path:
@@ -46,9 +57,12 @@ def save_draft(method: str, target: Any, folder: Path) -> Path:
         if "embed_tokens" not in name and "lm_head" not in name  # It shares these.
     }
     norm, identity = tensors["norm.weight"], torch.eye(width, dtype=torch.bfloat16)
-    if method == "dflash":
+    if method in BLOCKS:
         tensors |= {"fc.weight": identity, "hidden_norm.weight": norm.clone()}
-        settings |= {"architectures": ["DFlashDraftModel"], "block_size": 16}
+        for name, size in refiner(method, target.vocab_size, width).items():
+            tensors[f"{name}.weight"] = torch.randn(size, dtype=torch.bfloat16) / 10
+        settings |= {"architectures": [BLOCKS[method]], "block_size": 16}
+        settings |= dict.fromkeys(("markov_rank", "xpress_rank", "xpress_mlp_hidden"), REFINER_RANK)
         settings["dflash_config"] = {"mask_token_id": 5, "target_layer_ids": [0]}
     else:
         doubled = [

@@ -15,6 +15,7 @@ BLOCKS = QWEN | {
     "architectures": ["DFlashDraftModel"],
     "dflash_config": {"mask_token_id": 5, "target_layer_ids": [0]},
 }
+DSPARK, XPRESS = (BLOCKS | {"architectures": [name]} for name in ("Qwen3DSparkModel", "Qwen3XPressModel"))
 HALF = {"dtype": "float16"}
 # The target, the method, the draft, --dtype, and what the draft runs in.
 CASES = {
@@ -26,6 +27,8 @@ CASES = {
     "a head saved in float16": (QWEN, "eagle3", HEAD | HALF, "auto", "float16"),
     "DFlash": (QWEN, "dflash", BLOCKS, "auto", "bfloat16"),
     "DFlash in float32": (QWEN, "dflash", BLOCKS | {"dtype": "float32"}, "auto", "bfloat16"),
+    "DSpark": (QWEN, "dspark", DSPARK, "auto", "bfloat16"),
+    "XPress": (QWEN, "dflash", XPRESS, "auto", "bfloat16"),
     "the user's choice": (QWEN, "eagle3", HEAD, "float16", "float16"),
 }
 

@@ -9,6 +9,8 @@ from vllm.logger import init_logger
 from vllm_gfx import models
 
 logger = init_logger("vllm.config.speculative")
+REFINERS = {"Qwen3DSparkModel", "Qwen3OmniDSparkModel", "Qwen3XPressModel", "DFlashQwen3XPressModel"}
+"""Qwen's DSpark and XPress drafts. They refine lm_head's logits with weights of their own type."""
 
 
 def may_overflow_float16(speculation: Any, saved_type: object) -> bool:
@@ -21,14 +23,20 @@ def may_overflow_float16(speculation: Any, saved_type: object) -> bool:
     return not known and str(saved_type).removeprefix("torch.") != "float16"
 
 
+def is_refiner(draft: Any) -> bool:
+    return not REFINERS.isdisjoint(draft.architectures)
+
+
 def can_have_its_own_type(speculation: Any) -> bool:
     from vllm.v1.worker.gpu.spec_decode.dflash.config import DFlashSpeculatorConfig
 
     if speculation.method in ("eagle", "eagle3"):
         return not speculation.use_local_argmax_reduction  # That reaches lm_head past our hook.
-    # Of DFlash's descendants, vLLM has already given bfloat16 to those that can have it.
+    # Of DFlash's other descendants, vLLM has already given bfloat16 to those that can have it.
     return (
-        speculation.method == "draft_model" or type(speculation.speculator_config) is DFlashSpeculatorConfig
+        speculation.method == "draft_model"
+        or type(speculation.speculator_config) is DFlashSpeculatorConfig
+        or is_refiner(speculation.draft_model_config)
     )
 
 
@@ -63,15 +71,21 @@ class Converted(torch.nn.Module):
 
 
 def convert_what_is_shared(head: Any, target: torch.nn.Module, speculation: Any) -> None:
-    """An EAGLE head may use the target's embeddings and lm_head, which keep the target's type."""
+    """A draft may use the target's embeddings and lm_head, which keep the target's type."""
     own, theirs = speculation.draft_model_config, speculation.target_model_config
     if own.dtype == theirs.dtype:
         return
     shared = set(target.modules())
     if head.model.embed_tokens in shared:
         head.model.embed_tokens = Converted(head.model.embed_tokens, own.dtype)
-    if not getattr(head, "has_own_lm_head", False) or head.lm_head in shared:
-        head.logits_processor.head_dtype = theirs.head_dtype
-        head.logits_processor.register_forward_pre_hook(
-            lambda _, given: (given[0], given[1].to(theirs.dtype), *given[2:])
-        )
+    if head.lm_head not in shared and not speculation.draft_lm_head_quantization:
+        return
+
+    def convert(_: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        layer, hidden, *rest = given  # DSpark's own bias comes this way too.
+        return layer, hidden.to(theirs.dtype if layer is head.lm_head else own.dtype), *rest
+
+    head.logits_processor.head_dtype = None
+    head.logits_processor.register_forward_pre_hook(convert)
+    if is_refiner(own):
+        head.logits_processor.register_forward_hook(lambda _, __, logits: logits.to(own.dtype))
