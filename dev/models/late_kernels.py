@@ -1,6 +1,6 @@
-"""Finds the Triton kernels that a daily recipe would compile during a request. It compiles none itself.
+"""Finds the Triton kernels that a recipe would compile during a request. It compiles none itself.
 
-scripts/env python -m dev.models.late_kernels TARGET RECIPE MODEL FORMAT REPORT.json
+scripts/env python -m dev.models.late_kernels TARGET RECIPE|lora|draft_model MODEL FORMAT REPORT.json
 """
 
 import importlib
@@ -10,20 +10,27 @@ import random
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
+from safetensors.torch import save_file
 
 from dev.fake_gpu import triton_offline
 from dev.fake_gpu.checkout import Skipped
 from dev.models import check, checkpoints
-from dev.setup.workspace import ROOT
+from dev.setup.workspace import ROOT, Failure
 from vllm_gfx.trial.fake_gpu.gpu import sample
 from vllm_gfx_hardware import choice
 
 RECIPES = ROOT / "src/vllm_gfx/recipes"
+FEATURES: dict[str, dict[str, Any]] = {
+    "lora": {"enable-lora": True},
+    "draft_model": {"speculative-config": {"method": "draft_model", "num_speculative_tokens": 2}},
+}
 Variant = dict[str, str]
 """What Triton specialises a kernel on, by argument."""
 # Triton compiles again for an integer that is 1 or a multiple of 16, and for an address that is not one.
@@ -77,8 +84,21 @@ def batches(image_prompt: str | None) -> Iterator[list[Any]]:
 
 def difference(variant: Variant, known: list[Variant]) -> Variant:
     """From the nearest that the start compiled."""
-    differences = ({name: kind for name, kind in variant.items() if kind != each[name]} for each in known)
+    differences = ({name: kind for name, kind in variant.items() if kind != each.get(name)} for each in known)
     return min(differences, key=len, default={})
+
+
+def adapter(folder: Path, width: int) -> Any:
+    """It changes one square projection."""
+    from vllm.lora.request import LoRARequest
+
+    folder.mkdir()
+    name, part = "base_model.model.model.layers.0.self_attn.q_proj.lora_{}.weight", torch.ones(8, width)
+    tensors = {name.format("A"): part, name.format("B"): part.T.contiguous()}
+    save_file(tensors, folder / "adapter_model.safetensors")
+    settings = {"r": len(part), "lora_alpha": 1, "target_modules": ["q_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    return LoRARequest("one", 1, str(folder))
 
 
 def find(gpu: Specialised, recipe: str, shape: str, format: str) -> dict[str, list[Variant]]:
@@ -87,22 +107,36 @@ def find(gpu: Specialised, recipe: str, shape: str, format: str) -> dict[str, li
 
     from vllm_gfx.trial import engine, settings
 
-    given = yaml.safe_load((RECIPES / f"{recipe}.yaml").read_text()) | {"max-model-len": 16384}
+    given = FEATURES.get(recipe) or yaml.safe_load((RECIPES / f"{recipe}.yaml").read_text())
+    given = {"max-num-seqs": 8, **given, "max-model-len": 16384}
     os.environ[choice.FAST] = str(int(given.pop("fast", False)))
-    del given["model"]
+    given.pop("model", None)
     flags = [f"--{key}" if value is True else f"--{key}={json.dumps(value)}" for key, value in given.items()]
     flags.append("--load-format=dummy")
-    with check.written(gpu.target, checkpoints.config(shape, format), flags) as mock, gpu.running():
-        config = engine.without_a_card(settings.parse(mock.model, mock.flags))
+    model = checkpoints.config(shape, format)
+    with check.written(gpu.target, model, flags) as mock, ExitStack() as stack:
+        arguments, adapters = settings.parse(mock.model, mock.flags), [None]
+        if recipe == "lora":
+            adapters.append(adapter(Path(mock.model, "adapter"), model["hidden_size"]))
+        elif recipe == "draft_model":
+            arguments.speculative_config["model"] = mock.model
+        stack.enter_context(gpu.running())
+        config = engine.without_a_card(arguments)
         config.kernel_config.enable_jit_warmup = True
         llm = engine.start(config).llm
+        if recipe == "lora" and llm.list_loras():
+            raise Failure("the start left an adapter, which would take the place of a user's")
         known = {name: list(variants) for name, variants in gpu.variants.items()}
-        takes_images = not config.model_config.multimodal_config.language_model_only
-        choices = cycle(SAMPLING)
+        media = config.model_config.multimodal_config
+        takes_images, choices, loras = (
+            media and not media.language_model_only,
+            cycle(SAMPLING),
+            cycle(adapters),
+        )
         for number, prompts in enumerate(batches(mock.image_prompt if takes_images else None)):
             for index, prompt in enumerate(prompts):
                 how = SamplingParams(max_tokens=3 + index, ignore_eos=True, detokenize=False, **next(choices))
-                llm.add_request(f"{number}-{index}", prompt, how)
+                llm.add_request(f"{number}-{index}", prompt, how, lora_request=next(loras))
             while llm.has_unfinished_requests():
                 llm.step()
     late = {name: variants[len(known.get(name, [])) :] for name, variants in gpu.variants.items()}

@@ -1,4 +1,4 @@
-"""With a daily recipe, the start compiles every kernel that a request can need."""
+"""With a daily recipe, LoRA or a draft model, the start compiles every kernel that a request can need."""
 
 import json
 import sys
@@ -13,6 +13,7 @@ OTHERS = [
     ("gfx1201", "daily-32gb", DENSE),
     ("gfx1100", "daily-24gb", DENSE),
     ("gfx1030", "daily-16gb", DENSE),
+    *(("gfx906", feature, ("Qwen3-8B", "awq")) for feature in ("lora", "draft_model")),
 ]
 
 
