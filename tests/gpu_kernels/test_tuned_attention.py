@@ -22,6 +22,7 @@ BF16, INT8 = torch.bfloat16, "int8_per_token_head"
 # A decode, a few speculated tokens, a padding sequence, and a prefill that ends inside a block of rows.
 MIXED = Batch(((1, 70), (3, 17), (0, 0), (19, 45)), 4, 1, 128)
 DRAFTS = Batch(((3, 150), (1, 70)), 6, 1, 256, block_size=784)
+ONE_TEAM = Batch(((1, 139), (3, 70)), 2, 1, 256, block_size=48, window=100, has_sinks=True)
 # Images that are longer than the window, and that begin before a step's queries or end after them.
 IMAGES = Batch(
     ((1, 80), (3, 90), (45, 110)),
@@ -35,7 +36,8 @@ CASES = {
     "head-128": MIXED,
     "drafts": DRAFTS,
     "int8-cache": replace(DRAFTS, cache_type=INT8),
-    "one-token": replace(DRAFTS, lengths=((1, 139),), block_size=48),
+    "one-team": ONE_TEAM,
+    "one-team-int8": replace(ONE_TEAM, lengths=((3, 75),), cache_type=INT8),
     "fp8-cache": replace(MIXED, cache_type="fp8"),
     "large-values": replace(MIXED, lengths=((1, 70),), magnitude=3000),
     "edges-of-tiles": replace(MIXED, lengths=((1, 1), (1, 64), (1, 65), (5, 5), (2, 128))),
