@@ -13,7 +13,6 @@ from dev.fake_gpu.interpreted import Interpreted, Tally
 from dev.fake_gpu.tensors import buffer
 from dev.interpreter.memory import Array
 from vllm_gfx_card.quantized_models import vllm
-from vllm_gfx_hardware import targets
 
 REACHABLE: list[torch.Tensor] = []
 """Tensors that a kernel finds through a table of addresses, as it does an adapter's."""
@@ -25,8 +24,6 @@ class ForLayers(Interpreted):
     def install_kernels(self) -> None:
         super().install_kernels()
         vllm("utils.torch_utils").PIN_MEMORY = False
-        lds = targets.table()[self.target].lds_bytes
-        vllm("_custom_ops").get_max_shared_memory_per_block_device_attribute = lambda device: lds
         type(vllm("platforms").current_platform).dispatch_key = "CPU"
 
     def reachable(self) -> list[Array]:

@@ -46,15 +46,16 @@ def dtypes(folder):
         (path / "config.json").write_text(json.dumps(config | SIZE))
         return str(path)
 
-    def chosen(target, method, draft, dtype, _):
-        speculation = {"method": method, "num_speculative_tokens": 2, "model": draft and saved(draft)}
+    def chosen(target, method, draft, dtype, _=None, **more):
+        speculation = {"method": method, "num_speculative_tokens": 2, "model": draft and saved(draft), **more}
         config = EngineArgs(
             saved(target), dtype=dtype, speculative_config=speculation, skip_tokenizer_init=True
         ).create_engine_config()
         both = config.model_config, config.speculative_config.draft_model_config
         return [str(each.dtype).removeprefix("torch.") for each in both]
 
-    return {name: chosen(*case) for name, case in CASES.items()}
+    tied = chosen(QWEN, "eagle3", HEAD, "auto", use_local_argmax_reduction=True)
+    return {name: chosen(*case) for name, case in CASES.items()} | {"tied": tied}
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +66,7 @@ def found(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_a_draft_that_may_overflow_gets_bfloat16_and_its_target_keeps_float16(found, case):
     assert found[case] == ["float16", CASES[case][-1]]
+
+
+def test_a_draft_that_must_share_its_targets_type_moves_both_to_bfloat16(found):
+    assert found["tied"] == ["bfloat16", "bfloat16"]

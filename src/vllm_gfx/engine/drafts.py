@@ -51,13 +51,12 @@ def choose_type(speculation: Any) -> None:
     )
     if not may_overflow_float16(speculation, saved):
         return
-    if can_have_its_own_type(speculation):
-        logger.info("The draft runs in bfloat16, since it may overflow in float16.")
-        draft.dtype = torch.bfloat16
-    else:
+    draft.dtype = torch.bfloat16
+    logger.info("The draft runs in bfloat16, since it may overflow in float16.")
+    if not can_have_its_own_type(speculation):
+        speculation.target_model_config.dtype = torch.bfloat16
         logger.warning(
-            "This kind of draft runs in the model's float16, where it may overflow. If few of its tokens are "
-            "accepted, pass --dtype bfloat16."
+            "This kind of draft shares its model's type, so the model runs in bfloat16, which is slower."
         )
 
 

@@ -22,6 +22,8 @@ pytestmark = pytest.mark.usefixtures("engine")
 SIZES = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2, "vocab_size": 1024}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128}
 QWEN = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "dtype": "bfloat16", **SIZES, **HEADS}
+MOE = QWEN | {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe"}
+MOE |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 1024}
 LAYER = {
     **{
         f"self_attn.{name}_proj": [rows, 512] for name, rows in zip("qkvo", (512, 256, 256, 512), strict=True)
@@ -159,16 +161,18 @@ def test_a_tensor_that_the_model_has_no_place_for_is_refused(attempt, folder):
 
 
 def test_the_first_expert_stands_for_the_others_only_where_they_are_all_there(attempt, folder):
-    sparse = {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "num_experts_per_tok": 2}
-    config = QWEN | sparse | {"num_experts": 4, "moe_intermediate_size": 1024}
     tensors = {
         name.replace("mlp.", f"mlp.experts.{n}."): shape for name, shape in TENSORS.items() for n in range(4)
     }
     tensors |= {f"model.layers.{n}.mlp.gate.weight": [4, 512] for n in range(2)}
-    whole = attempt(with_headers(folder(config), tensors))
-    assert whole["support"] == "stock" and "names and shapes" not in whole.text
+    whole = attempt(with_headers(folder(MOE), tensors))
+    assert whole["support"] == "tuned" and "names and shapes" not in whole.text
     del tensors["model.layers.1.mlp.experts.2.up_proj.weight"]
-    assert "of expert 2" in attempt(with_headers(folder(config), tensors))["reason"]
+    assert "of expert 2" in attempt(with_headers(folder(MOE), tensors))["reason"]
+
+
+def test_lora_on_experts_is_checked(attempt, folder):
+    assert attempt(folder(MOE), "--enable-lora")["support"] == "stock"
 
 
 def test_an_adapter_of_too_high_a_rank_is_refused(attempt, folder):

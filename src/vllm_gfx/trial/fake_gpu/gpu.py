@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from vllm_gfx.trial.fake_gpu import device, driver, operators, ranks, triton_driver
 from vllm_gfx.trial.fake_gpu.hollow import Hollow
+from vllm_gfx_hardware import targets
 
 
 def sample(arguments: Mapping[str, Any]) -> None:
@@ -36,6 +37,9 @@ class FakeGpu:
         driver.install(self.host, self.tensors, self.graphs)  # Before vLLM, which wraps torch's set_stream.
         self.install_kernels()
         device.inspect_models_here()
+        vars(importlib.import_module("vllm._custom_ops")).update(
+            get_max_shared_memory_per_block_device_attribute=lambda _: targets.table()[self.target].lds_bytes
+        )
         # vLLM collects many times in a start, and each would walk all that has been imported.
         gc.freeze()
         vars(gc)["unfreeze"] = lambda: None

@@ -59,8 +59,6 @@ def result(operator: Any, *arguments: Any, **named: Any) -> Any:
     if operator.namespace == OURS and not operator._schema.returns:
         return None
     if operator.namespace == OURS:
-        if not operator._schema.returns:
-            return None
         given = zip((each.name for each in operator._schema.arguments), arguments, strict=False)
         return OUR_RESULTS[name](SimpleNamespace(**dict(given), **named))
     if not has_kernel(operator.name()):
