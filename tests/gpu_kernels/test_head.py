@@ -12,9 +12,10 @@ from dev.setup import small_models
 from dev.setup.workspace import ROOT
 from gpu_kernels.interpreted import offline
 from gpu_kernels.sampling_step import run_cases, runner_for
-from vllm_gfx_card import reference
+from vllm_gfx_card import block_weights, reference
 from vllm_gfx_card.probes import as_a_worker
 from vllm_gfx_card.quantized_models import vllm
+from vllm_gfx_card.quantized_weights import Kind
 from vllm_gfx_card.sampling import Head
 from vllm_gfx_hardware import choice, targets
 from vllm_gfx_kernels.head import launch
@@ -144,6 +145,24 @@ def drafts():
     return [*copies, len(heads.copies)], best_of(own.compute_logits(hidden()), own), is_whole(heads)
 
 
+def quantised_drafts():
+    """As a GGUF file has their heads. The copy of one in 4 bits would save nothing."""
+    from vllm_gfx_kernels.gguf.adapter.linear import GfxGgufLinearMethod
+
+    found = []
+    for kind in (Kind.Q4_K, Kind.Q6_K):
+        draft, weights = Model(), block_weights.blocks(SIZE + 24, 256, kind=kind)
+        head = draft.lm_head
+        head.quant_method, head.input_order = GfxGgufLinearMethod(), None
+        head.parts = [SimpleNamespace(matrix=weights.on())]
+        with patch.dict("os.environ", {choice.FAST: "0"}):
+            found.append(len(heads_of(Model(), draft=draft).copies))
+    x = reference.normal(2, 256, seed=5).bfloat16()
+    logits, (values, tokens) = draft.compute_logits(x), (x.double() @ weights.exact()[:SIZE].T).topk(20)
+    is_right = reference.error(logits.gather(1, tokens), values) < reference.limit(x.dtype)
+    return [*found, is_right, (logits > -inf).sum(1).tolist()]
+
+
 def second_share():
     """As the last of two GPUs has it, in a head with more rows than the vocabulary. Those would win."""
     heads = heads_of(model := Model())
@@ -167,7 +186,7 @@ def in_a_worker(function, _ran):
 
 @cache
 def results(target):
-    functions = decisions, capped_and_reloaded, drafts, second_share, against_float64
+    functions = decisions, capped_and_reloaded, drafts, quantised_drafts, second_share, against_float64
     return run_cases(
         target, {each.__name__: partial(in_a_worker, each) for each in functions}, {choice.FAST: "1"}
     )
@@ -197,6 +216,10 @@ def test_a_soft_cap_applies_and_a_reload_makes_the_copy_again(target):
 
 def test_a_draft_shares_the_copy_or_has_its_own_and_needs_no_fast(target):
     assert result(target, "drafts") == [[1, 2, 1], [True, launch.BEST], True]
+
+
+def test_a_draft_reads_a_head_of_6_bits_in_4(target):
+    assert result(target, "quantised_drafts") == [0, 1, True, [launch.BEST] * 2]
 
 
 def test_a_gpu_chooses_among_its_own_rows_of_the_vocabulary(target):

@@ -18,28 +18,34 @@ from vllm.v1.worker.gpu.spec_decode.rejection_sampler import RejectionSampler
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 from vllm_gfx_kernels.head import launch
+from vllm_gfx_kernels.quantized.adapter.held import DTYPES, packed
 from vllm_gfx_kernels.quantized.layout import Matrix
 from vllm_gfx_kernels.sampling.adapter import GfxSampler
 
 PLAIN = (linear.UnquantizedLinearMethod, vocab_parallel_embedding.UnquantizedEmbeddingMethod)
 MOST_TOP_K = 64
 MOST_TOKENS = 64  # From about here the product is bound by arithmetic, and not by the weights' size.
+MOST_TOKENS_IF_PACKED = 16  # Each token's best rows are then expanded, which moves several MB.
 Product = Callable[[Any, Any, Tensor, Tensor | None], Tensor | None]
 """What a LogitsProcessor tries first, with itself, the head, the hidden states and the bias."""
 
 
-def is_plain(head: Any) -> bool:
-    return (
-        isinstance(head, vocab_parallel_embedding.VocabParallelEmbedding) and type(head.quant_method) in PLAIN
-    )
+def weight_of(head: Any) -> launch.Weight | None:
+    if not isinstance(head, vocab_parallel_embedding.VocabParallelEmbedding):
+        return None
+    return head.weight.data if type(head.quant_method) in PLAIN else packed(head)
 
 
-def weights_of(model: torch.nn.Module) -> Iterator[Tensor]:
-    """Those of its heads in 16 bits. A tied head may be the embedding under a second name."""
+def address(weight: launch.Weight) -> int:
+    return (weight.weights if isinstance(weight, Matrix) else weight).data_ptr()
+
+
+def weights_of(model: torch.nn.Module) -> Iterator[launch.Weight]:
+    """Those of its heads that can have a copy. A tied head may be the embedding under a second name."""
     for name, layer in model.named_modules(remove_duplicate=False):
         is_head = isinstance(layer, vocab_parallel_embedding.ParallelLMHead) or name.endswith("lm_head")
-        if is_head and is_plain(layer) and launch.takes(layer.weight):
-            yield layer.weight
+        if is_head and (weight := weight_of(layer)) is not None and launch.takes(weight):
+            yield weight
 
 
 def processors_of(model: torch.nn.Module) -> set[Any]:
@@ -61,7 +67,7 @@ def constant(_processor: Any, head: Any, x: Tensor, _bias: Tensor | None) -> Ten
 class Heads:
     def __init__(self, runner: Any) -> None:
         self.runner = runner
-        self.copies: dict[int, tuple[Tensor, Matrix]] = {}
+        self.copies: dict[int, tuple[launch.Weight, Matrix]] = {}
         self.processors: set[Any] = set()
         """The model's, with --fast. A draft's always take the two passes."""
         self.keeps_order: bool | None = None
@@ -77,27 +83,28 @@ class Heads:
     def copy(self, model: torch.nn.Module) -> bool:
         weights = list(weights_of(model))
         for weight in weights:
-            if weight.data_ptr() not in self.copies:
-                self.copies[weight.data_ptr()] = weight, launch.in_four_bits(weight.data)
+            if address(weight) not in self.copies:
+                self.copies[address(weight)] = weight, launch.in_four_bits(weight)
         return bool(weights)
 
     def refresh(self) -> None:
         """In place, since graphs read them."""
         for weight, copy in self.copies.values():
-            for old, new in zip(copy.tensors, launch.in_four_bits(weight.data).tensors, strict=True):
+            for old, new in zip(copy.tensors, launch.in_four_bits(weight).tensors, strict=True):
                 if old is not None and new is not None:
                     old.copy_(new)
 
     def two_passes(self, processor: Any, head: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
-        if torch.compiler.is_compiling() or not is_plain(head) or head.weight.data_ptr() not in self.copies:
+        weight = None if torch.compiler.is_compiling() else weight_of(head)
+        if weight is None or address(weight) not in self.copies:
             return None
-        weight, copy = self.copies[head.weight.data_ptr()]
+        _, copy = self.copies[address(weight)]
         shard = head.shard_indices
         size = min(shard.org_vocab_end_index, processor.org_vocab_size) - shard.org_vocab_start_index
         if (
             x.dim() != 2
-            or not 0 < len(x) <= MOST_TOKENS
-            or x.dtype != weight.dtype
+            or not 0 < len(x) <= (MOST_TOKENS_IF_PACKED if isinstance(weight, Matrix) else MOST_TOKENS)
+            or x.dtype not in (DTYPES if isinstance(weight, Matrix) else [weight.dtype])
             or processor.head_dtype not in (None, x.dtype)
             or size < launch.LEAST_ROWS
         ):

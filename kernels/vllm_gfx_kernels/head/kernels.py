@@ -1,4 +1,4 @@
-"""Chooses the best of a row's rough logits, and computes those again from the 16-bit weights."""
+"""Chooses the best of a row's rough logits, and computes those again from the head's own weights."""
 
 import triton
 import triton.language as tl
@@ -56,13 +56,17 @@ def gfx_head_exact(
     COLUMNS: tl.constexpr,
     BEST: tl.constexpr,
     ROWS: tl.constexpr,
+    IS_GATHERED: tl.constexpr,
 ):
+    """`weight` is the head, or else it has been gathered and has a row for each place in `best`."""
     index = tl.program_id(1)
-    tokens = tl.load(best + index * BEST + tl.program_id(0) * ROWS + tl.arange(0, ROWS))
+    places = index * BEST + tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    tokens = tl.load(best + places)
     columns = tl.arange(0, triton.next_power_of_2(COLUMNS))[None, :]
     values = tl.load(x + index * x_stride + columns, columns < COLUMNS, 0.0).to(tl.float32)
     rows = tl.maximum(tokens, 0).to(tl.int64)
-    weights = tl.load(weight + rows[:, None] * weight_stride + columns, columns < COLUMNS, 0.0).to(tl.float32)
+    own = places if IS_GATHERED else rows
+    weights = tl.load(weight + own[:, None] * weight_stride + columns, columns < COLUMNS, 0.0).to(tl.float32)
     logits = tl.sum(weights * values, 1)
     if bias is not None:
         logits += tl.load(bias + rows).to(tl.float32)

@@ -19,18 +19,12 @@ from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import Un
 from vllm_gfx_hardware import choice
 from vllm_gfx_kernels.adapter import is_on
 from vllm_gfx_kernels.quantized import mixture
+from vllm_gfx_kernels.quantized.adapter.held import packed
 from vllm_gfx_kernels.quantized.adapter.routed import ACTIVATIONS
 from vllm_gfx_kernels.quantized.layout import Matrix
 
 # Qwen3.5 and Qwen3-Next have it too. Another class with the same parts may compute something else.
 SHARED_EXPERT = "vllm.model_executor.models.qwen3_moe", "Qwen3MoeMLP"
-# These hand their input to the kernel as it is. Others may scale, rotate or pad it.
-DIRECT = (
-    "AutoGPTQLinearMethod",
-    "AutoAWQMarlinLinearMethod",
-    "CompressedTensorsLinearMethod",
-    "Fp8LinearMethod",
-)
 
 
 def is_plain(runner: Any) -> bool:
@@ -79,14 +73,8 @@ def projection(layer: Any, kind: object) -> Matrix | None:
     """A layer that has an adapter is of another class."""
     if layer.__class__ is not kind or layer.bias is not None:
         return None
-    method, found = layer.quant_method, None
-    if type(method) is linear.UnquantizedLinearMethod:
-        found = Matrix.plain(layer.weight)
-    elif hasattr(method, "matrix"):
-        found = method.matrix(layer)
-    elif type(method).__name__ in DIRECT and hasattr(layer, "held"):
-        found = layer.held.of(layer) if getattr(layer, "input_order", None) is None else None
-    return found
+    has_16_bits = type(layer.quant_method) is linear.UnquantizedLinearMethod
+    return Matrix.plain(layer.weight) if has_16_bits else packed(layer)
 
 
 def shared_expert(mlp: Any, x: Tensor, routed: mixture.Routed) -> mixture.Shared | None:

@@ -10,6 +10,13 @@ from vllm.model_executor.utils import replace_parameter
 from vllm_gfx_kernels.quantized.layout import Decoder, Matrix
 
 DTYPES = (torch.float16, torch.bfloat16)
+# These hand their input to the kernel as it is. Others may scale, rotate or pad it.
+DIRECT = (
+    "AutoGPTQLinearMethod",
+    "AutoAWQMarlinLinearMethod",
+    "CompressedTensorsLinearMethod",
+    "Fp8LinearMethod",
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,16 @@ def hold(
     for name, tensor in given.items():
         replace_parameter(layer, name, tensor)
     return Held(tuple(given), matrix.decoder, matrix.rows, matrix.columns)
+
+
+def packed(layer: Any) -> Matrix | None:
+    """A linear layer's repacked weights, if all that it does is to multiply by them and add its bias."""
+    method, found = layer.quant_method, None
+    if hasattr(method, "matrix"):
+        found = method.matrix(layer)
+    elif type(method).__name__ in DIRECT and hasattr(layer, "held"):
+        found = layer.held.of(layer) if getattr(layer, "input_order", None) is None else None
+    return found
 
 
 def name_of(layer: Any, tensor: Tensor | None) -> str | None:
