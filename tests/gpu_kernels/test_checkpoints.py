@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from dev.fake_gpu.layers import run_cases
+from gpu_kernels.fp4_exports import EXPORTS
 from vllm_gfx_card import reference
 from vllm_gfx_card.quantized_models import FUSED, LAYER, Checkpoint, GptOss, load, vllm
 from vllm_gfx_card.quantized_weights import (
@@ -16,7 +17,6 @@ from vllm_gfx_card.quantized_weights import (
     FP8_CHANNELS,
     GPTQ,
     MXFP4,
-    NVFP4,
     W8A16,
     Format,
     Kind,
@@ -41,7 +41,7 @@ MOE = [
     *((form, HALF) for form in (GPTQ, AWQ, Format("compressed-tensors", 128, zeros=True), *EIGHT_BITS)),
     *((form, BF16) for form in (AWQ, Format("compressed-tensors", 32), FP8_BLOCKS, MXFP4)),
 ]
-FP4 = [DENSE_MXFP4, NVFP4]
+FP4 = [DENSE_MXFP4, *EXPORTS]
 DENSE += [(Format("compressed-tensors", 16), HALF), *((form, BF16) for form in FP4)]
 MOE += [(form, BF16) for form in FP4]
 FEW, EXPANDED = ["gfx_quantized_few"], ["gfx_quantized_expand"]

@@ -1,12 +1,16 @@
 """What the kernels for packed weights cost, in instructions and in the time model."""
 
-from itertools import pairwise
+from functools import cache
+from unittest.mock import patch
 
 import pytest
+import torch
 
 from dev.audit.hip_budgets import leeway
 from dev.counts import weights
 from dev.counts.weights import unfilled
+from dev.fake_gpu import hip_host
+from vllm_gfx_kernels.quantized import geometry, launch
 from vllm_gfx_kernels.quantized.layout import Format
 
 SHAPE = 34816, 2560
@@ -27,6 +31,14 @@ def test_a_decode_keeps_to_its_budget(target, rounds, budgets):
     for tokens, budget in budgets.items():
         spent = weights.linear(target, matrix, tokens, rounds).instructions / matrix.nbytes * 1024
         assert budget / 2 < spent <= budget * leeway(), tokens
+
+
+@pytest.mark.parametrize(("rounds", "budget"), [(False, 250), (True, 130)])
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_the_most_tokens_before_wmma_keep_to_its_budget(target, rounds, budget):
+    matrix = unfilled(*weights.GATE_UP)
+    spent = weights.linear(target, matrix, geometry.FEW_TOKENS, rounds).instructions / matrix.nbytes * 1024
+    assert budget / 2 < spent <= budget * leeway()
 
 
 @pytest.mark.parametrize(
@@ -53,23 +65,30 @@ def test_one_token_nears_the_speed_of_memory(target, rounds):
     assert weights.share_of_memory(target, rounds) * leeway() >= 0.9
 
 
+def edges(target, matrix, rounds):
+    """The counts after which the kernel or its workgroups change, or one of its first four tiles is full.
+
+    A later tile adds less than a quarter to the work.
+    """
+    with patch.object(hip_host, "execute", lambda _, __, made, *___: (made.function, made.block)):
+        plans = {}
+        for tokens in range(1, 129):
+            with hip_host.running(target) as calls:
+                launch.linear(torch.empty(tokens, matrix.columns).half(), matrix, rounds=rounds)
+            plans[tokens] = calls[-1]
+    for tokens in range(1, 128):
+        tile = geometry.FEW_TOKENS if plans[tokens][0].endswith("few") else geometry.RECORD_TOKENS
+        if plans[tokens] != plans[tokens + 1] or tokens in range(tile, 5 * tile, tile):
+            yield tokens
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("rounds", [False, True])
 @pytest.mark.parametrize(("shape", "group"), [((3584, 18944), 64), ((2880, 4096), 32), ((1152, 896), 128)])
-@pytest.mark.parametrize("target", ["gfx906", "gfx1151"])
+@pytest.mark.parametrize("target", weights.TARGETS)
 def test_a_token_never_costs_a_quarter_more_with_the_next(target, shape, group, rounds):
-    """These are the counts at which the kernel or the number of tiles changes."""
     matrix = unfilled(*shape, group=group)
-    for counts in (
-        (1, 2, 3, 4, 5),
-        (8, 9),
-        (12, 13),
-        (16, 17),
-        (32, 33),
-        (48, 49),
-        (64, 65),
-        (96, 97),
-        (128, 129),
-    ):
-        each = [weights.linear(target, matrix, tokens, rounds).us / tokens for tokens in counts]
-        assert all(after <= 1.25 * before for before, after in pairwise(each)), (counts, each)
+    each = cache(lambda tokens: weights.linear(target, matrix, tokens, rounds).us / tokens)
+    rises = {tokens: each(tokens + 1) / each(tokens) for tokens in edges(target, matrix, rounds)}
+    print(rises)
+    assert max(rises.values()) <= 1.25, rises

@@ -224,7 +224,8 @@ class GfxNvfp4Experts(GfxFloatExperts):
         ]
 
     def pack(self, codes: Tensor, scales: Tensor, minors: Tensor) -> Matrix:
-        by_row = scales.float().view(-1, 1, 1).expand(*codes.shape[:2], 1)
+        own = scales.float().view(len(codes), -1, 1)  # The gates and the values may each have theirs.
+        by_row = own.repeat_interleave(codes.size(1) // own.size(1), dim=1)
         return layout.pack(Format.NVFP4, codes, by_row, minors.view(torch.uint8), is_paired=True)
 
 

@@ -169,6 +169,9 @@ class GfxMxfp4LinearKernel(Fp4, MxFp4LinearKernel):  # type: ignore[misc]
 class GfxNvfp4LinearKernel(Fp4, NvFp4LinearKernel):  # type: ignore[misc]
     def process_weights_after_loading(self, layer: Any) -> None:
         codes, minors = layer.weight.data.view(torch.uint8), layer.weight_scale.data.view(torch.uint8)
-        scales = layer.weight_global_scale.data.float().reshape(1, 1).expand(len(codes), 1)
+        # vLLM's own kernels take one scale for all of the matrices that a layer fuses.
+        own = getattr(layer, "weight_scale_2", layer.weight_global_scale).data.float().flatten()
+        widths = layer.logical_widths if len(own) > 1 else [len(codes)]
+        scales = torch.cat([each.expand(rows, 1) for each, rows in zip(own, widths, strict=True)])
         matrix = layout.pack(Format.NVFP4, codes, scales, minors, is_paired=True)
         layer.held = hold(layer, matrix, "weight", minors="weight_scale")
