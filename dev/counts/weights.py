@@ -67,7 +67,7 @@ def experts(target: str, stack: Matrix, tokens: int, rounds: bool) -> Cost:
     """Each expert has so many tokens, in whole tiles."""
 
     def multiply() -> None:
-        count, tile = tokens * len(stack.weights), launch.tile_tokens(tokens)
+        count, tile = tokens * len(stack.weights), launch.expert_tile(tokens, 1)
         slots = torch.arange(count, dtype=torch.int32)
         listed = launch.Listed(count, tile, slots, slots[::tile] // tokens, slots[-1:] + 1)
         x = torch.empty(count, stack.columns, dtype=torch.float16)

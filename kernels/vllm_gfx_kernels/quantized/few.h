@@ -161,8 +161,9 @@ __global__ void __launch_bounds__(kMaxTeams* kTeam) gfx_quantized_few(const Jobs
     room.sums[t][threadIdx.x ^ r * kWaveLanes] = totals[r][t];
   }
   __syncthreads();
-  output.store<kWavesInTeam>(block, rooms->sums[0], sizeof(FewRoom) / sizeof(float), job.ways * job.splits,
-                             team, tokens, [&](uint32_t t) { return Destination{first + t, 1}; });
+  output.store<false, kWavesInTeam>(block, rooms->sums[0], sizeof(FewRoom) / sizeof(float),
+                                    job.ways * job.splits, team, tokens, nullptr,
+                                    [&](uint32_t t) { return first + t; });
 }
 
 }  // namespace vllm_gfx::quantized

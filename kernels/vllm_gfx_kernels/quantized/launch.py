@@ -144,6 +144,11 @@ def tile_tokens(tokens: int) -> int:
     return geometry.tile_tokens(tokens, extension.gpu.matrix)
 
 
+def expert_tile(choices: int, experts: int) -> int:
+    """Some experts get far more than their share. The largest tile leaves LDS for fewer waves, so it must be full."""
+    return tile_tokens(min(2 * choices // experts, max(2 * RECORD_TOKENS, choices // experts // 4)))
+
+
 def expanded(x: Tensor, product: Product) -> Tensor:
     """For rocBLAS, a part of the matrix at a time."""
     matrix, out = product.matrix, product.empty(x, len(x))

@@ -211,10 +211,8 @@ __global__ void __launch_bounds__(kMaxTeams* kTeam)
   // The loop had no registers for these, so they are fetched back once.
   const Slots listed{pinned_scalar(slots.slots)};
   const auto factors = Constant<float>(pinned_scalar(is_held ? output.factors : nullptr));
-  output.store(block, rooms, tiling.room, tiling.splits, split, tokens, [&](uint32_t t) {
-    const uint32_t index = listed[first + t];
-    return Destination{index, factors ? factors[index] : 1};
-  });
+  output.store<true>(block, rooms, tiling.room, tiling.splits, split, tokens, factors,
+                     [&](uint32_t t) { return listed[first + t]; });
 }
 
 }  // namespace vllm_gfx::quantized

@@ -28,11 +28,6 @@ __device__ __forceinline__ float gated(Activation activation, float gate, float 
   return gate * sigmoid(steep) * value;
 }
 
-struct Destination {
-  uint32_t row;
-  float factor;
-};
-
 struct Output {
   void* out;
   const uint16_t* bias;
@@ -56,12 +51,15 @@ struct Output {
   }
 
   // Adds up the teams' sums, which are [teams, Rooms, `room` floats] with a row of 64
-  // for each token, and stores them where find(token) says. The teams share the tokens.
-  template <uint32_t Rooms = 1, typename Find>
+  // for each token. It stores them in the row that find(token) gives, times that
+  // row's one of `by`, if there are any. The teams share the tokens.
+  template <bool IsPrefill, uint32_t Rooms = 1, typename Find>
   __device__ void store(uint32_t block, const float* sums, uint32_t room, uint32_t teams,
-                        uint32_t team, uint32_t tokens, Find find) const {
+                        uint32_t team, uint32_t tokens, Constant<float> by, Find find) const {
     const bool is_gated = is_in_halves() || activation == kSwigluOai;
-    const uint32_t place = pinned(threadIdx.x), width = rows >> is_gated;
+    const uint32_t place = pinned(threadIdx.x);
+    // The compiler may shift in a vector register, and then fail to make an address of it.
+    const uint32_t width = __builtin_amdgcn_readfirstlane(rows >> is_gated);
     const uint32_t column = block * (kTeam >> is_gated) + place;
     if (place >= kTeam >> is_gated || column >= width) return;
     const auto of_team = [&](const float* own) { return Rooms == 1 ? *own : *own + own[room]; };
@@ -77,21 +75,33 @@ struct Output {
       const uint16_t bits = bfloat16 ? pinned(uint32_t{narrowed(sum, true)}) : narrowed(sum, false);
       Base(static_cast<uint16_t*>(out) + size_t{row} * width).put(byte = pinned(byte), bits);
     };
-    if (teams == 1 && activation == kNoActivation) {  // As in most of a prefill.
+    if (IsPrefill && teams == 1 && activation == kNoActivation) {
+      constexpr uint32_t kAtOnce = 8;  // Their factors lie far apart, and share one wait.
 #pragma nounroll
-      for (uint32_t t = 0; t < tokens; ++t) {
-        const Destination to = find(t);
-        put(to.row, of_team(sums + t * kTeam) * to.factor);
+      for (uint32_t first = 0; first < tokens; first += kAtOnce) {
+        uint32_t to[kAtOnce];
+        float own[kAtOnce];
+#pragma unroll
+        for (uint32_t t = 0; t < kAtOnce; ++t) to[t] = find(min(first + t, tokens - 1)), own[t] = 1;
+        if (by) {
+#pragma unroll
+          for (uint32_t t = 0; t < kAtOnce; ++t) own[t] = by[to[t]];
+        }
+#pragma unroll
+        for (uint32_t t = 0; t < kAtOnce; ++t) {
+          if (t && first + t >= tokens) break;
+          put(to[t], of_team(sums + (first + t) * kTeam) * own[t]);
+        }
       }
       return;
     }
 #pragma nounroll
     for (uint32_t t = team; t < tokens; t += teams, sums += teams * kTeam) {
-      const Destination to = find(t);
-      float sum = total(sums) * to.factor;
+      const uint32_t to = find(t);
+      float sum = total(sums) * (by ? by[to] : 1);
       if (is_gated) sum = gated(activation, sum, total(sums + (is_in_halves() ? kTeam / 2 : 1)));
-      if (activation == kSigmoid) static_cast<float*>(out)[to.row] = sigmoid(sum);
-      else put(to.row, sum);
+      if (activation == kSigmoid) static_cast<float*>(out)[to] = sigmoid(sum);
+      else put(to, sum);
     }
   }
 };

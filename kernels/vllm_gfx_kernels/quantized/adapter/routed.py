@@ -25,7 +25,7 @@ def plan(choices: Tensor, routed: Routed) -> tuple[Routed, Choices | Listed]:
     chosen = routed.choices(choices)
     if not routed.is_listed(*choices.shape):
         return routed, chosen
-    tile = launch.tile_tokens(2 * choices.numel() // routed.experts)  # Some get far more than their share.
+    tile = launch.expert_tile(choices.numel(), routed.experts)
     lists = moe_align_block_size(chosen.experts, tile, routed.experts, routed.expert_map)
     rounds = routed.rounds or choice.is_set(choice.INT8_PREFILL)
     return replace(routed, rounds=rounds), Listed(choices.numel(), tile, *lists)
