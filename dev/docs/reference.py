@@ -27,8 +27,7 @@ def code(text: str) -> str:
 def products() -> Rows:
     kernels = {
         "16-bit decode": choice.GEMM,
-        "integer layers": choice.INTEGER_LINEAR,
-        "integer experts": choice.INTEGER_EXPERTS,
+        "integer layers and experts": choice.INTEGERS,
         "16-bit experts": choice.PLAIN_EXPERTS,
         "FP8": choice.FP8,
         "MXFP4 and NVFP4": choice.MXFP4,

@@ -63,7 +63,7 @@ def needs(card):
 @pytest.mark.parametrize(("kind", "group", "zeros"), KINDS)
 @pytest.mark.parametrize(("outputs", "inputs"), [(4, 256), (1004, 768), (72, 9728)])
 def test_every_dense_kernel(outputs, inputs, kind, group, zeros, rounds, dtype, card, needs, compare):
-    needs(choice.FP8 if kind == Kind.FP8 else choice.INTEGER_LINEAR if "INT" in kind.name else choice.MXFP4)
+    needs(choice.FP8 if kind == Kind.FP8 else choice.INTEGERS if "INT" in kind.name else choice.MXFP4)
     extension.load_for(card.name)
     weights = (
         blocks(outputs, inputs, kind=kind)
@@ -83,7 +83,7 @@ def test_every_dense_kernel(outputs, inputs, kind, group, zeros, rounds, dtype, 
 @each_dtype
 @pytest.mark.parametrize("form", FORMATS + DENSE_ONLY, ids=str)
 def test_linear_layers_with_large_activations(form, dtype, needs, compare):
-    needs(choice.FP8 if form.kind == Kind.FP8 else choice.INTEGER_LINEAR)
+    needs(choice.FP8 if form.kind == Kind.FP8 else choice.INTEGERS)
     checkpoint = dense(form, dtype=dtype)
     model = load(checkpoint, DEVICE)
     for name in FUSED:
@@ -95,7 +95,7 @@ def test_linear_layers_with_large_activations(form, dtype, needs, compare):
 @each_dtype
 @pytest.mark.parametrize("form", FORMATS, ids=str)
 def test_moe(form, dtype, needs, compare):
-    needs(choice.FP8 if form.kind == Kind.FP8 else choice.INTEGER_EXPERTS)
+    needs(choice.FP8 if form.kind == Kind.FP8 else choice.INTEGERS)
     checkpoint = sparse(form, dtype=dtype)
     model = load(checkpoint, DEVICE)
     for x in (checkpoint.tokens(tokens, size=30) for tokens in (1, 8, 40)):
@@ -113,7 +113,7 @@ def test_moe_of_gpt_oss(needs, compare):
 @pytest.mark.parametrize("is_rounded", [False, True], ids=["fp16", "int8"])
 @pytest.mark.parametrize(("experts", "top_k"), [(8, 8), (12, 10)])
 def test_a_shared_expert(experts, top_k, is_rounded, needs, compare, monkeypatch):
-    needs(choice.INTEGER_LINEAR if is_rounded else choice.INTEGER_EXPERTS)
+    needs(choice.INTEGERS)
     monkeypatch.setenv(choice.ROUNDING, str(int(is_rounded)))
     checkpoint = WithSharedExpert(
         AWQ, hidden=1024, intermediate=256, shared=384, head_size=128, experts=experts, top_k=top_k
@@ -129,7 +129,7 @@ def test_a_shared_expert(experts, top_k, is_rounded, needs, compare, monkeypatch
 @pytest.mark.parametrize("rounds", [False, True], ids=["a16", "a8"])
 @pytest.mark.parametrize(("inputs", "group", "zeros"), [(352, 32, False), (2048, 128, True)])
 def test_experts_in_tiles(inputs, group, zeros, rounds, dtype, card, needs, compare):
-    needs(choice.INTEGER_EXPERTS)
+    needs(choice.INTEGERS)
     extension.load_for(card.name)
     weights, x = (
         matrix(3, 260, inputs, group=group, zeros=zeros, dtype=dtype),
@@ -149,8 +149,7 @@ def test_experts_in_tiles(inputs, group, zeros, rounds, dtype, card, needs, comp
 @pytest.mark.parametrize(("layer", "count"), [("moe", 3), ("moe", 40), ("linear", 3), ("linear", 300)])
 @pytest.mark.parametrize("form", [AWQ, FP8_BLOCKS], ids=str)
 def test_a_captured_graph_follows_new_tokens_and_their_routing(form, layer, count, needs, compare):
-    integers = choice.INTEGER_EXPERTS if layer == "moe" else choice.INTEGER_LINEAR
-    needs(integers if form == AWQ else choice.FP8)
+    needs(choice.INTEGERS if form == AWQ else choice.FP8)
     checkpoint = WithSharedExpert(**vars(sparse(form))) if form == AWQ else sparse(form)
     model, name = load(checkpoint, DEVICE), "self_attn.qkv_proj"
     compute, exact = (

@@ -26,8 +26,7 @@ class Tuned:
 
 
 GEMM = Tuned("VLLM_GFX_STOCK_GEMM", lambda gpu: not gpu.skinny_gemm)
-INTEGER_LINEAR = Tuned("VLLM_GFX_STOCK_INT4", lambda gpu: gpu.family != "cdna")
-INTEGER_EXPERTS = Tuned("VLLM_GFX_STOCK_INT4", lambda gpu: gpu.family != "cdna")
+INTEGERS = Tuned("VLLM_GFX_STOCK_INT4", lambda gpu: gpu.family != "cdna")
 PLAIN_EXPERTS = Tuned("VLLM_GFX_STOCK_EXPERTS", lambda gpu: gpu.family != "cdna")
 FP8 = Tuned("VLLM_GFX_STOCK_FP8", lambda gpu: gpu.fp8 == "none")
 MXFP4 = Tuned("VLLM_GFX_STOCK_MXFP4", lambda gpu: gpu.family != "cdna" or not gpu.mxfp4_moe)
@@ -39,7 +38,7 @@ HEAD = Tuned("VLLM_GFX_STOCK_HEAD", lambda gpu: gpu.family != "cdna")
 DELTA_NET = Tuned("VLLM_GFX_STOCK_DELTA_NET", lambda gpu: gpu.family != "cdna")
 DECODER = Tuned("VLLM_GFX_STOCK_DECODER", lambda gpu: gpu.family != "cdna")
 
-IN_HIP = (GEMM, INTEGER_LINEAR, INTEGER_EXPERTS, PLAIN_EXPERTS, FP8, MXFP4, GGUF, ATTENTION)
+IN_HIP = (GEMM, INTEGERS, PLAIN_EXPERTS, FP8, MXFP4, GGUF, ATTENTION)
 OURS = (*IN_HIP, TILES, SAMPLING, HEAD, DELTA_NET, DECODER)
 """The first start checks each of these on the card, and sets the switch of one that fails."""
 ROUNDING = "VLLM_GFX_ROUND_TO_INT8"

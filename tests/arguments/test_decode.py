@@ -279,7 +279,7 @@ def with_variable(name, case, limits=1):
 
 VARIABLES = {
     choice.PLAIN_EXPERTS.switch: partial(outcome, Unquantised(AWQ, **SHAPE)),
-    choice.INTEGER_EXPERTS.switch: partial(outcome, replace(QWEN, shared=96)),
+    choice.INTEGERS.switch: partial(outcome, replace(QWEN, shared=96)),
     choice.ROUNDING: partial(outcome, replace(QWEN, shared=128)),
     choice.INT8_PREFILL: partial(outcome, tokens=9),
     choice.FAST: partial(outcome, replace(QWEN, shared=256)),
@@ -327,7 +327,7 @@ def test_an_argument_is_applied(part, argument):
 
 def test_each_switch_gives_its_part_back_to_vllm():
     assert fused_part(launches(choice.PLAIN_EXPERTS.switch)) == "none"
-    assert not [name for name in launches(choice.INTEGER_EXPERTS.switch) if "quantized" in name]
+    assert not [name for name in launches(choice.INTEGERS.switch) if "quantized" in name]
 
 
 def test_a_shared_expert_that_was_rounded_at_load_still_joins():

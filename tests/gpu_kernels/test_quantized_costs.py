@@ -90,5 +90,4 @@ def test_a_token_never_costs_a_quarter_more_with_the_next(target, shape, group, 
     matrix = unfilled(*shape, group=group)
     each = cache(lambda tokens: weights.linear(target, matrix, tokens, rounds).us / tokens)
     rises = {tokens: each(tokens + 1) / each(tokens) for tokens in edges(target, matrix, rounds)}
-    print(rises)
     assert max(rises.values()) <= 1.25, rises

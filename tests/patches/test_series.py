@@ -50,10 +50,10 @@ def test_a_build_gets_what_any_of_its_targets_needs_and_no_more():
     ("name", "kernels"),
     [
         ("dot-gemm", [choice.GEMM]),
-        ("quantized-linear", [choice.INTEGER_LINEAR, choice.FP8]),
-        ("quantized-experts", [choice.INTEGER_EXPERTS, choice.FP8, choice.MXFP4]),
-        ("gptq-act-order", [choice.INTEGER_LINEAR]),
-        ("round-at-load", [choice.INTEGER_LINEAR]),
+        ("quantized-linear", [choice.INTEGERS, choice.FP8]),
+        ("quantized-experts", [choice.INTEGERS, choice.FP8, choice.MXFP4]),
+        ("gptq-act-order", [choice.INTEGERS]),
+        ("round-at-load", [choice.INTEGERS]),
     ],
 )
 def test_a_patch_that_calls_our_kernels_goes_to_the_targets_that_get_them(name, kernels):

@@ -51,8 +51,8 @@ def test_tuned_or_stock_follows_from_the_choice_of_kernels(monkeypatch):
         return [cells.cell("gfx906", name, "awq").support for name in ("Qwen3-8B", "Qwen3-30B-A3B")]
 
     assert supports() == ["tuned", "tuned"]
-    monkeypatch.setattr(choice, "INTEGER_LINEAR", choice.Tuned("", lambda gpu: False))
-    assert supports() == ["stock", "tuned"]
+    monkeypatch.setattr(choice, "INTEGERS", choice.Tuned("", lambda gpu: False))
+    assert supports() == ["stock", "stock"]
 
 
 def command(*words):

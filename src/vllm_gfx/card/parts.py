@@ -102,7 +102,7 @@ PARTS = (
     Part(
         "integer linear layers",
         lambda layers: layers.weights == "integer",
-        stock(choice.INTEGER_LINEAR) | without(RDNA_LINEAR, lambda gpu: gpu.matrix == "wmma"),
+        stock(choice.INTEGERS) | without(RDNA_LINEAR, lambda gpu: gpu.matrix == "wmma"),
     ),
     Part("FP8 linear layers", lambda layers: layers.weights == "fp8", stock(choice.FP8) | SKINNY),
     ours("MXFP4 and NVFP4 layers", choice.MXFP4, lambda layers: layers.weights in ("mxfp4", "nvfp4")),
@@ -113,7 +113,7 @@ PARTS = (
     Part(
         "integer experts",
         lambda layers: layers.experts == "integer",
-        stock(choice.INTEGER_EXPERTS) | without("RDNA3,RDNA_HYBRID", is_rdna_3),
+        stock(choice.INTEGERS) | without("RDNA3,RDNA_HYBRID", is_rdna_3),
     ),
     Part("FP8 experts", lambda layers: layers.experts == "fp8", stock(choice.FP8), choice.FP8.is_for),
     Part("MXFP4 experts", lambda layers: layers.experts == "mxfp4", stock(choice.MXFP4), choice.MXFP4.is_for),

@@ -120,7 +120,7 @@ class GfxPlatform(rocm.RocmPlatform):  # type: ignore[misc]
     def check_and_update_config(cls, vllm_config: Any) -> None:
         from vllm_gfx_kernels.adapter import is_on
 
-        if choice.is_set(choice.ROUNDING) and not is_on(choice.INTEGER_LINEAR):
+        if choice.is_set(choice.ROUNDING) and not is_on(choice.INTEGERS):
             raise ValueError(
                 f"{choice.ROUNDING} needs our integer kernels, which this GPU does not use. Unset it."
             )

@@ -56,9 +56,8 @@ def kernel_for(format: str, has_experts: bool) -> choice.Tuned | None:
     """Which of our kernels would multiply by most of such a model's weights."""
     if format == formats.PLAIN:
         return choice.PLAIN_EXPERTS if has_experts else choice.GEMM
-    integers = choice.INTEGER_EXPERTS if has_experts else choice.INTEGER_LINEAR
     floats = {"fp8-channel": choice.FP8, "fp8-block": choice.FP8, "mxfp4": choice.MXFP4}
-    return choice.GGUF if format == formats.GGUF else floats.get(format, integers)
+    return choice.GGUF if format == formats.GGUF else floats.get(format, choice.INTEGERS)
 
 
 def cell(target: str, model: str, format: str) -> Cell:

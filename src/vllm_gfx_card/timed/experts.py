@@ -13,7 +13,7 @@ from vllm_gfx_card.quantized_weights import AWQ
 from vllm_gfx_card.timed import int4
 from vllm_gfx_hardware import choice
 
-TUNED = choice.INTEGER_EXPERTS
+TUNED = choice.INTEGERS
 
 
 def with_shared_expert(batch: int) -> Callable[[], object]:

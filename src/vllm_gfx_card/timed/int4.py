@@ -9,7 +9,7 @@ from vllm_gfx_card.quantized_models import Checkpoint, Model, load
 from vllm_gfx_card.quantized_weights import AWQ, GPTQ, W8A16, Format
 from vllm_gfx_hardware import choice
 
-TUNED = choice.INTEGER_LINEAR
+TUNED = choice.INTEGERS
 
 
 @cache

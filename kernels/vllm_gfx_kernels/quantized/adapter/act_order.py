@@ -15,7 +15,7 @@ NOT_SPLIT = (
 
 
 def is_loaded(desc_act: bool, group_size: int) -> bool:
-    return desc_act and group_size != -1 and is_on(choice.INTEGER_LINEAR)
+    return desc_act and group_size != -1 and is_on(choice.INTEGERS)
 
 
 def check_split(settings: dict[str, Any]) -> None:

@@ -111,7 +111,7 @@ def with_plain_experts(model: torch.nn.Module) -> list[Any]:
 
 def round_layers(model: torch.nn.Module) -> None:
     """With --fast, experts are rounded too, and lm_head keeps its bits for the exact pass over its best rows."""
-    if not (choice.is_asked(choice.ROUNDING) and is_on(choice.INTEGER_LINEAR)):
+    if not (choice.is_asked(choice.ROUNDING) and is_on(choice.INTEGERS)):
         return
     kinds = LAYERS if choice.is_set(choice.FAST) else (*LAYERS, vocab_parallel_embedding.ParallelLMHead)
     for runner in with_plain_experts(model) if choice.is_set(choice.FAST) else ():

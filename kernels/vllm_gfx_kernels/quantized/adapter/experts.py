@@ -230,12 +230,12 @@ class GfxNvfp4Experts(GfxFloatExperts):
 
 
 def for_integers(chosen: type) -> type:
-    return GfxIntegerExperts if chosen is TritonWNA16Experts and is_on(choice.INTEGER_EXPERTS) else chosen
+    return GfxIntegerExperts if chosen is TritonWNA16Experts and is_on(choice.INTEGERS) else chosen
 
 
 def integer_backends(backends: list[Any]) -> list[Any]:
     """Ours stand in for Triton's. They go before vLLM's own for RDNA, which take more launches."""
-    if not is_on(choice.INTEGER_EXPERTS):
+    if not is_on(choice.INTEGERS):
         return backends
     return sorted(backends, key=lambda backend: backend.name not in ("RDNA3_INT4_INT8", "TRITON"))
 

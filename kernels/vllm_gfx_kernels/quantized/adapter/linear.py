@@ -38,7 +38,7 @@ def kernels_for(config: object, theirs: list[type]) -> list[type]:
         (isinstance(config, Fp8LinearLayerConfig), choice.FP8, GfxFp8LinearKernel),
         (isinstance(config, MxFp4LinearLayerConfig), choice.MXFP4, GfxMxfp4LinearKernel),
         (isinstance(config, NvFp4LinearLayerConfig), choice.MXFP4, GfxNvfp4LinearKernel),
-        (hasattr(config, "weight_type"), choice.INTEGER_LINEAR, GfxIntegerLinearKernel),
+        (hasattr(config, "weight_type"), choice.INTEGERS, GfxIntegerLinearKernel),
     )
     return [*(kernel for fits, tuned, kernel in ours if fits and is_on(tuned)), *theirs]
 
