@@ -21,6 +21,7 @@ SECTIONS = {
     "steps": "Tokens a second of whole models, on each card.",
     "layer": "One layer's time, llama.cpp's beside ours.",
     "peer": "Instructions, llama.cpp's beside ours.",
+    "stock": "One layer's time on RDNA 3 and 4, vLLM's beside ours.",
     "published": "The time model beside llama.cpp's published speeds.",
     "gemm": "Linear layers in 16 bits.",
     "attention": "Attention, vLLM's beside ours.",
