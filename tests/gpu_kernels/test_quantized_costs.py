@@ -84,8 +84,15 @@ def edges(target, matrix, rounds):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rounds", [False, True])
-@pytest.mark.parametrize(("shape", "group"), [((3584, 18944), 64), ((2880, 4096), 32), ((1152, 896), 128)])
-@pytest.mark.parametrize("target", weights.TARGETS)
+@pytest.mark.parametrize(
+    ("target", "shape", "group"),
+    [
+        *((target, (1152, 896), 128) for target in weights.TARGETS),
+        *((target, (2880, 4096), 32) for target in weights.TARGETS),
+        *((target, (3584, 18944), 64) for target in ("gfx906", "gfx1151")),  # Long rows take minutes each.
+    ],
+    ids=str,
+)
 def test_a_token_never_costs_a_quarter_more_with_the_next(target, shape, group, rounds):
     matrix = unfilled(*shape, group=group)
     each = cache(lambda tokens: weights.linear(target, matrix, tokens, rounds).us / tokens)
