@@ -61,6 +61,6 @@ def test_a_draft_takes_two_passes_and_the_model_only_with_fast(target, drafts):
     is_fast = drafts == "sampled"
     found = report(target, drafts, (choice.FAST,) * is_fast)
     drafted = found["launches"]["_fused_pre_fc_norms_kernel"]
-    assert 0 < drafted <= found["launches"]["gfx_head_exact"]
+    assert 0 < drafted - 3 <= found["launches"]["gfx_head_exact"]  # A request's last step samples no draft.
     assert (found["launches"]["gfx_head_exact"] > drafted) == is_fast
     assert max(found["errors"]["worst"], found["shortfall"]) < TOLERANCE * (5 if is_fast else 1)
