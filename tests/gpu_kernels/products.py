@@ -52,6 +52,11 @@ def activations(tokens, inputs, dtype=torch.float16, rounds=False, weights=None,
     return x[:, :inputs].to(dtype).contiguous()
 
 
+def without_subnormals(values):
+    """gfx90a's products take them for zero."""
+    return values.where(values.abs() >= torch.finfo(values.dtype).tiny, 0)
+
+
 def magnitudes_of(weights, rounds):
     """What bounds each term of a sum. With rounding, a zero point is subtracted only after the product."""
     sizes = weights.exact().abs()

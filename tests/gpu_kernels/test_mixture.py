@@ -19,6 +19,7 @@ from gpu_kernels.products import (
     integers,
     listed,
     magnitudes_of,
+    without_subnormals,
 )
 from vllm_gfx_card.quantized_weights import Kind, matrix
 from vllm_gfx_card.reference import normal
@@ -35,7 +36,8 @@ class Plain:
     """16-bit weights, whose rows are padded as vLLM's are."""
 
     def __init__(self, *shape, dtype=torch.float16, seed=4):
-        self.values = pad((normal(*shape, seed=seed) * shape[-1] ** -0.5).to(dtype), (0, 8))[..., :-8]
+        values = without_subnormals((normal(*shape, seed=seed) * shape[-1] ** -0.5).to(dtype))
+        self.values = pad(values, (0, 8))[..., :-8]
 
     def on(self):
         return Matrix.plain(self.values)

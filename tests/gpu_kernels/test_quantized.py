@@ -19,6 +19,7 @@ from gpu_kernels.products import (
     each_precision,
     each_variant,
     magnitudes_of,
+    without_subnormals,
 )
 from vllm_gfx import codeobject
 from vllm_gfx_card.quantized_weights import Kind, matrix
@@ -157,7 +158,8 @@ def test_sums_that_pass_fp16s_range_on_the_way(calls, kernel):
 @each_kernel
 @pytest.mark.parametrize("group", [32, 128])
 def test_a_weight_at_its_zero_point_ignores_a_huge_activation(calls, kernel, group):
-    weights, x = matrix(16, 256, group=group, zeros=True), normal(1, 256, seed=1).half() / 100
+    weights = matrix(16, 256, group=group, zeros=True)
+    x = without_subnormals(normal(1, 256, seed=1).half() / 100)
     weights.values[:, 5], x[0, 5] = weights.zeros[:, 0], FP16_MAX
     check(calls, kernel, weights, x)
 
