@@ -104,6 +104,7 @@ def test_a_patch_to_a_header_brings_in_the_sources_that_include_it(tmp_path):
     assert "csrc/rocm/skinny_gemms_wvsplitk.cu" not in found
 
 
+@pytest.mark.slow
 def test_a_patch_to_python_recompiles_nothing():
     patches = series.select(["gfx906"])
     compiled = [patch for patch in patches if not all(path.startswith("vllm/") for path in patch.touched)]

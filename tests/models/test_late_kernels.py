@@ -8,7 +8,8 @@ import pytest
 from dev.setup.workspace import ROOT, run
 
 MOE, DENSE = ("Qwen3.5-35B-A3B", "awq"), ("Qwen3.5-27B", "w4a16")
-OTHERS = [
+CASES = [
+    ("gfx906", "daily-32gb-moe", MOE),
     ("gfx1151", "daily-32gb-moe", MOE),
     ("gfx1201", "daily-32gb", DENSE),
     ("gfx1100", "daily-24gb", DENSE),
@@ -17,10 +18,8 @@ OTHERS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("gpu", "recipe", "model"),
-    [("gfx906", "daily-32gb-moe", MOE), *(pytest.param(*each, marks=pytest.mark.slow) for each in OTHERS)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("gpu", "recipe", "model"), CASES)
 def test_no_kernel_compiles_during_a_request(gpu, recipe, model, tmp_path):
     """In a new process, since transformers looks for torchvision only once."""
     run(sys.executable, "-m", "dev.models.late_kernels", gpu, recipe, *model, tmp_path / "late", cwd=ROOT)

@@ -87,6 +87,7 @@ def test_a_packages_python_gets_the_gpus_variables(user, tmp_path):
     assert (env["HIP_VISIBLE_DEVICES"], env["TORCH_BLAS_PREFER_HIPBLASLT"]) == ("1", "0")
 
 
+@pytest.mark.slow
 def test_check_reports(user, tmp_path):
     line = f"ROCR_VISIBLE_DEVICES= nix run .#check-gfx906 -- --json --report {tmp_path}/report.md"
     report = json.loads(output(user, line, status=1))

@@ -6,6 +6,7 @@ import pytest
 
 from dev.fake_gpu import rocm_platform
 from dev.setup import source
+from vllm_gfx.trial.fake_gpu import device
 
 SIZE = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1, "num_hidden_layers": 1}
 QWEN = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "dtype": "bfloat16"}
@@ -35,12 +36,10 @@ CASES = {
 
 def dtypes(folder):
     from vllm.engine.arg_utils import EngineArgs
-    from vllm.model_executor.models import ModelRegistry
+
+    device.inspect_models_here()
 
     def saved(config):
-        [name] = config["architectures"]  # Or vLLM inspects the class in a new process, which is not on ROCm.
-        if hasattr(ModelRegistry.models[name], "module_name"):
-            ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
         path = folder / str(len(list(folder.iterdir())))
         path.mkdir()
         (path / "config.json").write_text(json.dumps(config | SIZE))

@@ -117,9 +117,8 @@ def facts(target):
     return rocm_platform.run(source.patched([target]), target, observe)
 
 
-@pytest.mark.parametrize(
-    "target", [name if name == "gfx942" else pytest.param(name, marks=pytest.mark.slow) for name in GPUS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("target", GPUS)
 def test_the_other_targets_patches_change_nothing_in_a_mixed_build(target):
     assert rocm_platform.run(source.patched(GPUS), target, observe) == facts(target)
 

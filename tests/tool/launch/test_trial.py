@@ -82,12 +82,12 @@ def test_float32_files_count_as_they_land_and_the_verdict_is_kept(host, serve, f
 def test_a_gguf_file_is_built_from_its_header(attempt, tmp_path):
     """Its tensors are in 16 bits, but for the output layer on our kernel and one layer on the plugin's."""
     shapes = {"attn_q": (64, 64), "attn_k": (64, 64), "attn_v": (64, 64), "attn_output": (64, 64)}
-    shapes |= {"ffn_gate": (96, 64), "ffn_up": (96, 64), "attn_norm": 64, "ffn_norm": 64}
+    shapes |= {"ffn_gate": (256, 64), "ffn_up": (256, 64), "attn_norm": 64, "ffn_norm": 64}
     tensors = {f"blk.0.{name}.weight": np.zeros(shape, np.float16) for name, shape in shapes.items()}
     tensors["output_norm.weight"] = np.zeros(64, np.float32)
-    tensors["blk.0.ffn_down.weight"] = np.zeros((64, 72), np.uint8), Kind.Q5_1
+    tensors["blk.0.ffn_down.weight"] = np.zeros((64, 110), np.uint8), Kind.Q3_K
     tensors["output.weight"] = np.zeros((259, 68), np.uint8), Kind.Q8_0
-    sizes = {"block_count": 1, "attention.head_count": 1, "context_length": 4096}
+    sizes = {"block_count": 1, "attention.head_count": 1, "context_length": 4096, "feed_forward_length": 256}
     found = attempt(
         write_gguf(tmp_path / "a.gguf", "llama", sizes, tensors=tensors, template="{{ messages }}")
     )
